@@ -1,0 +1,103 @@
+#include "dispatcher.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace opsmith::python {
+namespace {
+
+// Python decides what any other value of the setting means.
+bool may_interpret() {
+  const char *setting = std::getenv("OPSMITH_INTERPRET");
+  return setting && *setting && std::strcmp(setting, "0");
+}
+
+// An exception comes back as a value, so that its traceback holds none of our frames.
+PyObject *call_in_python(PyObject *self, PyObject *args, PyObject *keywords) {
+  nb::object method = nb::handle(self).attr("_call_in_python");
+  nb::object result = method(nb::handle(args), keywords ? nb::borrow(keywords) : nb::dict());
+  if (!PyExceptionInstance_Check(result.ptr())) return result.release().ptr();
+  PyErr_SetObject(result.type().ptr(), result.ptr());
+  return nullptr;
+}
+
+}  // namespace
+
+bool Dispatcher::bind(Call &call, PyObject *args, PyObject *keywords) const {
+  static PyObject *const out = PyUnicode_InternFromString("out");
+  size_t positional = PyTuple_GET_SIZE(args);
+  Py_ssize_t unused = keywords ? PyDict_GET_SIZE(keywords) : 0;
+  auto keyword = [&](PyObject *name) {
+    PyObject *value = unused ? PyDict_GetItem(keywords, name) : nullptr;
+    unused -= value != nullptr;
+    return value;
+  };
+  if (positional > parameters.size()) return false;
+  for (size_t k = 0; k < parameters.size(); ++k) {
+    const Parameter &parameter = parameters[k];
+    if (k < positional && parameter.keyword_only) return false;
+    PyObject *value = k < positional ? PyTuple_GET_ITEM(args, k) : keyword(parameter.name);
+    if (!value) value = parameter.fallback;
+    if (!value || !call.add(parameter, value)) return false;
+  }
+  return call.add_outs(keyword(out)) && !unused;
+}
+
+PyObject *Dispatcher::find_and_run(Call &call, Variant::Mode mode) const {
+  for (Py_ssize_t k = 0; k < PyList_GET_SIZE(variants); ++k) {
+    nb::object held = nb::borrow(PyList_GET_ITEM(variants, k));
+    const Variant &variant = *nb::inst_ptr<Variant>(held);
+    if (!variant.matches(call) || !variant.is_current()) continue;
+    PyObject *result = variant.run(held.ptr(), call, mode);
+    if (result == Py_NotImplemented) {
+      Py_DECREF(result);
+      continue;
+    }
+    PyObject **items = PySequence_Fast_ITEMS(variants);
+    if (k && k < PyList_GET_SIZE(variants)) std::rotate(items, items + k, items + k + 1);
+    return result;
+  }
+  Py_RETURN_NOTIMPLEMENTED;
+}
+
+PyObject *Dispatcher::call(PyObject *self, PyObject *args, PyObject *keywords) try {
+  const Dispatcher &dispatcher = *nb::inst_ptr<Dispatcher>(self);
+  if (nb::inst_ready(self) && dispatcher.variants && !may_interpret()) {
+    Call call;
+    if (dispatcher.bind(call, args, keywords)) {
+      PyObject *result = dispatcher.find_and_run(call, Variant::Mode::kRun);
+      if (result != Py_NotImplemented && result != Py_Ellipsis) return result;
+      Py_DECREF(result);
+    }
+  }
+  return call_in_python(self, args, keywords);
+} catch (nb::python_error &error) {
+  error.restore();
+  return nullptr;
+} catch (const std::bad_alloc &) {
+  return PyErr_NoMemory();
+}
+
+nb::object Dispatcher::run(nb::list values, nb::handle outs, nb::handle made,
+                           Variant::Mode mode) const {
+  Call call;
+  bool accepted = variants && values.size() == parameters.size();
+  for (size_t k = 0; k < parameters.size() && accepted; ++k) {
+    accepted = call.add(parameters[k], PyList_GET_ITEM(values.ptr(), k));
+  }
+  if (!accepted || !call.add_outs(outs.ptr())) throw nb::type_error("unchecked arguments");
+  PyObject *result;
+  if (made.is_none()) {
+    result = find_and_run(call, mode);
+  } else {
+    Variant &variant = nb::cast<Variant &>(made);
+    variant.key.assign(call.key.begin(), call.key.end());
+    if (PyList_Insert(variants, 0, made.ptr())) throw nb::python_error();
+    result = variant.run(made.ptr(), call, mode);
+  }
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+}  // namespace opsmith::python

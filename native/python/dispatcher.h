@@ -1,0 +1,26 @@
+// The fast path of calling an operator: plain NumPy arguments, and code that is already compiled.
+#pragma once
+
+#include <vector>
+
+#include "variant.h"
+
+namespace opsmith::python {
+
+// As in Variant, the Python subclass owns the objects that this borrows.
+struct Dispatcher {
+  std::vector<Parameter> parameters;
+  PyObject *variants = nullptr;  // a list, most recently used first; null until it is declared
+
+  // The tp_call slot. What it cannot do, it hands to the subclass's `_call_in_python`.
+  static PyObject *call(PyObject *self, PyObject *args, PyObject *keywords);
+
+  // Runs arguments that Python has checked. A `variant` that is not None was made for them.
+  nb::object run(nb::list values, nb::handle outs, nb::handle variant, Variant::Mode mode) const;
+
+ private:
+  bool bind(Call &call, PyObject *args, PyObject *keywords) const;
+  PyObject *find_and_run(Call &call, Variant::Mode mode) const;
+};
+
+}  // namespace opsmith::python

@@ -1,0 +1,110 @@
+// The module opsmith._native. src/opsmith/_native.pyi describes it for type checkers.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "dispatcher.h"
+#include "runtime/allocator.h"
+#include "runtime/cpus.h"
+#include "runtime/image.h"
+#include "runtime/kernel.h"
+
+namespace opsmith::python {
+namespace {
+
+template <class T>
+T field(nb::handle record, const char *name) {
+  return nb::cast<T>(record.attr(name));
+}
+
+// The position of a record's `kind` among `names`, which are in the order of the enumeration.
+template <class Kind>
+Kind kind_of(nb::handle record, std::vector<std::string> names) {
+  return Kind(std::find(names.begin(), names.end(), field<std::string>(record, "kind")) - names.begin());
+}
+
+std::vector<TensorSpec> specs(nb::handle records) {
+  std::vector<TensorSpec> found;
+  for (nb::handle r : records) {
+    found.push_back({field<int>(r, "dtype"), field<int>(r, "rank"), field<bool>(r, "strided")});
+  }
+  return found;
+}
+
+void load_kernel(Variant &variant, std::string name, nb::handle compiled, nb::handle tensors,
+                 nb::handle outputs, int scalar_count) {
+  using Offsets = std::map<std::string, size_t>;
+  nb::object linked = compiled.attr("image");
+  auto code = field<nb::bytes>(linked, "code");
+  auto image = std::make_shared<Image>(std::string_view(code.c_str(), code.size()),
+                                       field<Offsets>(linked, "imports"));
+  auto exports = field<Offsets>(linked, "exports");
+  variant.in_place = field<decltype(variant.in_place)>(compiled, "in_place");
+  variant.op.reset(make_operator({std::move(name), specs(tensors), specs(outputs), scalar_count,
+                                  field<int>(compiled, "workspace_count"),
+                                  field<std::vector<int>>(compiled, "planned_scalars"),
+                                  image->at<PlanFunction>(exports.at("opsmith_plan")),
+                                  image->at<LaunchFunction>(exports.at("opsmith_launch")), image}));
+}
+
+void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
+  for (nb::handle value : consts) variant.consts.push_back(value.ptr());
+  for (nb::handle guard : guards) {
+    variant.guards.push_back({kind_of<Guard::Kind>(guard, {"item", "absent", "cell", "attribute"}),
+                              guard.attr("holder").ptr(), guard.attr("name").ptr(),
+                              guard.attr("value").ptr()});
+  }
+}
+
+void declare(Dispatcher &dispatcher, nb::list parameters, std::vector<int> dtypes,
+             nb::handle no_default, nb::list variants) {
+  std::vector<Parameter> declared;
+  for (nb::handle p : parameters) {
+    nb::object fallback = p.attr("default");
+    declared.push_back({p.attr("name").ptr(), fallback.is(no_default) ? nullptr : fallback.ptr(),
+                        kind_of<Parameter::Kind>(p, {"tensor", "tensors", "scalar", "const"}),
+                        dtypes.at(declared.size()), field<bool>(p, "optional"),
+                        field<bool>(p, "mutable"), field<bool>(p, "keyword_only")});
+  }
+  if (dispatcher.variants) return;  // another thread was first
+  dispatcher.parameters = std::move(declared);
+  dispatcher.variants = variants.ptr();
+}
+
+PyType_Slot dispatcher_slots[] = {{Py_tp_call, reinterpret_cast<void *>(Dispatcher::call)}, {}};
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+  using namespace nb::literals;
+  nb::set_leak_warnings(false);  // operators at module level live until the process ends
+
+  m.def("initialise_arrays", initialise_arrays);
+  m.def("cpu_level", cpu_level);
+  m.def("configured_threads", configured_threads);
+  m.def("retained_bytes", retained_bytes);
+  m.attr("MAX_THREADS") = kMaxThreads;
+  m.attr("MAX_RETAINED_BYTES") = kMaxRetainedBytes;
+
+  nb::enum_<Variant::Mode>(m, "Mode")
+      .value("RUN", Variant::Mode::kRun)
+      .value("RUN_DESPITE_OVERLAP", Variant::Mode::kRunDespiteOverlap)
+      .value("PLAN", Variant::Mode::kPlan);
+
+  nb::class_<Variant>(m, "Variant")
+      .def(nb::init<>())
+      .def("load_kernel", load_kernel)
+      .def("set_conditions", set_conditions)
+      .def("is_current", &Variant::is_current)
+      .def_rw("returns_tuple", &Variant::returns_tuple);
+
+  nb::class_<Dispatcher>(m, "Dispatcher", nb::type_slots(dispatcher_slots))
+      .def(nb::init<>())
+      .def("_declare", declare)
+      .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "variant"_a.none(), "mode"_a);
+}
+
+}  // namespace opsmith::python

@@ -1,0 +1,52 @@
+// One specialisation of an operator: when it applies, and how to run it through the C interface.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "call.h"
+
+namespace opsmith::python {
+
+struct Release {
+  template <class T>
+  void operator()(T *handle) const {
+    handle->release(handle);
+  }
+};
+
+// Something that the operator read from Python, and the object that it must still be.
+struct Guard {
+  enum Kind { kItem, kAbsent, kCell, kAttribute };
+
+  Kind kind;
+  PyObject *holder, *name, *value;
+
+  bool holds() const;
+};
+
+// The Python objects here are borrowed. The Python subclass owns them, where the collector can
+// see the cycles that they make.
+struct Variant {
+  enum class Mode { kRun, kRunDespiteOverlap, kPlan };
+
+  std::unique_ptr<opsmith_operator, Release> op;
+  std::vector<int64_t> key;
+  std::vector<PyObject *> consts;
+  std::vector<Guard> guards;
+  std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
+  bool returns_tuple = false;
+
+  bool matches(const Call &call) const;
+  bool is_current() const;
+
+  // The result, or the outputs' shapes when only planning. NotImplemented if the operator wants
+  // another specialisation, Ellipsis if the arguments may overlap, and null on an error.
+  PyObject *run(PyObject *self, Call &call, Mode mode) const;
+
+ private:
+  bool may_overlap(const Call &call) const;
+};
+
+}  // namespace opsmith::python

@@ -1,0 +1,20 @@
+// What this process may use of the machine.
+#pragma once
+
+#include <string>
+
+namespace opsmith {
+
+// The best instruction set that we generate code for: "x86-64" to "x86-64-v4", or "aarch64".
+const char *cpu_level();
+
+// The CPUs that the tightest cgroup quota pays for, rounded up; 0 if there is none.
+// `root` is put before each path that is read.
+int cgroup_cpus(const std::string &root = "");
+
+// OPSMITH_NUM_THREADS, or else the CPUs that the affinity mask and the cgroup allow.
+int configured_threads();
+
+constexpr int kMaxThreads = 1024;
+
+}  // namespace opsmith

@@ -1,0 +1,158 @@
+// A compiled kernel behind the two-stage interface.
+#include "kernel.h"
+
+#include <cstdio>
+#include <new>
+
+#include "executor_cache.h"
+#include "kernel_run.h"
+#include "scratch.h"
+
+namespace opsmith {
+namespace {
+
+opsmith_status refuse(opsmith_status status, const Kernel &kernel, const char *cause,
+                      opsmith_error *error) {
+  std::snprintf(error->message, sizeof error->message, "%s: %s", kernel.name.c_str(), cause);
+  return status;
+}
+
+class KernelExecutor final : public SharedExecutor {
+ public:
+  explicit KernelExecutor(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {
+    launch = [](opsmith_executor *self, const opsmith_launch_args *args, opsmith_error *error) {
+      return static_cast<KernelExecutor *>(self)->run(*args, error);
+    };
+  }
+
+  opsmith_status plan(const int64_t *layout, size_t length, const opsmith_plan_args &args,
+                      opsmith_error *error) {
+    layout_.assign(layout, layout + length);
+    std::vector<int64_t> parameters = layout_;
+    for (int k = 0; k < args.scalar_count; ++k) parameters.push_back(args.scalars[k].integer);
+    size_t axes = 0;
+    for (const TensorSpec &output : kernel_->outputs) axes += output.rank;
+    sizes_.resize(axes);
+    strides_.resize(axes);
+    offsets_.resize(kernel_->workspace_count);
+    KernelRun run(args.checkpoint, error);
+    if (kernel_->plan(&run, parameters.data(), sizes_.data(), offsets_.data())) return run.status();
+    describe_outputs(args);
+    for (int64_t &offset : offsets_) {  // until now, each was a size
+      uint64_t bytes = (offset + OPSMITH_ALIGNMENT - 1) & -OPSMITH_ALIGNMENT;
+      offset = workspace_size;
+      if ((workspace_size += bytes) >> 62) {
+        return refuse(OPSMITH_NO_MEMORY, *kernel_, "the workspace is too large", error);
+      }
+    }
+    return OPSMITH_OK;
+  }
+
+ private:
+  void describe_outputs(const opsmith_plan_args &args) {
+    int64_t *shape = sizes_.data(), *strides = strides_.data();
+    for (const TensorSpec &output : kernel_->outputs) {
+      for (int64_t axis = output.rank, stride = 1; axis--; stride *= shape[axis]) {
+        strides[axis] = output.strided ? args.outputs[layouts_.size()].strides[axis] : stride;
+      }
+      layouts_.push_back({output.dtype, output.rank, shape, strides});
+      shape += output.rank;
+      strides += output.rank;
+    }
+    outputs = layouts_.data();
+    output_count = static_cast<int32_t>(layouts_.size());
+  }
+
+  opsmith_status run(const opsmith_launch_args &args, opsmith_error *error) const try {
+    const Kernel &kernel = *kernel_;
+    if (args.size < sizeof args || args.stream) {
+      return refuse(OPSMITH_BAD_ARGUMENT, kernel, "the launch's arguments are not valid", error);
+    }
+    Scratch<1024> scratch;
+    auto parameters = scratch.vector<int64_t>(layout_.size() + kernel.scalar_count);
+    parameters.assign(layout_.begin(), layout_.end());
+    for (int k = 0; k < kernel.scalar_count; ++k) parameters.push_back(args.scalars[k].integer);
+    auto buffers = scratch.vector<void *>(kernel.tensors.size() + output_count + offsets_.size());
+    buffers.assign(args.tensors, args.tensors + kernel.tensors.size());
+    for (int k = 0; k < output_count; ++k) buffers.push_back(args.outputs[k]);
+    for (int64_t offset : offsets_) buffers.push_back(static_cast<char *>(args.workspace) + offset);
+    KernelRun run(args.checkpoint, error);
+    kernel.launch(&run, parameters.data(), buffers.data());
+    return run.status();
+  } catch (const std::bad_alloc &) {
+    return refuse(OPSMITH_NO_MEMORY, *kernel_, "out of memory", error);
+  }
+
+  std::shared_ptr<const Kernel> kernel_;
+  std::vector<int64_t> layout_, sizes_, strides_, offsets_;
+  std::vector<opsmith_layout> layouts_;
+};
+
+class KernelOperator final : public opsmith_operator {
+ public:
+  explicit KernelOperator(Kernel kernel)
+      : opsmith_operator{OPSMITH_INIT(opsmith_operator), nullptr, nullptr, nullptr},
+        kernel_(std::make_shared<const Kernel>(std::move(kernel))) {
+    name = kernel_->name.c_str();
+    plan = [](opsmith_operator *self, const opsmith_plan_args *args, opsmith_executor **executor,
+              opsmith_error *error) {
+      return static_cast<KernelOperator *>(self)->find_executor(*args, executor, error);
+    };
+    release = [](opsmith_operator *self) { delete static_cast<KernelOperator *>(self); };
+  }
+
+ private:
+  bool accepts(const opsmith_plan_args &args) const {
+    auto matches = [](const TensorSpec &spec, const opsmith_layout &given) {
+      return spec.dtype == given.dtype && spec.rank == given.rank;
+    };
+    const auto &tensors = kernel_->tensors, &outputs = kernel_->outputs;
+    if (args.size < sizeof args || args.scalar_count != kernel_->scalar_count) return false;
+    for (int k = 0; k < static_cast<int>(outputs.size()); ++k) {
+      if (outputs[k].strided && (k >= args.output_count || !matches(outputs[k], args.outputs[k]))) {
+        return false;
+      }
+    }
+    return std::equal(tensors.begin(), tensors.end(), args.tensors,
+                      args.tensors + args.tensor_count, matches);
+  }
+
+  opsmith_status find_executor(const opsmith_plan_args &args, opsmith_executor **found,
+                               opsmith_error *error) try {
+    if (!accepts(args)) {
+      return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "it was compiled for other arguments", error);
+    }
+    Scratch<1024> scratch;
+    auto key = scratch.vector<int64_t>(128);
+    for (const auto *tensor = args.tensors; tensor < args.tensors + args.tensor_count; ++tensor) {
+      for (int axis = 0; axis < tensor->rank; ++axis) key.push_back(tensor->shape[axis]);
+      for (int axis = 0; axis < tensor->rank; ++axis) key.push_back(tensor->strides[axis]);
+    }
+    for (size_t k = 0; k < kernel_->outputs.size(); ++k) {
+      const TensorSpec &output = kernel_->outputs[k];
+      for (int axis = 0; output.strided && axis < output.rank; ++axis) {
+        key.push_back(args.outputs[k].strides[axis]);
+      }
+    }
+    size_t layout_length = key.size();
+    for (int position : kernel_->planned_scalars) key.push_back(args.scalars[position].integer);
+    if ((*found = cache_.find(key))) return OPSMITH_OK;
+
+    auto executor = std::make_unique<KernelExecutor>(kernel_);
+    if (auto status = executor->plan(key.data(), layout_length, args, error)) return status;
+    cache_.insert(key, executor.get());
+    *found = executor.release();
+    return OPSMITH_OK;
+  } catch (const std::bad_alloc &) {
+    return refuse(OPSMITH_NO_MEMORY, *kernel_, "out of memory", error);
+  }
+
+  std::shared_ptr<const Kernel> kernel_;
+  ExecutorCache cache_{kExecutorsPerKernel};
+};
+
+}  // namespace
+
+opsmith_operator *make_operator(Kernel kernel) { return new KernelOperator(std::move(kernel)); }
+
+}  // namespace opsmith

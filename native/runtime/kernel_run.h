@@ -1,0 +1,36 @@
+// One run of one stage of a kernel: the services that its code calls, and how it ended.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "kernel.h"
+
+namespace opsmith {
+
+class KernelRun : public KernelContext {
+ public:
+  KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error);
+
+  opsmith_status status() const { return status_.load(std::memory_order_relaxed); }
+
+ private:
+  class Chunks;
+
+  int64_t run_task(Task task, void *environment, int64_t count, int64_t step, double cost,
+                   char *partials);
+  bool should_stop();
+  bool is_first_to_stop(opsmith_status status);
+
+  opsmith_checkpoint checkpoint_;
+  opsmith_error *error_;
+  pthread_t caller_ = pthread_self();
+  std::atomic<opsmith_status> status_{OPSMITH_OK};
+  // Only the caller's thread touches these.
+  double unattended_work_ = 0;
+  std::chrono::steady_clock::time_point next_checkpoint_{};
+};
+
+}  // namespace opsmith

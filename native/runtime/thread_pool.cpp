@@ -1,0 +1,163 @@
+#include "thread_pool.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <vector>
+
+#include "cpus.h"
+
+namespace opsmith {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kStackBytes = 8 << 20;
+// Waking a thread takes tens of microseconds, so it stays ready a little while for the next job.
+constexpr auto kSpin = 200us;
+
+template <class Condition>
+bool spin_until(Condition done) {
+  if (done()) return true;
+  auto deadline = std::chrono::steady_clock::now() + kSpin;
+  do {
+    for (int k = 0; k < 32; ++k) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#else
+      asm volatile("isb");
+#endif
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+class Pool {
+ public:
+  explicit Pool(int threads) : shares_(threads) {
+    sigset_t all, previous;  // signals belong to the program's own threads
+    sigfillset(&all);
+    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, kStackBytes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    for (int k = 1; k < threads; ++k) {
+      pthread_t thread;  // if one cannot start, the others take its share
+      if (pthread_create(&thread, &attributes, serve, this)) break;
+      pthread_setname_np(thread, "opsmith");
+    }
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  void run(Job &job, int64_t count) {
+    job_ = &job;
+    share_count_ = std::min<int64_t>(shares_.size(), count);
+    for (int64_t k = 0; k < share_count_; ++k) {
+      shares_[k].next.store(count * k / share_count_, std::memory_order_relaxed);
+      shares_[k].end = count * (k + 1) / share_count_;
+    }
+    state_ += kGeneration | kOpen;
+    if (int sleepers = sleepers_) {
+      std::lock_guard lock(mutex_);
+      for (int k = 0; k < std::min<int64_t>(sleepers, share_count_ - 1); ++k) work_.notify_one();
+    }
+    take_chunks(0);
+    state_ -= kOpen;  // a worker that wakes from now on is not waited for
+    auto all_left = [this] { return (state_ & kWorkers) == 0; };
+    if (spin_until(all_left)) return;
+    for (std::unique_lock lock(mutex_); !left_.wait_for(lock, 20ms, all_left);) {
+      lock.unlock();
+      job.waiting();
+      lock.lock();
+    }
+  }
+
+ private:
+  // `state_` packs the job's generation, whether workers may still join it, and how many have.
+  static constexpr uint64_t kOpen = 1 << 16, kWorkers = kOpen - 1, kGeneration = kOpen << 1;
+
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  // Each thread starts on the same share every time, which its cache may still hold.
+  void take_chunks(int thread) {
+    for (int64_t k = 0; k < share_count_; ++k) {
+      Share &share = shares_[(thread + k) % share_count_];
+      for (int64_t chunk; (chunk = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
+        if (!job_->run(chunk)) return;
+      }
+    }
+  }
+
+  static void *serve(void *pool) {
+    static_cast<Pool *>(pool)->serve();
+    return nullptr;
+  }
+
+  void serve() {
+    int thread = ++started_;
+    uint64_t served = 0, state = 0;
+    auto has_work = [&] {
+      state = state_;
+      return (state & kOpen) && state / kGeneration != served;
+    };
+    for (;;) {
+      if (!spin_until(has_work)) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        if (!has_work()) work_.wait(lock);
+        --sleepers_;
+        continue;  // even if this job is over, the next may be close behind
+      }
+      if (!state_.compare_exchange_weak(state, state + 1)) continue;
+      served = state / kGeneration;
+      take_chunks(thread);
+      if ((--state_ & (kOpen | kWorkers)) == 0) {
+        std::lock_guard lock(mutex_);
+        left_.notify_one();
+      }
+    }
+  }
+
+  std::vector<Share> shares_;
+  int64_t share_count_ = 0;
+  Job *job_ = nullptr;
+  alignas(64) std::atomic<uint64_t> state_{0};
+  std::atomic<int> sleepers_{0}, started_{0};
+  std::mutex mutex_;
+  std::condition_variable work_, left_;
+};
+
+std::atomic<bool> busy{false};
+Pool *pool = nullptr;  // never destroyed, as its threads never end
+
+// A forked child has none of the workers, so it abandons their pool.
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  pool = nullptr;
+  busy = false;
+});
+
+}  // namespace
+
+void run_in_parallel(Job &job, int64_t count) {
+  if (count > 1 && !busy.exchange(true, std::memory_order_acquire)) {
+    if (!pool) pool = new Pool(configured_threads());
+    pool->run(job, count);
+    busy.store(false, std::memory_order_release);
+    return;
+  }
+  for (int64_t chunk = 0; chunk < count && job.run(chunk);) ++chunk;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,22 @@
+// One pool of worker threads for the process. It starts on first use, and again after a fork.
+#pragma once
+
+#include <cstdint>
+
+namespace opsmith {
+
+struct Job {
+  // Runs one chunk, on any thread. Returning false makes that thread take no more.
+  virtual bool run(int64_t chunk) = 0;
+  // Called now and then on the caller's thread while it waits for the workers.
+  virtual void waiting() {}
+
+ protected:
+  ~Job() = default;
+};
+
+// Runs chunks 0 to count - 1, and returns when all have ended. The caller takes part. If the
+// pool is busy with another caller's job, this caller runs its own alone.
+void run_in_parallel(Job &job, int64_t count);
+
+}  // namespace opsmith

@@ -1,0 +1,164 @@
+"""Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.
+
+The public interface is what `__all__` lists here and in `opsmith.testing`.
+"""
+
+from math import inf
+
+from . import testing
+from .frontend.interpreter.memory import RaceError
+from .ir import types as _types
+from .language.dtypes import DTYPES as _DTYPES
+from .language.dtypes import DType, compute_dtype, finfo, iinfo
+from .language.errors import CompileError
+from .language.loops import foreach
+from .language.maths import (
+    atan2,
+    bitcast,
+    ceil,
+    ceildiv,
+    cos,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    fma,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    maximum,
+    minimum,
+    pow,
+    random_bits,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    tan,
+    tanh,
+    where,
+)
+from .language.memory import (
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    local,
+    static,
+    zeros,
+    zeros_like,
+)
+from .language.parameters import Const
+from .language.reductions import all, any, argmax, argmin, max, min, prod, sum
+from .language.tensor import MutableTensor, Tensor
+from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxis, reshape
+from .runtime.operator import Operator, op
+from .runtime.tensor_type import TensorType
+
+__version__ = "0.1.0"
+
+target = "cpu"
+
+bool = _DTYPES[_types.BOOL]
+int8, int16 = _DTYPES[_types.I8], _DTYPES[_types.I16]
+int32, int64 = _DTYPES[_types.I32], _DTYPES[_types.I64]
+uint8, uint16 = _DTYPES[_types.U8], _DTYPES[_types.U16]
+uint32, uint64 = _DTYPES[_types.U32], _DTYPES[_types.U64]
+float16, bfloat16 = _DTYPES[_types.F16], _DTYPES[_types.BF16]
+float32, float64 = _DTYPES[_types.F32], _DTYPES[_types.F64]
+complex64, complex128 = _DTYPES[_types.C64], _DTYPES[_types.C128]
+
+__all__ = [
+    "CompileError",
+    "Const",
+    "DType",
+    "MutableTensor",
+    "Operator",
+    "RaceError",
+    "Tensor",
+    "TensorType",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "atan2",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
+    "bfloat16",
+    "bitcast",
+    "bool",
+    "broadcast_shapes",
+    "broadcast_to",
+    "ceil",
+    "ceildiv",
+    "complex128",
+    "complex64",
+    "compute_dtype",
+    "cos",
+    "empty",
+    "empty_like",
+    "erf",
+    "exp",
+    "exp2",
+    "expand_dims",
+    "expm1",
+    "finfo",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "fma",
+    "foreach",
+    "full",
+    "full_like",
+    "iinfo",
+    "inf",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "local",
+    "log",
+    "log1p",
+    "log2",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "moveaxis",
+    "op",
+    "pow",
+    "prod",
+    "random_bits",
+    "reshape",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "static",
+    "sum",
+    "tan",
+    "tanh",
+    "target",
+    "testing",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint8",
+    "where",
+    "zeros",
+    "zeros_like",
+]

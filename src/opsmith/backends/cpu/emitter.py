@@ -1,0 +1,114 @@
+"""The state of emitting one function, and its dispatch on statements.
+
+`control`, `checks`, `memory` and `foreach` register the handlers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ...ir import nodes
+from ...ir.expr import Expr
+from ...ir.location import Location
+from ...ir.nodes import Body, Buffer, Program, Statement
+from ...ir.types import BOOL
+from .function import Function, Variable
+from .lanes import Lanes, Layout
+from .llvm_text import Module
+from .lowering import Lowering
+from .values import Parts, Values
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+_handlers: dict[type, Callable[[Emitter, Any], None]] = {}
+
+# The functions at the start of `KernelContext`, in native/runtime/kernel.h.
+_SERVICES = ("parallel", "attend", "fail")
+_FUEL = 1 << 16  # about this many instructions run between calls of `attend`
+FAILED = 1
+
+
+def handles(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _handlers.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+@dataclass
+class Unit:
+    """What all functions of one program share."""
+
+    program: Program
+    module: Module
+    lower: Lowering
+    layout: Layout
+    homes: dict[Expr, int] = field(default_factory=dict)
+    notes: dict[tuple[Location, str], None] = field(default_factory=dict)  # for `op.explain`
+
+
+class Emitter:
+    """Code runs only while at least one lane is on, so uniform work needs no mask."""
+
+    def __init__(self, unit: Unit, name: str, parameters: str, location: Location) -> None:
+        self.unit, self.target = unit, unit.module.target
+        self.f = Function(unit.module, name, f"ptr %context, {parameters}", location)
+        self.values = Values(self.f, unit.lower, unit.homes)
+        self.pointers: dict[Buffer, str] = {}
+        self.planned: list[Buffer] | None = None  # in plan: the workspaces whose sizes it reports
+        self.may_use_threads = False
+        self.lanes: Lanes | None = None
+        self.first_lane: Expr | None = None  # its index
+        self.mask: Parts | None = None  # None while all lanes are on
+        self.blocks: dict[Statement, Any] = {}
+        self.resumptions: list[str] = []  # where to go when no lane is left
+        self.on_yield: list[Callable[[list[Expr]], None]] = []
+        self._fuel = Variable(self.f, "i64")
+        self._fuel.set(str(_FUEL))
+
+    def run(self, body: Body) -> bool:
+        """Emit statements in the current scope. False if control does not reach their end."""
+        outer, pool = self.f.location, self.unit.program.pool
+        self.f.scopes[-1].body = body
+        for statement in body:
+            self.f.location = pool.location = statement.location
+            _handlers[type(statement)](self, statement)
+        self.f.location = pool.location = outer
+        return nodes.falls_through(body)
+
+    def note(self, text: str) -> None:
+        if self.planned is None:
+            self.unit.notes[self.f.location, text] = None
+
+    def service(self, name: str, result: str, *args: str) -> str:
+        function = self.f.let(
+            f"load ptr, ptr {self.f.element('ptr', '%context', _SERVICES.index(name))}"
+        )
+        return self.f.let(f"call {result} {function}({', '.join(('ptr %context', *args))})")
+
+    def charge(self, work: object) -> str:
+        fuel = self.f.let(f"sub i64 {self._fuel.get()}, {work}")
+        self._fuel.set(fuel)
+        return fuel
+
+    def poll(self, work: int) -> None:
+        """Let the runtime notice Ctrl-C, or another thread's failure."""
+        f = self.f
+        with f.when(f.let(f"icmp slt i64 {self.charge(work)}, 0"), unlikely=True):
+            with f.when(f.let(f"icmp ne i32 {self.service('attend', 'i32')}, 0"), unlikely=True):
+                f.stop(FAILED)
+            self._fuel.set(str(_FUEL))
+
+    def is_divergent(self, statement: Statement) -> bool:
+        return self.lanes is not None and statement in self.lanes.dependence.divergent
+
+    def is_leaky(self, statement: Statement) -> bool:
+        return self.lanes is not None and statement in self.lanes.dependence.leaky
+
+    def live(self) -> Parts:
+        return self.mask or [self.values.many.constant(True, BOOL)] * self.values.parts
+
+    def live_and(self, mask: Parts) -> Parts:
+        return self.values.combine("and", self.mask, mask) if self.mask else mask

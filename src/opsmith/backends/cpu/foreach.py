@@ -1,0 +1,178 @@
+"""Foreach loops. The outermost one becomes a task that the runtime's threads share."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from ...ir import expr as ir
+from ...ir import nodes
+from ...ir.expr import Expr
+from ...ir.nodes import Body
+from ...ir.types import F64, I64
+from .emitter import FAILED, Emitter, handles
+from .lanes import Layout, extents, is_loop
+from .llvm_text import scalar_type
+from .reducers import State
+from .rows import Rows, reducer_of, within_extent
+from .values import Register, assign
+
+# As in native/runtime/kernel.h: the most chunks in a task, and the words in each one's total.
+_MAX_CHUNKS, _PARTIAL_WORDS = 1024, 4
+_UNKNOWN_TRIPS = 256
+
+
+@handles(nodes.Foreach)
+def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
+    threaded = e.may_use_threads and not loop.ordered
+    _explain(e, loop, threaded)
+    total = _share(e, loop) if threaded else _nest(e, loop)
+    if reducer := reducer_of(e, loop):
+        for result, value in zip(loop.results, reducer.finish(total), strict=True):
+            e.values.bind(result, e.values.get(value, e.values.varies(result)))
+
+
+def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
+    gets = ["the threads"] * threaded
+    if lanes := e.unit.layout.lanes.get(loop):
+        gets.append(f"the lanes ({lanes.parts} x {lanes.width}, {e.target.simd})")
+    what = f"om.{loop.reduction}" if loop.reduction else "foreach"
+    order = "runs in order" + " in each lane" * bool(e.lanes)
+    e.note(f"{what} {'gets ' + ' and '.join(gets) if gets else order}")
+
+
+def _nest(e: Emitter, loop: nodes.Foreach) -> State:
+    rows = Rows(e, loop)
+    with ExitStack() as axes:
+        for index, extent in zip(loop.params[:-1], loop.args[:-1], strict=True):
+            end = e.values.scalar(_longest(e, extent))
+            e.values.bind(index, axes.enter_context(e.f.counting("0", end)))
+            axes.enter_context(within_extent(e, index, extent))
+            e.poll(4)
+        rows.run(ir.const(0), _longest(e, loop.args[-1]))
+    return rows.total() if loop.reduction else []
+
+
+def _longest(e: Emitter, extent: Expr) -> Expr:
+    """The largest extent among the lanes that are on."""
+    values, many = e.values, e.values.many
+    if not values.varies(extent):
+        return extent
+    type, longest = many.type(I64), ir.const(0)
+    for on, part in zip(e.live(), values.vector(extent), strict=True):
+        lanes = type, many.select(on, type, part, "zeroinitializer")
+        longest = longest.max(
+            values.fresh(I64, e.f.call("i64", f"llvm.vector.reduce.smax.v{many.lanes}i64", lanes))
+        )
+    return longest
+
+
+def _work(layout: Layout, body: Body, unknown: int) -> Expr:
+    """About how many instructions `body` takes. It must not depend on the number of threads."""
+    total = ir.const(0, F64)
+    for statement in body:
+        inner = sum((_work(layout, b, unknown) for b in statement.bodies), ir.const(0, F64))
+        for extent in extents(statement) if is_loop(statement) else []:
+            known = extent is not None and not extent.depends & unknown
+            inner *= ir.cast(extent.max(0), F64) if extent and known else _UNKNOWN_TRIPS
+        lanes = layout.lanes.get(statement)
+        total += inner * (1 / lanes.width if lanes else 1) + layout.costs[statement]
+    return total
+
+
+def _share(e: Emitter, loop: nodes.Foreach) -> State:
+    f, values, layout = e.f, e.values, e.unit.layout
+    name, environment = _outline(e, loop)
+    sizes = [extent.max(0) for extent in loop.args]
+    count = math.prod(sizes, start=ir.const(1))
+    if len(sizes) > 1:
+        too_many = math.prod((ir.cast(n, F64) for n in sizes), start=ir.const(1, F64)) > 2.0**62
+        count = ir.select(too_many, 1 << 62, count)
+    lanes, reducer = layout.lanes.get(loop), reducer_of(e, loop)
+    work = (_work(layout, loop.bodies[0], nodes.bound_in(loop)) + 1) * (
+        1 / lanes.width if lanes else 1
+    )
+    partials = f.slot(f"[{_MAX_CHUNKS * _PARTIAL_WORDS} x i64]") if reducer else "null"
+    chunks = e.service(
+        "parallel",
+        "i64",
+        f"ptr @{name}, ptr {environment}, i64 {values.scalar(count)}",
+        f"i64 {lanes.width * lanes.parts if lanes else 1}, double {values.scalar(work)}, ptr {partials}",
+    )
+    with f.when(f.let(f"icmp slt i64 {chunks}, 0"), unlikely=True):
+        f.stop(FAILED)
+    if reducer is None:
+        return []
+    totals = [Register(values, x.type, vector=False) for x in reducer.empty()]
+    assign(totals, reducer.empty())
+    with f.counting("0", chunks) as chunk:
+        words = f.element(f"[{_PARTIAL_WORDS} x i64]", partials, chunk)
+        partial = [values.fresh(r.type, _word(e, r.text, words, k)) for k, r in enumerate(totals)]
+        assign(totals, reducer.merge([register.read() for register in totals], partial))
+    return [register.read() for register in totals]
+
+
+def _word(e: Emitter, type: str, array: str, position: int) -> str:
+    return e.f.let(f"load {type}, ptr {e.f.element('i64', array, position)}")
+
+
+def _set_word(e: Emitter, type: str, array: str, position: int, value: str) -> None:
+    e.f.do(f"store {type} {value}, ptr {e.f.element('i64', array, position)}")
+
+
+def _outline(e: Emitter, loop: nodes.Foreach) -> tuple[str, str]:
+    """Make the function that runs a range of iterations, and the array of what it reads."""
+    roots, own = nodes.arguments([loop]), nodes.bound_in(loop)
+    operands = [*roots, *(arg for expr in ir.operations(roots) for arg in expr.args)]
+    leaves = list(dict.fromkeys(x for x in operands if x.op == "leaf" and not x.depends & own))
+    used = [s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Access)]
+    buffers = list(dict.fromkeys(buffer for buffer in used if buffer in e.pointers))
+    environment = e.f.slot(f"[{len(leaves) + len(buffers)} x i64]")
+    parameters = "ptr noalias readonly %environment, i64 %begin, i64 %end, ptr %partial"
+    task = Emitter(e.unit, e.f.label("task"), parameters, loop.location)
+    for position, leaf in enumerate(leaves):
+        type = scalar_type(leaf.type)
+        _set_word(e, type, environment, position, e.values.scalar(leaf))
+        task.values.bind(leaf, _word(task, type, "%environment", position))
+    for position, buffer in enumerate(buffers, len(leaves)):
+        _set_word(e, "ptr", environment, position, e.pointers[buffer])
+        task.pointers[buffer] = _word(task, "ptr", "%environment", position)
+    for position, value in enumerate(_run_range(task, loop)):
+        _set_word(task, scalar_type(value.type), "%partial", position, task.values.scalar(value))
+    task.f.finish("internal")
+    return task.f.name, environment
+
+
+def _run_range(e: Emitter, loop: nodes.Foreach) -> State:
+    """Run the iterations whose row-major positions are from %begin to %end, which is greater."""
+    f, values, rows = e.f, e.values, Rows(e, loop)
+    begin, end = (values.fresh(I64, name, (0, 1 << 62)) for name in ("%begin", "%end"))
+    if len(loop.params) == 1:
+        rows.run(begin, end.min(loop.args[0].hi))
+        return rows.total() if loop.reduction else []
+    remaining, *indices = (Register(values, I64, vector=False) for _ in range(1 + len(loop.params)))
+    start, rest = [], begin
+    for extent in loop.args[:0:-1]:
+        above = ir.opaque("quotient", I64, rest, extent.max(1))
+        start.insert(0, rest - above * extent)
+        rest = above
+    assign([remaining, *indices], [end - begin, rest, *start])
+    with f.scope(is_loop=True):
+        head = f.label("row")
+        f.fall_into(head)
+        for index, register in zip(loop.params[:-1], indices, strict=False):
+            values.bind(index, register.get())
+        first = values.fresh(I64, indices[-1].get(), (0, max(loop.args[-1].hi, 0)))
+        length = (left := remaining.read()).min(loop.args[-1] - first)
+        rows.run(
+            first, values.fresh(I64, values.scalar(first + length), (0, max(loop.args[-1].hi, 0)))
+        )
+        following, carry = [ir.const(0)], ir.const(1)
+        for index, extent in zip(loop.params[-2::-1], loop.args[-2::-1], strict=True):
+            wraps = (index + carry).eq(extent)
+            following.insert(0, ir.select(wraps, 0, index + carry))
+            carry = ir.cast(wraps, I64)
+        assign([remaining, *indices], [left - length, *following])
+        e.poll(4)
+        f.jump_if(values.scalar(left > length), head)
+    return rows.total() if loop.reduction else []

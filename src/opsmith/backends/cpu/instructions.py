@@ -1,0 +1,195 @@
+"""The LLVM instructions for primitive operations, on one scalar or one vector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...ir.expr import COMPARISONS, Expr
+from ...ir.types import BOOL, F16, Type
+from .function import Function
+from .llvm_text import constants, literal, mangled, scalar_type, vector_of
+
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_INTRINSICS = {"abs": "fabs", "round": "rint"}
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """With no `lanes`, these are the scalar instructions.
+
+    Without mask registers, a vector of bools is a vector of integers, all ones or all zeros and
+    as wide as the lanes. LLVM would pack an `i1` vector at the end of every basic block.
+    """
+
+    f: Function
+    lanes: int = 0
+
+    @property
+    def predicate_type(self) -> str:
+        return vector_of("i1", self.lanes)
+
+    @property
+    def _mask_element(self) -> str:
+        target = self.f.module.target
+        return (
+            "i1"
+            if target.mask_registers or not self.lanes
+            else f"i{target.vector_bits // self.lanes}"
+        )
+
+    def element(self, type: Type) -> str:
+        return self._mask_element if type is BOOL else scalar_type(type)
+
+    def type(self, type: Type) -> str:
+        return vector_of(self.element(type), self.lanes)
+
+    def constant(self, value: object, type: Type) -> str:
+        if not self.lanes:
+            return literal(value, type)
+        text = str(-bool(value)) if type is BOOL else literal(value, type)
+        return f"splat ({self.element(type)} {text})"
+
+    def splat(self, value: str, type: Type) -> str:
+        element, vector = self.element(type), self.type(type)
+        if element != scalar_type(type):
+            value = self.f.let(f"sext i1 {value} to {element}")
+        first = self.f.let(f"insertelement {vector} poison, {element} {value}, i32 0")
+        return self.f.let(
+            f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer"
+        )
+
+    def as_scalar(self, element: str, type: Type) -> str:
+        if self.element(type) == scalar_type(type):
+            return element
+        return self.f.let(f"icmp ne {self.element(type)} {element}, 0")
+
+    def shuffle(self, type: str, a: str, pattern: object, b: str = "poison") -> str:
+        return self.f.let(f"shufflevector {type} {a}, {type} {b}, {constants(pattern)}")
+
+    def predicate(self, mask: str) -> str:
+        if self._mask_element == "i1":
+            return mask
+        return self.f.let(f"icmp slt {self.type(BOOL)} {mask}, zeroinitializer")
+
+    def mask(self, predicate: str) -> str:
+        if self._mask_element == "i1":
+            return predicate
+        return self.f.let(f"sext {self.predicate_type} {predicate} to {self.type(BOOL)}")
+
+    def select(self, mask: str, type: str, a: str, b: str) -> str:
+        return self.f.let(
+            f"select {self.predicate_type} {self.predicate(mask)}, {type} {a}, {type} {b}"
+        )
+
+    def intrinsic(self, name: str, type: str, *args: str) -> str:
+        return self.f.call(type, f"llvm.{name}.{mangled(type)}", *((type, arg) for arg in args))
+
+    def compute(self, expr: Expr, args: list[str]) -> str:
+        op, source = expr.op, expr.args[-1].type
+        type = self.type(source)
+        if op == "select":
+            return self.select(args[0], type, *args[1:])
+        if op in ("cast", "truncate", "bitcast"):
+            return self._convert(op, args[0], source, expr.type)
+        if op in COMPARISONS:
+            sign = "s" if source.signed else "u"
+            test = f"icmp {op}" if op in ("eq", "ne") else f"icmp {sign}{op}"
+            if source.is_float:
+                test = f"fcmp {_FLOAT_COMPARISONS[op]}"
+            return self.mask(self.f.let(f"{test} {type} {args[0]}, {args[1]}"))
+        return (self._float if source.is_float else self._integer)(op, source, type, args)
+
+    def _float(self, op: str, _: Type, type: str, args: list[str]) -> str:
+        let = self.f.let
+        if op in _FLOAT_INSTRUCTIONS:
+            return let(f"{_FLOAT_INSTRUCTIONS[op]} {type} {args[0]}, {args[1]}")
+        if op == "neg":
+            return let(f"fneg {type} {args[0]}")
+        if op == "muladd" and not self.f.module.target.fma:
+            return let(f"fadd {type} {let(f'fmul {type} {args[0]}, {args[1]}')}, {args[2]}")
+        return self.intrinsic("fma" if op == "muladd" else _INTRINSICS.get(op, op), type, *args)
+
+    def _integer(self, op: str, source: Type, type: str, args: list[str]) -> str:
+        sign = "s" if source.signed else "u"
+        if op in ("min", "max"):
+            return self.intrinsic(sign + op, type, *args)
+        if op == "pow":
+            return self._power(source, type, *args)
+        if op == "neg":
+            op, args = "sub", [self.constant(0, source), *args]
+        elif op == "not":
+            op, args = "xor", [*args, self.constant(-1, source)]
+        name = {"shr": "ashr" if source.signed else "lshr", "quotient": f"{sign}div"}.get(op, op)
+        return self.f.let(f"{name} {type} {args[0]}, {args[1]}")
+
+    def _power(self, source: Type, type: str, base: str, exponent: str) -> str:
+        name, zero, one = (
+            f"power.{mangled(type)}",
+            self.constant(0, source),
+            self.constant(1, source),
+        )
+        bits = f"i{source.bits * max(self.lanes, 1)}"
+        self.f.module.definitions[
+            name
+        ] = f"""define internal {type} @{name}({type} %x, {type} %n) #0 {{
+entry:
+  br label %loop
+loop:
+  %base = phi {type} [%x, %entry], [%squared, %loop]
+  %rest = phi {type} [%n, %entry], [%halved, %loop]
+  %product = phi {type} [{one}, %entry], [%result, %loop]
+  %odd = trunc {type} %rest to {self.predicate_type}
+  %factor = select {self.predicate_type} %odd, {type} %base, {type} {one}
+  %result = mul {type} %product, %factor
+  %squared = mul {type} %base, %base
+  %halved = lshr {type} %rest, {one}
+  %all = bitcast {type} %halved to {bits}
+  %more = icmp ne {bits} %all, 0
+  br i1 %more, label %loop, label %done
+done:
+  ret {type} %result
+}}
+"""
+        if source.signed:
+            exponent = self.intrinsic("smax", type, exponent, zero)
+        return self.f.call(type, name, (type, base), (type, exponent))
+
+    def library_call(self, function: str, source: Type, args: list[str]) -> str:
+        """The C library's function on each lane, out of line so that its callers stay small."""
+        type = self.type(source)
+        name, parameters = (
+            f"slow.{function}.{mangled(type)}",
+            [f"{type} %{p}" for p in "xy"[: len(args)]],
+        )
+        work = f"frem {type} %x, %y"
+        if function != "fmod":
+            intrinsic = f"llvm.{function}.{mangled(type)}"
+            self.f.module.definitions[intrinsic] = f"declare {type} @{intrinsic}({type})"
+            work = f"call {type} @{intrinsic}({type} %x)"
+        self.f.module.definitions[name] = (
+            f"define internal {type} @{name}({', '.join(parameters)}) #0 {{\n"
+            f"  %result = {work}\n  ret {type} %result\n}}\n"
+        )
+        return self.f.call(type, name, *((type, arg) for arg in args))
+
+    def _convert(self, op: str, value: str, source: Type, to: Type) -> str:
+        let, old, new = self.f.let, self.type(source), self.type(to)
+        half = vector_of("half", self.lanes)
+        if old == new:
+            return value
+        if op == "bitcast":
+            name = op
+        elif source is F16:
+            return let(f"fpext {half} {let(f'bitcast {old} {value} to {half}')} to {new}")
+        elif to is F16:
+            return let(f"bitcast {half} {let(f'fptrunc {old} {value} to {half}')} to {new}")
+        elif source.is_float and to.is_float:
+            name = "fpext" if to.bits > source.bits else "fptrunc"
+        elif source.is_float:
+            name = "fptosi" if to.signed else "fptoui"
+        elif to.is_float:
+            name = "sitofp" if source.signed else "uitofp"
+        else:
+            name = "trunc" if to.bits < source.bits else "sext" if source.signed else "zext"
+        return let(f"{name} {old} {value} to {new}")

@@ -1,0 +1,169 @@
+"""Chooses which foreach of each nest gets the lanes, and how many."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...ir import expr as ir
+from ...ir import nodes
+from ...ir.affine import slopes
+from ...ir.cost import cost
+from ...ir.dependence import Dependence
+from ...ir.expr import Expr
+from ...ir.nodes import Body, Buffer, Statement
+from .target import Target
+
+_USUAL_TRIPS = 64
+_PRIVATE_BYTES = 256 * 1024  # the most stack that all lanes' om.local arrays may take
+_ACROSS_LANES = 16  # the cost of finishing a reduction
+
+
+class Stride(NamedTuple):
+    """Between neighbouring lanes; it holds where none of the `bends` is at its limit."""
+
+    step: Expr
+    bends: list[Expr]
+
+    @property
+    def may_be_contiguous(self) -> bool:
+        return self.step.lo >= -1 and self.step.hi <= 1
+
+
+@dataclass
+class Lanes:
+    index: Expr
+    dependence: Dependence
+    private: set[Buffer]  # each lane has its own copy of these
+    width: int
+    parts: int = 1
+
+    def stride(self, offset: Expr) -> Stride | None:
+        bends: list[Expr] = []
+        steps = slopes(offset, [self.index], self.dependence.leaves, bends)
+        return Stride(steps[0], bends) if steps else None
+
+
+def is_loop(statement: Statement) -> bool:
+    return isinstance(statement, nodes.Foreach | nodes.Loop)
+
+
+def extents(loop: Statement) -> list[Expr | None]:
+    return [loop.count] if isinstance(loop, nodes.Loop) else list(loop.args)
+
+
+@dataclass
+class Layout:
+    """The choices for one stage, and the costs behind them."""
+
+    target: Target
+    lanes: dict[Statement, Lanes] = field(default_factory=dict)
+    costs: dict[Statement, int] = field(default_factory=dict)  # without their inner statements
+
+    def choose(self, body: Body) -> None:
+        self._count(body, -1, set())
+        self.lanes |= self._best(body)[1]
+
+    def flat_cost(self, body: Body) -> int:
+        """Of one pass through `body`, without its inner loops."""
+        inner = (self.flat_cost(b) for s in body if not is_loop(s) for b in s.bodies)
+        return sum(self.costs[statement] for statement in body) + sum(inner)
+
+    def _count(self, body: Body, changing: int, seen: set[Expr]) -> None:
+        for statement in body:
+            reports = isinstance(statement, nodes.Check | nodes.Bounds)
+            args = statement.args[:1] if reports else statement.args
+            new = ir.operations(args, skip=lambda e: e in seen or not e.depends & changing)
+            seen.update(new)
+            is_address = isinstance(statement, nodes.Access)
+            self.costs[statement] = 1 + cost(
+                e for e in new if not (is_address and _is_addressing(e))
+            )
+            for inner in statement.bodies:
+                self._count(
+                    inner, nodes.bound_in(statement) if is_loop(statement) else changing, seen
+                )
+
+    def _best(self, body: Body) -> tuple[float, dict[Statement, Lanes]]:
+        """The cost of `body` outside any lanes, and the choices within it."""
+        total, chosen = 0.0, {}
+        for statement in body:
+            inner = [self._best(inner) for inner in statement.bodies]
+            price = _trips(statement) * sum(price for price, _ in inner)
+            within = {loop: lanes for _, found in inner for loop, lanes in found.items()}
+            if isinstance(statement, nodes.Foreach) and (lanes := self._candidate(statement)):
+                last = _usual(statement.args[-1])
+                each = self._vector_cost(statement.bodies[0], lanes)
+                row = math.ceil(last / lanes.width) * each + _ACROSS_LANES * bool(
+                    statement.reduction
+                )
+                if not within or row * _trips(statement) / last <= price:
+                    lanes.parts = self._parts(statement, lanes, each)
+                    price, within = row * _trips(statement) / last, {statement: lanes}
+            total += self.costs[statement] + price
+            chosen |= within
+        return total, chosen
+
+    def _vector_cost(self, body: Body, lanes: Lanes) -> float:
+        total = 0.0
+        for statement in body:
+            total += self.costs[statement]
+            total += _trips(statement) * sum(self._vector_cost(b, lanes) for b in statement.bodies)
+            if isinstance(statement, nodes.Atomic):
+                total += 4 * lanes.width
+            elif isinstance(statement, nodes.Access):
+                stride = lanes.stride(statement.offset)
+                if stride is None or not stride.may_be_contiguous:
+                    total += lanes.width * (2 if stride else 3)
+        return total
+
+    def _candidate(self, loop: nodes.Foreach) -> Lanes | None:
+        if loop.ordered or loop.args[-1].hi <= 1:
+            return None
+        inside = list(nodes.walk(loop.bodies[0]))
+        private = {s.buffer for s in inside if isinstance(s, nodes.Allocate)}
+
+        def differs(statement: Statement) -> bool:
+            is_private = isinstance(statement, nodes.Load) and statement.buffer in private
+            return is_private or isinstance(statement, nodes.Atomic)
+
+        dependence = Dependence(loop.bodies[0], loop.params[-1].depends, differs)
+        data = [s.buffer.type.component for s in inside if isinstance(s, nodes.Access)]
+        data += [
+            e.type
+            for e in ir.operations(nodes.arguments(loop.bodies[0]))
+            if e.type.is_float and dependence.varies(e)
+        ]
+        width = self.target.vector_bits // max(min((type.bits for type in data), default=64), 32)
+        if sum(buffer.local_bytes for buffer in private) * width > _PRIVATE_BYTES:
+            return None
+        return Lanes(loop.params[-1], dependence, private, width)
+
+    def _parts(self, loop: nodes.Foreach, lanes: Lanes, each: float) -> int:
+        """Several vectors hide latency and share the loop's overhead, but cost registers."""
+        loops = [s for s in nodes.walk(loop.bodies[0]) if is_loop(s)]
+        if loops:
+            size = sum(self.flat_cost(inner.bodies[0]) for inner in loops)
+            if each > 3 * self._best(loop.bodies[0])[0]:
+                size = 1000  # gathers bound it
+            parts = 4 if size <= 2 * self.target.registers else 2 if size <= 120 else 1
+        else:
+            parts = 4 if each <= 12 else 2 if each <= 80 else 1
+        private_bytes = sum(buffer.local_bytes for buffer in lanes.private) * lanes.width
+        most = min(loop.args[-1].hi // lanes.width, _PRIVATE_BYTES // max(8 * private_bytes, 1))
+        return max(min(parts, most), 1)
+
+
+def _is_addressing(expr: Expr) -> bool:
+    return expr.type.is_int and expr.op in ("add", "mul")
+
+
+def _usual(extent: Expr | None) -> int:
+    if extent is None:
+        return _USUAL_TRIPS
+    return max(extent.value if extent.is_const else min(extent.hi, _USUAL_TRIPS), 1)
+
+
+def _trips(statement: Statement) -> float:
+    return math.prod(map(float, map(_usual, extents(statement)))) if is_loop(statement) else 1

@@ -1,0 +1,53 @@
+"""LLVM text to an object file, through llvmlite. Only a cache miss imports this."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from .target import Target
+
+_lock = threading.Lock()  # a target machine serves one module at a time
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(text: str, machine: Any, context: Any) -> Any:
+    """The text is already vector code with its invariants hoisted, so LLVM need only tidy it."""
+    module = llvm.parse_assembly(text, context)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_sroa_pass()
+    passes.add_dead_code_elimination_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+def translate(text: str, target: Target, output: str) -> Any:
+    """`output` is "object" for bytes, or "asm" or "llvm" for text."""
+    with _lock:
+        machine = _machine(target)
+        with _optimised(text, machine, llvm.create_context()) as module:
+            if output == "llvm":
+                return str(module)
+            return (
+                machine.emit_object(module) if output == "object" else machine.emit_assembly(module)
+            )

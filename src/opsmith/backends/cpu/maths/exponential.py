@@ -1,0 +1,70 @@
+"""exp and the functions that are built on it."""
+
+from __future__ import annotations
+
+from ....ir.expr import Expr, apply, select
+from .coefficients import ERF_CENTRE, ERF_END, ERF_SPLIT, LN2
+from .floats import at_least, at_most, bits, by_type, from_bits, muladd, pieces, polynomial, shifter
+
+
+def _reduce(x: Expr, bias: int, scale: int = 1) -> tuple[Expr, Expr]:
+    """With scale * x = n ln 2 + r: a word with n + bias in its low bits, and r."""
+    magic = shifter(x.type) + bias
+    shifted = muladd(x, float(scale / LN2), magic)
+    n = shifted - magic
+    high, low = pieces(LN2, x.type, [x.type.precision - 11, x.type.precision])
+    return bits(shifted), muladd(n, -low, muladd(n, -high, x * scale))
+
+
+def _power_of_two(biased: Expr) -> Expr:
+    return from_bits(biased << (23 if biased.type.bits == 32 else 52))
+
+
+def _scaled(r: Expr, twice_biased: Expr) -> Expr:
+    """exp(r) * 2**n. Two factors reach both infinity and the subnormals."""
+    half = twice_biased >> 1
+    near_one = muladd(muladd(polynomial("exp", r), r, 1), r, 1)
+    return near_one * _power_of_two(half) * _power_of_two(twice_biased - half)
+
+
+def _small_expm1(r: Expr) -> Expr:
+    return muladd(polynomial("exp", r), r * r, r)
+
+
+def exp(x: Expr, correction: Expr | None = None) -> Expr:
+    word, r = _reduce(at_most(x, by_type(x, 89, 710)), 2 * x.type.max_exponent)
+    result = _scaled(r if correction is None else r + correction, word)
+    return select(x < by_type(x, -104, -746), 0, result)
+
+
+def exp2(x: Expr) -> Expr:
+    magic = shifter(x.type) + 2 * x.type.max_exponent
+    clamped = at_most(x, x.type.max_exponent + 2)
+    shifted = clamped + magic
+    result = _scaled((clamped - (shifted - magic)) * float(LN2), bits(shifted))
+    return select(x < by_type(x, -151, -1076), 0, result)
+
+
+def expm1(x: Expr) -> Expr:
+    word, r = _reduce(at_least(at_most(x, by_type(x, 89, 710)), -40), x.type.max_exponent - 1)
+    half = _power_of_two(word)  # 2**n itself could overflow before the result does
+    return select(abs(x) < 2.0**-60, x, muladd(half, _small_expm1(r), half - 0.5) * 2)
+
+
+def tanh(x: Expr) -> Expr:
+    word, r = _reduce(at_most(abs(x), by_type(x, 10, 20)), x.type.max_exponent, scale=2)
+    scale = _power_of_two(word)
+    grown = muladd(scale, _small_expm1(r), scale - 1)
+    return apply("copysign", grown / (grown + 2), x)
+
+
+def sigmoid(x: Expr) -> Expr:
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (small + 1)
+
+
+def erf(x: Expr) -> Expr:
+    size = at_most(abs(x), ERF_END[x.type.bits])
+    far = 1 - exp(polynomial("log_erfc", size - ERF_CENTRE[x.type.bits]))
+    near = muladd(polynomial("erf", x * x), x, x)
+    return select(size < ERF_SPLIT, near, apply("copysign", far, x))

@@ -1,0 +1,335 @@
+"""Loads, stores and atomics. A lane that is off touches no tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from ...ir import expr as ir
+from ...ir import nodes
+from ...ir.expr import Expr
+from ...ir.types import BOOL, I64
+from .emitter import Emitter, handles
+from .function import Variable
+from .lanes import Stride
+from .llvm_text import constants, mangled, stored_type, vector_of
+from .values import Parts, Register, Value
+
+Way = Callable[[], list[Value]]  # emits an access; gives what was loaded, by component
+
+
+def all_lanes(e: Emitter) -> int:
+    return e.values.parts * e.values.many.lanes
+
+
+def last_lane(e: Emitter, expr: Expr) -> Expr:
+    """An expression whose scalar form is the value of `expr` in the last lane."""
+    assert e.lanes is not None
+    return ir.substitute([expr], {e.lanes.index: e.lanes.index + (all_lanes(e) - 1)})[0]
+
+
+def straight(e: Emitter, stride: Stride) -> Expr:
+    """Whether no clamp or remainder bends the index within these lanes."""
+    ends = [(bend, last_lane(e, bend)) for bend in stride.bends]
+    return ir.all_of((first < last) & (last - first).eq(all_lanes(e) - 1) for first, last in ends)
+
+
+@handles(nodes.Allocate)
+def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
+    buffer, f = statement.buffer, e.f
+    if buffer.role == "local":
+        size = buffer.local_bytes * (all_lanes(e) if e.lanes else 1)
+        pointer = e.pointers[buffer] = f.slot(f"[{size} x i8]", 64)
+        f.call(
+            "void",
+            "llvm.memset.p0.i64",
+            ("ptr", pointer),
+            ("i8", "0"),
+            ("i64", str(size)),
+            ("i1", "false"),
+        )
+    elif e.planned is not None and buffer in e.planned:
+        size_in_bytes = math.prod(statement.args, start=ir.const(buffer.type.size))
+        pointer = f.element("i64", "%workspaces", e.planned.index(buffer))
+        f.do(f"store i64 {e.values.scalar(size_in_bytes)}, ptr {pointer}")
+
+
+@handles(nodes.Result)
+def _result(e: Emitter, statement: nodes.Result) -> None:
+    for position, size in enumerate(statement.args):
+        e.f.do(f"store i64 {e.values.scalar(size)}, ptr {e.f.element('i64', '%sizes', position)}")
+
+
+@handles(nodes.Load, nodes.Store)
+def _load_or_store(e: Emitter, statement: nodes.Access) -> None:
+    for result, value in zip(statement.results, _Access(e, statement).emit(), strict=True):
+        e.values.bind(result, value)
+
+
+class _Access:
+    def __init__(self, e: Emitter, statement: nodes.Access) -> None:
+        self.e, self.f, self.values, self.many = e, e.f, e.values, e.values.many
+        self.buffer, self.stored = statement.buffer, statement.args[1:]
+        self.type, self.components = self.buffer.type.component, self.buffer.type.components
+        self.element = stored_type(self.type)
+        self.vector = vector_of(self.element, self.many.lanes)
+        self.is_private = e.lanes is not None and self.buffer in e.lanes.private
+        self.offset = self.first = statement.offset
+        self.stride = e.lanes.stride(self.offset) if e.lanes else None
+        if self.is_private:  # the lanes' copies of each element are side by side
+            assert e.lanes is not None and e.first_lane is not None
+            self.stride = None if self.values.varies(self.offset) else Stride(ir.const(1), [])
+            self.first = self.offset * all_lanes(e)
+            self.offset = self.first + (e.lanes.index - e.first_lane)
+        self.data: list[Parts] = []
+
+    def pointer(self, offset: Expr) -> str:
+        position = self.values.scalar(offset * self.components)
+        return self.f.element(self.element, self.e.pointers[self.buffer], position)
+
+    def emit(self) -> list[Value]:
+        values = self.values
+        if not values.varies(self.offset, *self.stored):
+            return self.scalar(self.pointer(self.offset))
+        self.data = [[self.to_memory(part) for part in values.vector(x)] for x in self.stored]
+        ways = [(test, way) for test, way in self.ways() if test != "false"]
+        ways = ways[: [test for test, _ in ways].index("true") + 1]
+        if len(ways) == 1:
+            return ways[0][1]()
+        results = [
+            Register(values, self.type, True) for _ in range(self.components * (not self.stored))
+        ]
+        done = self.f.label("accessed")
+        with self.f.scope(is_rare=True):
+            for test, way in ways:
+                with self.f.when(test, is_rare=True):
+                    for register, value in zip(results, way(), strict=True):
+                        register.set(value)
+                    self.f.jump(done)
+            self.f.fall_into(done)
+        return [register.get() for register in results]
+
+    def ways(self) -> Iterator[tuple[str, Way]]:
+        """The ways to make the access, fastest first, each with the test that allows it."""
+        e, stride, scalar = self.e, self.stride, self.values.scalar
+        verb = f"{'writes' if self.stored else 'reads'} {self.buffer.name}"
+        slow = "scatter" if self.stored else "gather"
+        if stride is None or not stride.may_be_contiguous or stride.step.equals(0):
+            why = "its index is not linear" if stride is None else "its stride is not 1"
+            e.note(f"{verb} with a {slow}, as {why} in the lanes' axis")
+        elif stride.bends or stride.step.lo < 0 < stride.step.hi:
+            e.note(f"{verb} contiguously, but with a {slow} where the index is clamped or wraps")
+        else:
+            e.note(f"{verb} contiguously" + ", backwards" * (stride.step.lo < 0))
+        if stride is not None:
+            pointer, holds = self.pointer(self.first), straight(e, stride)
+            if stride.may_be_contiguous and not stride.step.equals(0):
+                direction = 1 if stride.step.hi > 0 else -1
+                test = scalar(holds & stride.step.eq(direction))
+                yield from self.contiguous_ways(test, pointer, direction)
+                if not self.stored:
+                    yield scalar(holds & stride.step.eq(0)), lambda: self.broadcast(pointer)
+            elif e.mask is None and not stride.bends:
+                step = scalar(stride.step * self.components)
+                yield "true", lambda: self.strided(pointer, step)
+        yield "true", self.scattered
+
+    def contiguous_ways(self, test: str, pointer: str, direction: int) -> Iterator[tuple[str, Way]]:
+        mask, target = self.e.mask, self.e.target
+        can_mask = self.type.bits >= target.narrowest_masked_access
+        if mask is None or self.is_private:
+            yield test, lambda: self.contiguous(pointer, direction, None)
+            return
+        if not can_mask or (self.stored and not target.mask_registers):  # where masking is slow
+            all_on = self.f.let(f"and i1 {test}, {self.values.all(mask)}")
+            yield all_on, lambda: self.contiguous(pointer, direction, None)
+        if can_mask:
+            yield test, lambda: self.contiguous(pointer, direction, mask)
+
+    def to_memory(self, part: str) -> str:
+        if self.type is not BOOL:
+            return part
+        return self.f.let(
+            f"zext {self.many.predicate_type} {self.many.predicate(part)} to {self.vector}"
+        )
+
+    def from_memory(self, part: str) -> str:
+        if self.type is not BOOL:
+            return part
+        return self.many.mask(self.f.let(f"icmp ne {self.vector} {part}, zeroinitializer"))
+
+    def loaded(self, components: list[Parts]) -> list[Value]:
+        return [] if self.stored else [list(map(self.from_memory, parts)) for parts in components]
+
+    def scalar(self, pointer: str) -> list[Value]:
+        f, element = self.f, self.element
+        pointers = [f.element(element, pointer, k) for k in range(self.components)]
+        for expr, to in zip(self.stored, pointers, strict=False):
+            value = self.values.scalar(expr)
+            value = f.let(f"zext i1 {value} to i8") if self.type is BOOL else value
+            f.do(f"store {element} {value}, ptr {to}, align {self.type.size}")
+        if self.stored:
+            return []
+        loaded = [f.let(f"load {element}, ptr {p}, align {self.type.size}") for p in pointers]
+        return [f.let(f"icmp ne i8 {value}, 0") if self.type is BOOL else value for value in loaded]
+
+    def broadcast(self, pointer: str) -> list[Value]:
+        return [
+            [self.many.splat(str(v), self.type)] * self.values.parts for v in self.scalar(pointer)
+        ]
+
+    def contiguous(self, pointer: str, direction: int, mask: Parts | None) -> list[Value]:
+        f, many, lanes, n = self.f, self.many, self.many.lanes, self.components
+        order = list(range(lanes))[::direction]  # the lane of each element in memory
+        is_shuffled, whole = n > 1 or direction < 0, vector_of(self.element, lanes * n)
+        results: list[Parts] = [[] for _ in range(n)]
+        for part in range(self.values.parts):
+            at = f.element(self.element, pointer, (part * lanes * direction - order[0]) * n)
+            predicate = mask and many.predicate(mask[part])
+            if predicate and is_shuffled:
+                predicate = many.shuffle(
+                    many.predicate_type, predicate, [k for k in order for _ in range(n)]
+                )
+            if not self.stored:
+                value = self.move(whole, at, None, predicate)
+                for c, parts in enumerate(results):
+                    parts.append(
+                        many.shuffle(whole, value, [k * n + c for k in order])
+                        if is_shuffled
+                        else value
+                    )
+                continue
+            value = self.data[0][part]
+            if is_shuffled:
+                pattern = [k + c * lanes for k in order for c in range(n)]
+                value = many.shuffle(self.vector, value, pattern, self.data[-1][part])
+            self.move(whole, at, self.keeping_other_lanes(value, at, part), predicate)
+        return self.loaded(results)
+
+    def keeping_other_lanes(self, value: str, pointer: str, part: int) -> str:
+        """A private array is safe to read and write whole, which is faster than masking."""
+        if not (self.is_private and self.e.mask):
+            return value
+        lanes, n, many = self.many.lanes, self.components, self.many
+        pattern, whole = [k // n for k in range(lanes * n)], vector_of(self.element, lanes * n)
+        on = many.shuffle(many.predicate_type, many.predicate(self.e.mask[part]), pattern)
+        old = self.move(whole, pointer, None, None)
+        return self.f.let(
+            f"select {vector_of('i1', lanes * n)} {on}, {whole} {value}, {whole} {old}"
+        )
+
+    def move(self, type: str, pointer: str, value: str | None, predicate: object) -> str:
+        """Load a vector, or store `value`."""
+        f, align = self.f, f"align {self.type.size}"
+        if predicate:
+            address = f"ptr {align}", pointer
+            mask = vector_of("i1", self.many.lanes * self.components), str(predicate)
+            if value is None:
+                return f.call(
+                    type,
+                    f"llvm.masked.load.{mangled(type)}.p0",
+                    address,
+                    mask,
+                    (type, "zeroinitializer"),
+                )
+            return f.call(
+                "void", f"llvm.masked.store.{mangled(type)}.p0", (type, value), address, mask
+            )
+        if value is None:
+            return f.let(f"load {type}, ptr {pointer}, {align}")
+        f.do(f"store {type} {value}, ptr {pointer}, {align}")
+        return ""
+
+    def strided(self, pointer: str, step: str) -> list[Value]:
+        """Scalar moves at a fixed distance beat the gather instructions."""
+        f, element = self.f, self.element
+        results = [["poison"] * self.values.parts for _ in range(self.components)]
+        for position in range(all_lanes(self.e)):
+            part, lane = divmod(position, self.many.lanes)
+            for c, parts in enumerate(results):
+                at = f.element(element, pointer, c) if c else pointer
+                if self.stored:
+                    self.move(
+                        element,
+                        at,
+                        f.let(f"extractelement {self.vector} {self.data[c][part]}, i32 {lane}"),
+                        None,
+                    )
+                else:
+                    value = self.move(element, at, None, None)
+                    parts[part] = f.let(
+                        f"insertelement {self.vector} {parts[part]}, {element} {value}, i32 {lane}"
+                    )
+            pointer = f.element(element, pointer, step)
+        return self.loaded(results)
+
+    def scattered(self) -> list[Value]:
+        """Without masked gathers, lanes that are off aim at a spare slot, so nothing branches."""
+        f, many, mask = self.f, self.many, self.e.mask
+        pointers, suffix = vector_of("ptr", many.lanes), f"{mangled(self.vector)}.v{many.lanes}p0"
+        results: list[Parts] = [[] for _ in range(self.components)]
+        for part, offsets in enumerate(self.values.vector(self.offset * self.components)):
+            at = f.let(
+                f"getelementptr {self.element}, ptr {self.e.pointers[self.buffer]}, {many.type(I64)} {offsets}"
+            )
+            on = many.predicate_type, "splat (i1 true)"
+            if mask and self.e.target.mask_registers and self.type.bits >= 32:
+                on = many.predicate_type, mask[part]
+            elif mask:
+                spare = f.slot("[2 x i64]")
+                f.do(f"store [2 x i64] zeroinitializer, ptr {spare}")
+                spares = f.let(f"getelementptr i8, ptr {spare}, {constants([0] * many.lanes)}")
+                at = many.select(mask[part], pointers, at, spares)
+            for c, parts in enumerate(results):
+                shifted = (
+                    f.let(f"getelementptr {self.element}, {pointers} {at}, i64 {c}") if c else at
+                )
+                address = f"{pointers} align {self.type.size}", shifted
+                if self.stored:
+                    f.call(
+                        "void",
+                        f"llvm.masked.scatter.{suffix}",
+                        (self.vector, self.data[c][part]),
+                        address,
+                        on,
+                    )
+                else:
+                    zero = self.vector, "zeroinitializer"
+                    parts.append(
+                        f.call(self.vector, f"llvm.masked.gather.{suffix}", address, on, zero)
+                    )
+        return self.loaded(results)
+
+
+@handles(nodes.Atomic)
+def _atomic(e: Emitter, statement: nodes.Atomic) -> None:
+    f, values, access = e.f, e.values, _Access(e, statement)
+    type, element, operand = access.type, access.element, statement.args[1]
+    op = {"add": "fadd", "min": "fminimum", "max": "fmaximum"}[statement.op]
+    if type.is_int:
+        op = statement.op if type.signed or statement.op == "add" else f"u{statement.op}"
+
+    def update(offset: str, value: str) -> str:
+        pointer = f.element(element, e.pointers[statement.buffer], offset)
+        return f.let(f"atomicrmw {op} ptr {pointer}, {element} {value} monotonic")
+
+    if e.lanes is None:
+        values.bind(
+            statement.results[0], update(values.scalar(access.offset), values.scalar(operand))
+        )
+        return
+    e.note(f"updates {statement.buffer.name} atomically, one lane at a time")
+    offsets = values.spill(values.vector(access.offset), "i64")
+    array = values.spill(values.vector(operand), element)
+    remaining, head = Variable(f, "i64"), f.label("lane")
+    remaining.set(values.lane_bits(e.live()))
+    f.fall_into(head)
+    bits = remaining.get()
+    lane = f.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
+    cell = f.element(element, array, lane)
+    offset = f.let(f"load i64, ptr {f.element('i64', offsets, lane)}")
+    f.do(f"store {element} {update(offset, f.let(f'load {element}, ptr {cell}'))}, ptr {cell}")
+    remaining.set(f.let(f"and i64 {bits}, {f.let(f'sub i64 {bits}, 1')}"))
+    f.jump_if(f.let(f"icmp ne i64 {remaining.get()}, 0"), head)
+    starts = (f.element(element, array, part * values.many.lanes) for part in range(values.parts))
+    values.bind(statement.results[0], [access.move(access.vector, at, None, None) for at in starts])

@@ -1,0 +1,197 @@
+"""Runs the last axis of a foreach: full vectors without a mask, then the rest under one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...ir import expr as ir
+from ...ir import nodes
+from ...ir.affine import slopes
+from ...ir.expr import Expr
+from ...ir.types import I32, I64
+from .control import SHORT_LOOP
+from .emitter import Emitter
+from .instructions import Instructions
+from .lanes import is_loop
+from .llvm_text import constants
+from .reducers import Reducer, State, reducer_for
+from .values import Parts, Register, assign
+
+
+def reducer_of(e: Emitter, loop: nodes.Foreach) -> Reducer | None:
+    types = [term.type for term in loop.bodies[0][-1].args] if loop.reduction else []
+    return reducer_for(loop.reduction, types, e.unit.program.strict) if loop.reduction else None
+
+
+class Rows:
+    """Create it before the outer axes, `run` it inside them, and take the `total` after them."""
+
+    def __init__(self, e: Emitter, loop: nodes.Foreach) -> None:
+        self.e, self.f, self.values, self.loop = e, e.f, e.values, loop
+        self.body, self.index = loop.bodies[0], loop.params[-1]
+        self.lanes = e.unit.layout.lanes.get(loop)
+        self.step = self.lanes.width * self.lanes.parts if self.lanes else 1
+        self.reducer = reducer = reducer_of(e, loop)
+        self.block = 0
+        if reducer is None:
+            return
+        *outer, last = (max(extent.hi, 0) for extent in loop.args)
+        steps = math.prod(outer) * -(-last // (self.lanes.width if self.lanes else 1))
+        if reducer.finds_position or steps > reducer.block:
+            self.block = reducer.block * self.step
+        per_lane = self.values.varies(*loop.results)
+        self.totals = [Register(self.values, x.type, per_lane) for x in reducer.empty()]
+        assign(self.totals, reducer.empty())
+        with self._in_lanes():
+            self.state = [
+                Register(self.values, x.type, per_lane or bool(self.lanes)) for x in reducer.start()
+            ]
+            assign(self.state, reducer.start())
+
+    @contextmanager
+    def _in_lanes(self) -> Iterator[None]:
+        e, values, lanes = self.e, self.values, self.lanes
+        if lanes is None:
+            yield
+            return
+        e.lanes, values.varying = lanes, lanes.dependence.leaves
+        values.many, values.parts = Instructions(e.f, lanes.width), lanes.parts
+        yield
+        e.lanes, e.mask, values.varying, values.many, values.parts = None, None, 0, values.one, 1
+
+    def total(self) -> State:
+        assert self.reducer is not None
+        if self.block:
+            return [register.read() for register in self.totals]
+        return self.reducer.widen(self._gathered(), ir.const(0))
+
+    def run(self, begin: Expr, end: Expr) -> None:
+        if self.reducer is None or not self.block:
+            self._span(begin, end)
+            return
+        values, reducer = self.values, self.reducer
+        with self.f.counting(values.scalar(begin), values.scalar(end), self.block) as counter:
+            start = values.fresh(I64, counter, (0, max(end.hi, 0)))
+            with self._in_lanes():
+                assign(self.state, reducer.start())
+            self._span(start, start + (end - start).min(self.block))
+            origin = ir.const(0)
+            for index, extent in zip(self.loop.params[:-1], self.loop.args[1:], strict=True):
+                origin = (origin + index) * extent
+            so_far = [register.read() for register in self.totals]
+            assign(
+                self.totals, reducer.merge(so_far, reducer.widen(self._gathered(), origin + start))
+            )
+            self.e.poll(1)
+
+    def _gathered(self) -> State:
+        """The state; if this loop has the lanes, that of all lanes together."""
+        values, reducer = self.values, self.reducer
+        assert reducer is not None
+        if self.lanes is None:
+            return [register.read() for register in self.state]
+        with self._in_lanes():
+            many, width = values.many, self.lanes.width
+            lane = ir.cast(values.fresh(I32, self._lane_numbers("i32")), I64)
+            state = reducer.in_lane([register.read() for register in self.state], lane)
+            rows = list(zip(*map(values.vector, state), strict=True))
+            values.parts = 1
+            states = [
+                [values.fresh(x.type, [part]) for x, part in zip(state, row, strict=True)]
+                for row in rows
+            ]
+            while len(states) > 1:
+                states = [*states[2:], reducer.across(*states[:2])]
+            (state,), distance = states, width
+            while distance := distance // 2:
+                pattern = [k ^ distance for k in range(width)]
+                swapped = [
+                    many.shuffle(many.type(x.type), values.vector(x)[0], pattern) for x in state
+                ]
+                state = reducer.across(
+                    state, [values.fresh(x.type, [v]) for x, v in zip(state, swapped, strict=True)]
+                )
+            firsts = [
+                self.f.let(f"extractelement {many.type(x.type)} {values.vector(x)[0]}, i32 0")
+                for x in state
+            ]
+            firsts = [many.as_scalar(first, x.type) for first, x in zip(firsts, state, strict=True)]
+        return [values.fresh(x.type, first) for x, first in zip(state, firsts, strict=True)]
+
+    def _lane_numbers(self, element: str) -> Parts:
+        width = self.values.many.lanes
+        starts = range(0, self.values.parts * width, width)
+        return [constants(range(k, k + width), element).partition("> ")[2] for k in starts]
+
+    def _span(self, begin: Expr, end: Expr) -> None:
+        e, f, values, lanes = self.e, self.f, self.values, self.lanes
+        if lanes is None:
+            with f.counting(values.scalar(begin), values.scalar(end)) as counter:
+                values.bind(self.index, counter)
+                with within_extent(e, self.index, self.loop.args[-1]):
+                    self._iteration(self.index - begin)
+        else:
+            split = end - (end - begin).max(0) % self.step
+            with self._in_lanes():
+                if end.hi >= self.step:
+                    self._vectors(begin, split, begin, None)
+                if split is not end:
+                    values.parts = 1
+                    self._vectors(split, end, begin, end)
+        if not self._polls():
+            e.charge(values.scalar((end - begin).max(0)))
+
+    def _vectors(self, begin: Expr, end: Expr, origin: Expr, limit: Expr | None) -> None:
+        e, f, values, many = self.e, self.f, self.values, self.values.many
+        with f.counting(
+            values.scalar(begin), values.scalar(end), many.lanes * values.parts
+        ) as counter:
+            first = e.first_lane = values.fresh(I64, counter)
+            starts = zip(values.vector(first), self._lane_numbers("i64"), strict=True)
+            values.bind(self.index, counter)
+            values.bind(self.index, [f.let(f"add {many.type(I64)} {a}, {b}") for a, b in starts])
+            e.mask = None
+            if limit is not None:
+                type = I32 if many.lanes * 32 == e.target.vector_bits else I64
+                lane = values.fresh(type, self._lane_numbers(f"i{type.bits}"))
+                e.mask = values.vector(lane < ir.cast(limit - first, type))
+            self._iteration(first - origin)
+
+    def _iteration(self, tick: Expr) -> None:
+        e, reducer = self.e, self.reducer
+        # Where only an outer loop's lanes are off, their state is never read.
+        mask = e.mask if self.lanes or self.values.varies(*self.loop.args) else None
+
+        def accumulate(term: list[Expr]) -> None:
+            assert reducer is not None
+            assign(self.state, reducer.step([r.read() for r in self.state], term, tick), mask)
+
+        e.on_yield.append(accumulate)
+        e.run(self.body)
+        e.on_yield.pop()
+        if self._polls():
+            e.poll(e.unit.layout.flat_cost(self.body) + 1)
+
+    def _polls(self) -> bool:
+        """An innermost loop that walks through memory ends soon enough by itself."""
+        if any(is_loop(statement) for statement in nodes.walk(self.body)):
+            return True
+        offsets = (s.offset for s in self.body if isinstance(s, nodes.Access))
+        steps = (slopes(offset, [self.index], self.index.depends) for offset in offsets)
+        walks = any(step and not step[0].lo <= 0 <= step[0].hi for step in steps)
+        return (
+            not walks
+            and min(self.loop.args[-1].hi, self.block // self.step or math.inf) > SHORT_LOOP
+        )
+
+
+@contextmanager
+def within_extent(e: Emitter, index: Expr, extent: Expr) -> Iterator[None]:
+    """Where lanes have different extents, switch off those that have finished."""
+    entered = e.mask
+    if e.values.varies(extent):
+        e.mask = e.live_and(e.values.vector(index < extent))
+    yield
+    e.mask = entered

@@ -1,0 +1,1 @@
+"""The driver: from a specialised program to loadable code, through the disk cache."""

@@ -1,0 +1,100 @@
+"""Compiles a program, or finds it compiled."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sys
+import time
+from collections import OrderedDict
+from functools import cache as memoised
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import _native
+from ..backends.cpu.linker import Image, link
+from ..backends.cpu.target import TARGETS, Target
+from ..ir.nodes import Program
+from ..ir.printer import format_program
+from . import cache, settings
+
+_REMEMBERED = 256  # so that a process without a usable disk cache still compiles a program once
+_recent: OrderedDict[str, bytes] = OrderedDict()
+
+
+class Compiled(NamedTuple):
+    image: Image
+    workspace_count: int
+    planned_scalars: list[int]
+    in_place: list[tuple[int, int]]
+
+    def to_bytes(self) -> bytes:
+        header = [self.image.exports, self.image.imports, *self[1:]]
+        return json.dumps(header).encode() + b"\n" + self.image.code
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Compiled:
+        header, _, code = data.partition(b"\n")
+        exports, imports, *rest = json.loads(header)
+        return Compiled(Image(code, exports, imports), *rest)
+
+
+def host_target() -> Target:
+    return TARGETS[_native.cpu_level()]
+
+
+@memoised
+def _compiler_digest() -> bytes:
+    """Of our own source, so that no other version's code is ever used."""
+    digest, package = hashlib.sha256(), Path(__file__).parent.parent
+    for folder in ("ir", "language", "frontend", "passes", "backends", "compiler"):
+        for path in sorted((package / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def cache_key(program: Program, target: Target) -> str:
+    """Helpers and constants are already inlined, so the program's text covers all that matters."""
+    text = f"{target}\n{format_program(program)}"
+    return hashlib.sha256(_compiler_digest() + text.encode(errors="backslashreplace")).hexdigest()
+
+
+def compile_program(program: Program) -> Compiled:
+    """This uses the program up: passes change it in place."""
+    started, target = time.perf_counter(), host_target()
+    key = cache_key(program, target)
+    data = _recent.pop(key, None) or cache.read(key)
+    action = "found in the cache" if data else "compiled"
+    if data is None:
+        data = _compile(program, target).to_bytes()
+        cache.write(key, data)
+    _recent[key] = data
+    if len(_recent) > _REMEMBERED:
+        _recent.popitem(last=False)
+    if settings.debug_level():
+        milliseconds = 1000 * (time.perf_counter() - started)
+        print(f"opsmith: {program.name} {action} in {milliseconds:.0f} ms", file=sys.stderr)
+    return Compiled.from_bytes(data)
+
+
+def lower(program: Program, target: Target) -> tuple[Any, Any]:
+    """The program's stages, and their LLVM text."""
+    from ..backends.cpu.emit import emit  # a warm start needs none of these
+    from ..passes import optimise
+    from ..passes.stages import split_stages
+
+    optimise(program, verifying=settings.debug_level() > 0)
+    stages = split_stages(program)
+    return stages, emit(program, stages, target)
+
+
+def _compile(program: Program, target: Target) -> Compiled:
+    from ..backends.cpu.machine_code import translate
+    from ..passes.in_place import in_place_pairs
+
+    in_place = in_place_pairs(program)
+    stages, emitted = lower(program, target)
+    if settings.debug_level() > 1:
+        print(format_program(program), file=sys.stderr)
+    image = link(translate(emitted.text, target, "object"))
+    return Compiled(image, len(stages.workspaces), stages.planned_scalars, in_place)

@@ -1,0 +1,1 @@
+"""Python source to IR, by evaluating it on symbolic values; and the interpreter."""

@@ -1,0 +1,194 @@
+"""Calls: the language's functions run, and users' functions and operators are inlined."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from types import FunctionType, MethodType
+from typing import Any
+
+from ..language import builtin, maths
+from ..language.errors import Mistake
+from ..language.number import describe
+from ..language.reductions import Reduction
+from .capture import Guard, frozen
+from .definition import Definition, definition_of
+from .expressions import natively, sequence
+from .generators import reduce_generator
+from .joins import Unavailable, Values
+from .nesting import call_operator
+from .source import FunctionNode, assigned_names, site, source_of
+from .tracer import Junction
+from .translator import Closure, Frame, Translator, handles, items, named
+
+MAX_CALL_DEPTH = 32
+
+_DEBUGGING = ("print", "breakpoint", "set_trace")
+
+
+def is_debugging(function: Any) -> bool:
+    module = getattr(function, "__module__", None)
+    return module in ("builtins", "pdb", "ipdb") and function.__name__ in _DEBUGGING
+
+
+@handles(ast.Call)
+def _call(t: Translator, node: ast.Call) -> Any:
+    function = t.evaluate(node.func)
+    if is_debugging(function):
+        if t.interpreting:
+            return None
+        raise Mistake(
+            f"{function.__name__} does not work in compiled code",
+            "Set OPSMITH_INTERPRET=1 to run the operator in Python, where it does.",
+        )
+    generator = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    if isinstance(generator, ast.GeneratorExp) and (reduction := builtin.reduction_for(function)):
+        return t.joined_value(node, {"": reduce_generator(t, reduction, generator)}, "value")
+    args, keywords = sequence(t, node.args), {}
+    for keyword in node.keywords:
+        value = t.evaluate(keyword.value)
+        keywords.update({keyword.arg: value} if keyword.arg else natively(dict, value))
+    return _apply(t, node, function, args, keywords)
+
+
+def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywords: Values) -> Any:
+    if isinstance(function, Reduction):
+        if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
+            raise Mistake(
+                f"{function!r} takes one generator expression",
+                f"Write {function!r}(x[k] for k in om.foreach(n)). "
+                "For two numbers there are om.minimum and om.maximum.",
+            )
+        return function.fold(list(args[0]))
+    if isinstance(function, functools.partial):
+        return _apply(t, node, function.func, [*function.args, *args], function.keywords | keywords)
+    if definition := definition_of(function):
+        return _call_operator(t, node, definition, args, keywords)
+    if builtin.is_intrinsic(function):
+        return natively(function, *args, **keywords)
+    if isinstance(function, MethodType):
+        return _apply(t, node, function.__func__, [function.__self__, *args], keywords)
+    if isinstance(function, FunctionType):
+        t.captures.keep(Guard("attribute", function, "__code__", function.__code__))
+        function = closure_of(function)
+    if isinstance(function, Closure):
+        result = inline(t, function, natively(_bound, function, args, keywords), site(node))
+        return t.joined_value(node, result, "value")
+    return _call_builtin(function, args, keywords)
+
+
+def _call_builtin(function: Any, args: list[Any], keywords: Values) -> Any:
+    meaning = builtin.meaning(function, args) if isinstance(function, Hashable) else None
+    if meaning is None:
+        name = getattr(function, "__name__", None)
+        ours = f"Use om.{name}." if hasattr(maths, name or "") else ""
+        raise Mistake(
+            f"{name or describe(function)} cannot be called in a kernel with these arguments",
+            ours or "Kernels call om's functions, math's, and plain Python functions.",
+        )
+    if function not in (len, reversed):
+        for arg in args:
+            if isinstance(arg, range):
+                items(arg)  # refuses one that is too long to expand
+    result = natively(meaning, *args, **keywords)
+    return tuple(natively(items, result)) if isinstance(result, Iterator) else result
+
+
+def _call_operator(
+    t: Translator, node: ast.Call, definition: Definition, args: list[Any], keywords: Values
+) -> Any:
+    tracer = t.tracer
+    if tracer.loop_depth:
+        raise tracer.only_at_top_level("an operator can call another")
+
+    def run(values: Values) -> Any:
+        checked, tracer.checked = tracer.checked, definition.checked
+        tracer.program.strict |= definition.strict
+        try:
+            result = inline(
+                t, Closure(definition.function, definition.source, {}), values, site(node)
+            )
+        finally:
+            tracer.checked = checked
+        return t.joined_value(node, result, "value")
+
+    return call_operator(definition, args, keywords, run)
+
+
+def closure_of(function: FunctionType) -> Closure:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    defaults = {p.name: frozen(p.default, p.name) for p in parameters if p.default is not p.empty}
+    return Closure(function, source_of(function), defaults)
+
+
+@handles(ast.Lambda, ast.FunctionDef)
+def _define(t: Translator, node: FunctionNode) -> Closure:
+    spec, frame = node.args, t.frame
+    positional = spec.posonlyargs + spec.args
+    with_defaults = positional[len(positional) - len(spec.defaults) :] + spec.kwonlyargs
+    given = zip(with_defaults, spec.defaults + spec.kw_defaults, strict=True)
+    defaults = {arg.arg: t.evaluate(value) for arg, value in given if value is not None}
+    closure = Closure(frame.function, replace(frame.source, node=node), defaults, frame)
+    if isinstance(node, ast.FunctionDef):
+        if node.decorator_list:
+            raise Mistake("a function inside a kernel cannot be decorated", "Define it outside.")
+        t.bind(node.name, closure)
+    return closure
+
+
+def _bound(closure: Closure, args: list[Any], keywords: Values) -> Values:
+    spec, kinds = closure.source.node.args, inspect.Parameter
+    groups = [
+        (spec.posonlyargs, kinds.POSITIONAL_ONLY),
+        (spec.args, kinds.POSITIONAL_OR_KEYWORD),
+        ([spec.vararg] if spec.vararg else [], kinds.VAR_POSITIONAL),
+        (spec.kwonlyargs, kinds.KEYWORD_ONLY),
+        ([spec.kwarg] if spec.kwarg else [], kinds.VAR_KEYWORD),
+    ]
+    bound = inspect.Signature(
+        [
+            inspect.Parameter(arg.arg, kind, default=closure.defaults.get(arg.arg, kinds.empty))
+            for group, kind in groups
+            for arg in group
+        ]
+    ).bind(*args, **keywords)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def inline(t: Translator, closure: Closure, values: Values, step: Any) -> Values:
+    """Trace a function's body. Its result has the empty name."""
+    node = closure.source.node
+    name = getattr(node, "name", "<lambda>")
+    identity = closure.parent or closure.function
+    if any(c.source.node is node and (c.parent or c.function) is identity for c in t.calls):
+        raise Mistake(f"{name} calls itself, and kernels cannot recurse", "Use a loop.")
+    if len(t.calls) > MAX_CALL_DEPTH:
+        raise Mistake(f"calls nest or recurse more than {MAX_CALL_DEPTH} deep", "Use a loop.")
+    body = [] if isinstance(node, ast.Lambda) else node.body
+    caller = t.pool.location if t.calls else None
+    frame = Frame(closure.function, closure.source, name, caller, frozenset(assigned_names(body)))
+    frame.parent, frame.values = closure.parent, {k: named(v, k) for k, v in values.items()}
+
+    def run(returns: Junction) -> Values:
+        frame.returns = returns
+        if isinstance(node, ast.Lambda):
+            return {"": t.evaluate(node.body)}
+        t.execute(body)
+        return {"": None}
+
+    t.calls.append(closure)
+    try:
+        with t.inside(frame, step):
+            result = t.tracer.block(run)
+    finally:
+        t.calls.pop()
+    if frame.returns is not None and len(frame.returns.exits) > 1:
+        # A closure that outlives the call cannot tell which path set these.
+        for local in frame.local_names:
+            cause = f"`{local}` is read after {name} has returned, by one of several paths"
+            frame.values[local] = Unavailable(Mistake(cause, "Return its value, not a closure."))
+    return result

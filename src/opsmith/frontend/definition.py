@@ -1,0 +1,167 @@
+"""An operator as its author declared it: the function, its options and its parameters."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+import typing
+from collections import abc
+from dataclasses import dataclass
+from functools import cached_property
+from types import FunctionType, NoneType, UnionType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+
+from ..ir.expr import Expr
+from ..ir.location import Location
+from ..ir.types import BOOL, F64, I64, Type
+from ..language.dtypes import DType, element_type, find_dtype, loaded
+from ..language.errors import Mistake
+from ..language.number import Number, NumberType
+from ..language.parameters import COMPILE_TIME
+from ..language.tensor import MutableTensor, Tensor
+from .source import Source, source_of, source_text
+
+RESERVED = ("out", "device", "stream")
+NO_DEFAULT = inspect.Parameter.empty
+
+_WEAK = {bool: BOOL, int: I64, float: F64}
+_ANNOTATIONS = (
+    "Annotate it as om.Tensor, om.MutableTensor, list[om.Tensor], int, float, bool, "
+    "a dtype such as om.float32, or om.Const[...]."
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Any
+    keyword_only: bool
+    kind: Literal["tensor", "tensors", "scalar", "const"]
+    optional: bool = False
+    mutable: bool = False
+    type: Type = I64  # of a scalar
+    weak: bool = False
+    expected: Any = None  # the T of Const[T]
+
+    @property
+    def description(self) -> str:
+        """What the parameter takes, for messages."""
+        tensor = "writable tensor" if self.mutable else "tensor"
+        scalar = str(NumberType(self.type, self.weak))
+        const = self.expected.__name__ if isinstance(self.expected, type) else self.expected
+        return {
+            "tensor": f"a {tensor} (a NumPy array or a DLPack tensor)",
+            "tensors": f"a list of {tensor}s",
+            "scalar": f"{'an' if scalar[0] == 'i' else 'a'} {scalar}",
+            "const": f"a compile-time {const}",
+        }[self.kind] + " or None" * self.optional
+
+    def number(self, parts: list[Expr]) -> Number:
+        """A scalar argument as the kernel sees it."""
+        return Number(loaded(parts).parts, self.weak)
+
+
+class Definition:
+    """Mistakes in the declaration are raised, as CompileError, when it is first used."""
+
+    def __init__(self, function: FunctionType, name: str, strict: bool, checked: bool) -> None:
+        self.function, self.name, self.strict, self.checked = function, name, strict, checked
+        source_text(function)  # before the file can change
+
+    @cached_property
+    def source(self) -> Source:
+        try:
+            return source_of(self.function)
+        except Mistake as mistake:
+            code = self.function.__code__
+            raise mistake.at(Location(code.co_filename, code.co_firstlineno)) from None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        found = []
+        for declared in self.signature.parameters.values():
+            try:
+                found.append(_parameter(declared, self.function.__globals__))
+            except Mistake as mistake:
+                nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))
+                node = next(n for n in nodes if n.arg == declared.name)
+                raise mistake.at(self.source.locate(node, self.name, None)) from None
+        return found
+
+
+def definition_of(value: Any) -> Definition | None:
+    found = getattr(value, "_definition", None)
+    return found if isinstance(found, Definition) else None
+
+
+def _parameter(declared: inspect.Parameter, namespace: dict[str, Any]) -> Parameter:
+    name, annotation = declared.name, declared.annotation
+    if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
+        raise Mistake("operators cannot take *args or **kwargs", "Take a list[om.Tensor].")
+    if name in RESERVED:
+        raise Mistake(f"`{name}` is a reserved keyword of every operator", "Rename the parameter.")
+    if annotation is declared.empty:
+        raise Mistake(f"the parameter `{name}` has no annotation", _ANNOTATIONS)
+    if isinstance(annotation, str):
+        try:  # `om` may have been imported inside a function, where annotations cannot see it
+            annotation = eval(annotation, {"om": sys.modules["opsmith"], **namespace})
+        except Exception as error:
+            raise Mistake(f"the annotation of `{name}` fails: {error}", _ANNOTATIONS) from None
+    common = name, declared.default, declared.kind is declared.KEYWORD_ONLY
+    options = _alternatives(annotation)
+    optional = NoneType in options
+    if len(options) == 1 + optional:
+        only = next((option for option in options if option is not NoneType), None)
+        if get_origin(only) is Annotated and COMPILE_TIME in get_args(only):
+            return Parameter(*common, "const", optional, expected=get_args(only)[0])
+        if only is Tensor or only is MutableTensor:
+            return Parameter(*common, "tensor", optional, only is MutableTensor)
+        if get_origin(only) is list and get_args(only) in ((Tensor,), (MutableTensor,)):
+            return Parameter(*common, "tensors", optional, MutableTensor in get_args(only))
+        if isinstance(only, DType):
+            return Parameter(*common, "scalar", optional, type=element_type(only))
+        if isinstance(only, type) and only in _WEAK:
+            return Parameter(*common, "scalar", optional, type=_WEAK[only], weak=True)
+    raise Mistake(f"the parameter `{name}` cannot be annotated as {annotation!r}", _ANNOTATIONS)
+
+
+def _alternatives(annotation: Any) -> tuple[Any, ...]:
+    is_union = get_origin(annotation) in (typing.Union, UnionType)
+    return get_args(annotation) if is_union else (annotation,)
+
+
+def const_value(value: Any, expected: Any) -> Any:
+    """`value` as a `Const[expected]` parameter receives it. Raises TypeError if it is not one."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    for option in _alternatives(expected):
+        kind, items = get_origin(option) or option, get_args(option)
+        if kind is tuple and isinstance(value, tuple | list):
+            if not items or items[-1] is Ellipsis:
+                items = (items or (Any,))[:1] * len(value)
+            if len(items) == len(value):
+                converted = list(map(const_value, value, items))
+                return getattr(type(value), "_make", tuple)(converted)
+        elif kind is DType or kind is np.dtype or (kind is type and isinstance(value, DType)):
+            if found := find_dtype(value):
+                return found
+        elif kind in (abc.Callable, callable, FunctionType):
+            if callable(value):
+                return value
+        elif kind is Literal:
+            if value in items:
+                return value
+        elif kind is float and isinstance(value, int):
+            return float(value)
+        elif kind is Any or kind is object or not isinstance(kind, type):
+            return const_value(value, tuple) if isinstance(value, tuple | list) else value
+        elif isinstance(value, kind):
+            return value
+    raise TypeError

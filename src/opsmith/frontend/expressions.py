@@ -1,0 +1,251 @@
+"""Python's expressions. What is known at compile time is computed by Python itself."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.expr import Expr
+from ..language.builtin import is_compile_time
+from ..language.errors import Mistake, NeedsConstant
+from ..language.loops import Range
+from ..language.machine import require
+from ..language.number import Number, describe, integer_expr, is_number, truth, type_of
+from ..language.tensor import View
+from .capture import suggestion
+from .failures import Deferred, split
+from .joins import Values
+from .translator import MAX_UNROLL, Translator, handles, items, too_long
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.Pow: operator.pow, ast.LShift: operator.lshift, ast.RShift: operator.rshift},
+    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
+    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+}
+_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    View: ("shape", "ndim", "size", "dtype"),
+    Number: ("real", "imag", "conjugate", "dtype"),
+    Range: (),
+}
+_LONGEST_INTEGER = 4096  # bits
+
+
+def natively(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Run Python at compile time. Its errors are mistakes in the kernel."""
+    try:
+        return function(*args, **keywords)
+    except Mistake:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        cause = f"this fails while compiling, with {type(error).__name__}: {error}"
+        raise Mistake(cause, "Check the values and types that it is given.") from None
+
+
+def operate(op: ast.AST, *operands: Any) -> Any:
+    if type(op) not in _OPERATORS:
+        raise Mistake("@ is not part of the kernel language", "Write the product with om.sum.")
+    if any(isinstance(operand, Number | View) for operand in operands):
+        for operand in operands:
+            type_of(operand)
+    elif isinstance(op, ast.Mult) and not all(map(is_number, operands)):
+        if any(isinstance(operand, int) and operand > MAX_UNROLL for operand in operands):
+            raise too_long()
+    elif isinstance(op, ast.Pow | ast.LShift | ast.Mult) and {*map(type, operands)} == {int}:
+        a, b = operands
+        bits = a.bit_length()
+        if isinstance(op, ast.Pow):
+            bits = (bits - 1) * b
+        if bits + (b if isinstance(op, ast.LShift) else 0) > _LONGEST_INTEGER:
+            raise Mistake("this number does not fit in any dtype", "Use a smaller one.")
+    result = natively(_OPERATORS[type(op)], *operands)
+    if isinstance(result, tuple | list) and len(result) > MAX_UNROLL:
+        raise too_long()
+    return result
+
+
+@handles(ast.Constant)
+def _constant(_: Translator, node: ast.Constant) -> Any:
+    return node.value
+
+
+@handles(ast.Name)
+def _name(t: Translator, node: ast.Name) -> Any:
+    return t.read(node.id)
+
+
+def sequence(t: Translator, elements: list[ast.expr]) -> list[Any]:
+    values = []
+    for element in elements:
+        if isinstance(element, ast.Starred):
+            values += items(t.evaluate(element.value))
+        else:
+            values.append(t.evaluate(element))
+    return values
+
+
+@handles(ast.Tuple, ast.List)
+def _display(t: Translator, node: ast.Tuple | ast.List) -> Any:
+    values = sequence(t, node.elts)
+    return tuple(values) if isinstance(node, ast.Tuple) else values
+
+
+@handles(ast.Slice)
+def _slice(t: Translator, node: ast.Slice) -> slice:
+    return slice(*(part and t.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+
+@handles(ast.BinOp)
+def _binary(t: Translator, node: ast.BinOp) -> Any:
+    chain = [node]  # a long sum leans left, deeper than we could recurse
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    value = t.evaluate(chain[-1].left)
+    for link in reversed(chain):
+        t.point_at(link)
+        value = operate(link.op, value, t.evaluate(link.right))
+    return value
+
+
+def _boolean(holds: Expr, *operands: Any) -> Any:
+    return holds.value if holds.is_const and is_compile_time(operands) else Number([holds])
+
+
+@handles(ast.UnaryOp)
+def _unary(t: Translator, node: ast.UnaryOp) -> Any:
+    if not isinstance(node.op, ast.Not):
+        return operate(node.op, t.evaluate(node.operand))
+    holds = ~t.condition(node.operand)
+    return t.joined_value(node, {"": _boolean(holds)}, "value")
+
+
+@handles(ast.BoolOp)
+def _and_or(t: Translator, node: ast.BoolOp) -> Any:
+    def remaining(operands: list[ast.expr]) -> Values:
+        first = t.evaluate(operands[0])
+        if len(operands) == 1:
+            return {"": first}
+        goes_on = truth(first) if isinstance(node.op, ast.And) else ~truth(first)
+        return t.tracer.branch(goes_on, lambda: remaining(operands[1:]), lambda: {"": first})
+
+    return t.joined_value(node, remaining(node.values), "value")
+
+
+@handles(ast.IfExp)
+def _conditional(t: Translator, node: ast.IfExp) -> Any:
+    merged = t.tracer.branch(
+        t.condition(node.test),
+        lambda: {"": t.evaluate(node.body)},
+        lambda: {"": t.evaluate(node.orelse)},
+    )
+    return t.joined_value(node, merged, "value")
+
+
+@handles(ast.Compare)
+def _compare(t: Translator, node: ast.Compare) -> Any:
+    operands = [t.evaluate(node.left)]
+
+    def test(op: ast.cmpop, right: ast.expr) -> Expr:
+        operands.append(t.evaluate(right))
+        return _compared(op, *operands[-2:])
+
+    tests = [lambda pair=pair: test(*pair) for pair in zip(node.ops, node.comparators, strict=True)]
+    holds = t.tracer.short_circuit(tests, stop_at=False)
+    return _boolean(holds, *(operand for operand in operands if is_number(operand)))
+
+
+def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
+    if isinstance(op, ast.Is | ast.IsNot):
+        if a is not None and b is not None and not is_compile_time((a, b)):
+            raise Mistake("`is` cannot compare run-time values", "Use ==, or compare with None.")
+        holds = truth(a is b)
+    elif isinstance(op, ast.Eq | ast.NotEq):
+        holds = _equal(a, b)
+    elif isinstance(op, ast.In | ast.NotIn):
+        if is_compile_time((a, b)):
+            holds = truth(natively(operator.contains, b, a))
+        else:
+            holds = ~ir.all_of(~_equal(a, item) for item in items(b))
+    else:
+        holds = truth(operate(op, a, b))
+    return ~holds if isinstance(op, ast.IsNot | ast.NotEq | ast.NotIn) else holds
+
+
+def _equal(a: Any, b: Any) -> Expr:
+    if isinstance(a, View) or isinstance(b, View):
+        type_of(a if isinstance(a, View) else b)
+    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
+        return ir.all_of(map(_equal, a, b)) if len(a) == len(b) else truth(False)
+    return truth(a == b)
+
+
+@handles(ast.Attribute)
+def _attribute(t: Translator, node: ast.Attribute) -> Any:
+    holder = t.evaluate(node.value)
+    allowed = () if isinstance(holder, list) else _ATTRIBUTES.get(type(holder))
+    if allowed is None:
+        return t.captures.attribute(holder, node.attr)
+    if node.attr not in allowed:
+        listed = f"It has only .{', .'.join(allowed)}." if allowed else "It cannot be changed."
+        raise Mistake(
+            f"{describe(holder)} has no attribute `{node.attr}` in a kernel",
+            suggestion(node.attr, allowed, listed),
+        )
+    return getattr(holder, node.attr)
+
+
+@handles(ast.Subscript)
+def _subscript(t: Translator, node: ast.Subscript) -> Any:
+    holder, key = t.evaluate(node.value), t.evaluate(node.slice)
+    if isinstance(holder, View):
+        return holder[key]
+    if not isinstance(holder, tuple | list | str | range):
+        raise Mistake(f"{describe(holder)} cannot be indexed", "Check the tensor's rank.")
+    if not isinstance(key, Number):
+        return natively(operator.getitem, holder, key)
+    index = integer_expr(key, "an index")
+    if index.depends & t.unrollable:
+        raise NeedsConstant("this index", index.depends)
+    choices = items(holder)
+    check_item(index, key, len(choices))
+
+    def choose(low: int, high: int) -> Values:
+        middle = (low + high) // 2
+        if middle == low:
+            return {"": choices[low]}
+        return t.tracer.branch(
+            index < middle, lambda: choose(low, middle), lambda: choose(middle, high)
+        )
+
+    return t.joined_value(node, choose(0, len(choices)), "value")
+
+
+def check_item(index: Expr, key: Number, length: int) -> None:
+    message = "index {} is out of range for a sequence of {} items"
+    require((index >= 0) & (index < length) & (length > 0), IndexError, message, key, length)
+
+
+@handles(ast.JoinedStr)
+def _text(t: Translator, node: ast.JoinedStr) -> Any:
+    return _now_or_later(lambda *parts: "".join(parts), *map(t.evaluate, node.values))
+
+
+@handles(ast.FormattedValue)
+def _field(t: Translator, node: ast.FormattedValue) -> Any:
+    convert = {-1: lambda value: value, ord("r"): repr, ord("s"): str, ord("a"): ascii}
+    return _now_or_later(
+        lambda value, spec: format(convert[node.conversion](value), spec),
+        t.evaluate(node.value),
+        t.evaluate(node.format_spec) if node.format_spec else "",
+    )
+
+
+def _now_or_later(function: Callable[..., str], *args: Any) -> Any:
+    exprs, rebuild = split(Deferred(function, args))
+    text = natively(rebuild, [0] * len(exprs))  # finds a bad format now, not when a check fails
+    return Deferred(function, args) if exprs else text

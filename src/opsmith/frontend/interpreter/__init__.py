@@ -1,0 +1,1 @@
+"""Runs an operator as Python, under `pdb` and `print`, with the types that it has compiled."""

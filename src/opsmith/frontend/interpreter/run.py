@@ -1,0 +1,175 @@
+"""The interpreter's entry, and the hooks that rewritten functions call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from ...ir import expr as ir
+from ...ir.evaluate import numpy_dtype
+from ...language import builtin
+from ...language.loops import Space, as_range
+from ...language.memory import copy_into
+from ...language.number import Number, integer_expr, weak
+from ...language.reductions import Reduction
+from ...language.tensor import View
+from ..calls import is_debugging
+from ..definition import Definition, Parameter, definition_of
+from ..expressions import check_item
+from ..joins import with_types
+from ..nesting import call_operator
+from ..source import Site, source_of
+from ..statements import failed_assertion, raised
+from ..translator import Hints
+from .machine import EagerMachine, view_of
+from .rewrite import HOOKS, with_hooks
+
+Place = tuple[tuple[Site, ...], Site]  # the enclosing loops of a construct, and its own site
+
+
+def interpret(definition: Definition, arguments: Sequence[Any], hints: Hints) -> list[Any]:
+    """Run an operator on checked arguments, with NumPy arrays as its tensors."""
+    hooks = _Hooks(hints)
+    with hooks.machine.running():
+        given = zip(definition.parameters, arguments, strict=True)
+        values = {parameter.name: _argument(parameter, value) for parameter, value in given}
+        result = hooks.run_operator(definition, values, ())
+        views = result if isinstance(result, tuple | list) else [] if result is None else [result]
+        return [_array(view) for view in views]
+
+
+def _tensor(array: np.ndarray[Any, Any], writable: bool) -> View:
+    return view_of(array, tuple(weak(ir.const(size)) for size in array.shape), writable)
+
+
+def _argument(parameter: Parameter, value: Any) -> Any:
+    if value is None or parameter.kind == "const":
+        return value
+    if parameter.kind == "tensor":
+        return _tensor(value, parameter.mutable)
+    if parameter.kind == "tensors":
+        return [_tensor(array, parameter.mutable) for array in value]
+    parts = (value.real, value.imag)[: parameter.type.components]
+    return parameter.number([ir.const(part, parameter.type.component) for part in parts])
+
+
+def _array(view: View) -> np.ndarray[Any, Any]:
+    array = np.empty(tuple(map(int, view.shape)), numpy_dtype(view.type))
+    copy_into(_tensor(array, writable=True), view)
+    return array
+
+
+class _Sequence:
+    """A tuple or a list, to be indexed by the language's rules."""
+
+    def __init__(self, items: Sequence[Any], types: Any) -> None:
+        self.items, self.types = items, types
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, Number):
+            check_item(integer_expr(key, "an index"), key, len(self.items))
+        return with_types(self.items[key], self.types)
+
+
+class _Hooks:
+    def __init__(self, hints: Hints) -> None:
+        self.hints = hints
+        self.machine = EagerMachine()
+        self.path: Site = ()
+        self.positions: dict[Site, int] = {}  # of the unrolled loops of the current call
+        self.hooked = functools.cache(self._hooked)
+
+    def _key(self, place: Place) -> Site:
+        loops, site = place
+        return *self.path, *(self.positions[s] for s in loops if s in self.positions), site
+
+    def _types(self, place: Place, name: str = "") -> Any:
+        return self.hints.types.get(self._key(place), {}).get(name)
+
+    def converts(self, place: Place, name: str) -> bool:
+        return self._types(place, name) is not None
+
+    def convert(self, place: Place, value: Any, name: str = "") -> Any:
+        return with_types(value, self._types(place, name))
+
+    def indexed(self, place: Place, value: Any) -> Any:
+        return _Sequence(value, self._types(place)) if isinstance(value, tuple | list) else value
+
+    def iterate(self, place: Place, value: Any) -> Iterator[Any]:
+        positions, steps = self.positions, as_range(value)
+        positions.pop(place[1], None)
+        if isinstance(value, Space):
+            return map(value.at, self.machine.indices([axis.extent.value for axis in value.axes]))
+        if steps and self._key(place) not in self.hints.unrolled:
+            return (steps.at(ir.const(k)) for k in range(steps.extent.value))
+
+        def unrolled() -> Iterator[Any]:
+            for positions[place[1]], item in enumerate(value):  # noqa: B020
+                yield item
+
+        return unrolled()
+
+    def expand(self, _: Place, terms: Iterator[Any]) -> tuple[Any, ...]:
+        return tuple(terms)
+
+    def assertion(self, _: Place, *message: Any) -> BaseException:
+        return failed_assertion(self.machine.location(), *message)
+
+    def exception(self, _: Place, kind: Any, *args: Any) -> BaseException:
+        return raised(self.machine.location(), kind, *args)
+
+    def callee(self, place: Place, function: Any) -> Callable[..., Any]:
+        if is_debugging(function):  # a debugger must see the kernel as its caller
+            return function  # type: ignore[no-any-return]
+        key = self._key(place)
+        return lambda *args, **keywords: self._call(key, function, args, keywords)
+
+    def reduce(self, place: Place, function: Any, terms: Iterator[Any]) -> Any:
+        """A call whose only argument is a generator expression."""
+        if reduction := builtin.reduction_for(function):
+            return reduction.fold(list(terms))
+        return self.callee(place, function)(tuple(terms))
+
+    def _call(self, key: Site, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(function, Reduction):
+            return function.fold(list(args[0]))
+        if isinstance(function, functools.partial):
+            args, keywords = (*function.args, *args), function.keywords | keywords
+            return self._call(key, function.func, args, keywords)
+        if definition := definition_of(function):
+            return call_operator(
+                definition, list(args), keywords, lambda v: self.run_operator(definition, v, key)
+            )
+        if builtin.is_intrinsic(function):
+            return function(*args, **keywords)
+        if isinstance(function, MethodType):
+            return self._call(key, function.__func__, (function.__self__, *args), keywords)
+        if isinstance(function, FunctionType):
+            return self._enter(key, function, args, keywords)
+        meaning = builtin.meaning(function, list(args)) if isinstance(function, Hashable) else None
+        result = (meaning or function)(*args, **keywords)
+        return tuple(result) if isinstance(result, Iterator) else result
+
+    def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
+        bound = inspect.BoundArguments(definition.signature, values)  # type: ignore[arg-type]
+        return self._enter(key, definition.function, bound.args, bound.kwargs)
+
+    def _hooked(self, function: FunctionType) -> FunctionType:
+        source = source_of(function)
+        self.machine.lines[source.file] = source.lines
+        return with_hooks(function, self)
+
+    def _enter(self, key: Site, function: FunctionType, args: Sequence[Any], keywords: Any) -> Any:
+        if HOOKS not in function.__code__.co_freevars:
+            function = self.hooked(function)
+        saved = self.path, self.positions
+        self.path, self.positions = key, {}
+        try:
+            return function(*args, **keywords)
+        finally:
+            self.path, self.positions = saved

@@ -1,0 +1,137 @@
+"""Where paths meet: one value that stands for the value on each path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..ir.expr import Expr
+from ..language.errors import Mistake
+from ..language.number import Number, common_type, convert, describe, is_number, type_of
+from ..language.tensor import View
+
+Values = dict[str, Any]
+
+# Gives the expression that stands for one expression on each path. The flag asks for a new one.
+Column = Callable[[list[Expr], bool], Expr]
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A name that may not be read here. It is a mistake only if the kernel does read it."""
+
+    mistake: Mistake
+
+
+def merge_all(paths: Sequence[Values], column: Column, carried: bool = False) -> Values:
+    """Merge each name. `carried` makes numbers run-time values even where all paths agree."""
+    merged: Values = {}
+    for name in dict.fromkeys(name for path in paths for name in path):
+        values = [path[name] for path in paths if name in path]
+        label = f"`{name}`" if name else "this"
+        try:
+            if len(values) < len(paths):
+                raise Mistake(
+                    f"{label} is not assigned on every path that leads here",
+                    "Give it a value before the branch or the loop.",
+                )
+            merged[name] = _merge(values, label, column, carried)
+        except Mistake as mistake:
+            merged[name] = Unavailable(mistake)
+    return merged
+
+
+def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> Any:
+    first = values[0]
+    for value in values:
+        if isinstance(value, Unavailable):
+            return value
+    if all(map(is_number, values)):
+        if not carried and all(_same_constant(value, first) for value in values):
+            return first
+        return _merge_numbers(values, label, column, carried)
+    if all(isinstance(value, View) for value in values):
+        return _merge_views(values, label, column)
+    if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
+        items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
+        return same_sequence(first, items)
+    other = next((value for value in values if not _same_constant(value, first)), first)
+    if _same_constant(first, other):
+        return first
+    raise Mistake(
+        f"{label} is {describe(first)} on one path, and on another {describe(other)} that differs",
+        "Only numbers, tensors and tuples of them can depend on a run-time condition.",
+    )
+
+
+def same_sequence(model: Any, items: list[Any]) -> Any:
+    return getattr(type(model), "_make", type(model))(items)
+
+
+def _same_constant(a: Any, b: Any) -> bool:
+    if isinstance(a, Number | View) or type(a) is not type(b):
+        return False
+    return a is b or (isinstance(a, int | float | complex | str | range) and repr(a) == repr(b))
+
+
+def _merge_numbers(values: Sequence[Any], label: str, column: Column, carried: bool) -> Number:
+    typed = list(dict.fromkeys(str(type_of(v)) for v in values if not type_of(v).weak))
+    if len(typed) > 1:
+        raise Mistake(
+            f"{label} is {typed[0]} on one path and {typed[1]} on another",
+            f"Cast one of them, for example with om.{typed[1]}(...).",
+        )
+    type = common_type(*values)
+    parts = zip(*(convert(value, type).parts for value in values), strict=True)
+    return Number([column(list(part), carried) for part in parts], type.weak)
+
+
+def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
+    first = views[0]
+    if len({(view.type, view.ndim, view.base is None) for view in views}) > 1:
+        raise Mistake(
+            f"{label} is a tensor whose dtype, rank or reshaping differs between paths",
+            "Make them alike, or choose with an om.Const parameter.",
+        )
+    memories = {memory.number: memory for view in views for memory in view.memories}
+    return replace(
+        first,
+        memories=tuple(memories[number] for number in sorted(memories)),
+        which=column([view.which for view in views], False),
+        offset=column([view.offset for view in views], False),
+        shape=_merge([view.shape for view in views], label, column, False),
+        strides=tuple(
+            column([view.strides[a] for view in views], False) for a in range(first.ndim)
+        ),
+        writable=all(view.writable for view in views),
+        covers_memory=all(view.covers_memory for view in views),
+        base=first.base and _merge([view.base for view in views], label, column, False),
+    )
+
+
+def outline(value: Any, changing: Sequence[Expr]) -> Any:
+    """What must stop changing between trials of a loop's body before its types are settled."""
+    if isinstance(value, Expr):
+        return None if value in changing else value
+    if isinstance(value, Number):
+        return type_of(value), outline(value.parts, changing)
+    if isinstance(value, View):
+        parts = value.which, value.offset, value.shape, value.strides, value.base
+        return value.memories, value.writable, value.covers_memory, outline(parts, changing)
+    if isinstance(value, tuple | list):
+        return [outline(item, changing) for item in value]
+    return Unavailable if isinstance(value, Unavailable) else value
+
+
+def number_types(value: Any) -> Any:
+    """The types of the run-time numbers in `value`, for the interpreter to convert to."""
+    if isinstance(value, tuple | list):
+        return [number_types(item) for item in value]
+    return type_of(value) if isinstance(value, Number) else None
+
+
+def with_types(value: Any, types: Any) -> Any:
+    if isinstance(types, list):
+        return same_sequence(value, list(map(with_types, value, types)))
+    return value if types is None else convert(value, types)

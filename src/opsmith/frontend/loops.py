@@ -1,0 +1,187 @@
+"""`for` and `while`: parallel, in order or unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..ir.expr import Expr
+from ..language.errors import Mistake, NeedsConstant
+from ..language.loops import Range, Space, as_range
+from .joins import Unavailable, Values
+from .source import assigned_names, site
+from .tracer import Junction
+from .translator import Jumps, Translator, handles, items
+
+T = TypeVar("T")
+
+# A constant range this short is unrolled when its index picks from a tuple.
+_SHORT_RANGE = 64
+
+
+def rolled_or_unrolled(
+    t: Translator,
+    node: ast.expr,
+    iterable: Any,
+    rolled: Callable[[Callable[[Expr], None]], T],
+    unrolled: Callable[[list[Any]], T],
+) -> T:
+    """A range stays a loop, unless it is constant and its body needs the index at compile time.
+
+    `rolled` reports its counter to the function that it is given.
+    """
+    key, outer, counters = (*t.path, site(node)), t.unrollable, 0
+    t.hints.unrolled.discard(key)
+
+    def counts_with(counter: Expr) -> None:
+        nonlocal counters
+        counters |= counter.depends
+        if isinstance(iterable, range) and not iterable[_SHORT_RANGE:]:
+            t.unrollable |= counter.depends
+
+    if isinstance(iterable, range | Range | Space) and iterable != range(0):
+        frame, values = t.frame, dict(t.frame.values)
+        try:
+            with t.tracer.attempt():
+                return rolled(counts_with)
+        except NeedsConstant as need:
+            if not isinstance(iterable, range) or need.depends < counters & -counters:
+                raise
+            frame.values = values
+        finally:
+            t.unrollable = outer
+    t.hints.unrolled.add(key)
+    t.point_at(node)
+    return unrolled(items(iterable))
+
+
+@handles(ast.For)
+def _for(t: Translator, node: ast.For) -> None:
+    iterable = t.evaluate(node.iter)
+    if isinstance(iterable, Space):
+        _foreach(t, node, iterable)
+        return
+    t.frame.values = rolled_or_unrolled(
+        t,
+        node.iter,
+        iterable,
+        lambda counts_with: _in_order(t, node, as_range(iterable), counts_with),
+        lambda values: _unrolled(t, node, values),
+    )
+
+
+@handles(ast.While)
+def _while(t: Translator, node: ast.While) -> None:
+    t.frame.values = _in_order(t, node, None, lambda _: None)
+
+
+def _iteration(t: Translator, body: list[ast.stmt], out: Junction | None) -> Values:
+    frame, outer = t.frame, t.frame.jumps
+
+    def run(following: Junction) -> Values:
+        frame.jumps = Jumps(out, following)
+        try:
+            return t.execute(body)
+        finally:
+            frame.jumps = outer
+
+    return t.tracer.block(run)
+
+
+def _bind_index(t: Translator, target: ast.expr, index: Any) -> None:
+    """A loop's own variable may reuse the name of one outside the enclosing foreach."""
+    shared = t.frame.shared
+    t.frame.shared = shared - set(assigned_names([target]))
+    t.assign(target, index)
+    t.frame.shared = shared
+
+
+def _in_order(
+    t: Translator,
+    node: ast.For | ast.While,
+    steps: Range | None,
+    counts_with: Callable[[Expr], None],
+) -> Values:
+    frame, before = t.frame, t.frame.values
+    names = assigned_names([node])
+    start = {name: before[name] for name in names if name in before}
+
+    def run(out: Junction) -> Values:
+        def finish() -> Values:
+            frame.values = dict(frame.values)
+            t.tracer.leave(out, t.execute(node.orelse))
+
+        def iteration(counter: Expr, carried: Values) -> Values:
+            counts_with(counter)
+            entered = frame.values = before | t.joined(node, carried, "head")
+            t.point_at(node)
+            if isinstance(node, ast.While):
+                goes_on = t.condition(node.test)
+            else:
+                assert steps is not None
+                goes_on = counter < steps.extent
+            t.tracer.branch(goes_on, dict, finish)
+            frame.values = entered
+            if isinstance(node, ast.For):
+                assert steps is not None
+                _bind_index(t, node.target, steps.at(counter))
+            return _iteration(t, node.body, out)
+
+        t.tracer.loop(start, steps and steps.extent, iteration)
+
+    after = t.tracer.block(run)
+    for name in names:
+        cause = f"`{name}` is assigned only inside a loop, which might not run"
+        after.setdefault(name, Unavailable(Mistake(cause, "Give it a value before the loop.")))
+    return t.joined(node, after)
+
+
+def _unrolled(t: Translator, node: ast.For, values: list[Any]) -> Values:
+    def run(out: Junction) -> Values:
+        for position, value in enumerate(values):
+            with t.inside(t.frame, position):
+                _bind_index(t, node.target, value)
+                t.frame.values = t.joined(node, _iteration(t, node.body, out), "tail")
+        return t.execute(node.orelse)
+
+    return t.joined(node, t.tracer.block(run))
+
+
+def _foreach(t: Translator, node: ast.For, space: Space) -> None:
+    if node.orelse:
+        raise Mistake("a foreach cannot have an else", "Put those statements after the loop.")
+    frame = t.frame
+    saved = frame.values, frame.shared, frame.returns
+    bound = {name for name, value in frame.values.items() if not isinstance(value, Unavailable)}
+
+    def run(indices: list[Expr]) -> None:
+        frame.values, frame.returns = dict(frame.values), None
+        frame.shared = frozenset(bound - set(assigned_names([node.target])))
+        t.assign(node.target, space.at(indices))
+        _iteration(t, node.body, None)
+
+    try:
+        t.tracer.foreach([axis.extent for axis in space.axes], run)
+    finally:
+        frame.values, frame.shared, frame.returns = saved
+    for name in assigned_names([node]):
+        frame.values[name] = Unavailable(
+            Mistake(
+                f"`{name}` is private to the iterations of the foreach on line {node.lineno}",
+                "Store it in a tensor, or combine the iterations with a reduction like om.sum.",
+            )
+        )
+
+
+@handles(ast.Break, ast.Continue)
+def _jump(t: Translator, node: ast.Break | ast.Continue) -> None:
+    jumps = t.frame.jumps
+    assert jumps is not None, "Python itself refuses a jump outside a loop"
+    target = jumps.out if isinstance(node, ast.Break) else jumps.next
+    if target is None:
+        raise Mistake(
+            "cannot break out of a foreach, whose iterations run in any order",
+            "Use `continue` to end one iteration, or loop over a range.",
+        )
+    t.tracer.leave(target, t.frame.values)

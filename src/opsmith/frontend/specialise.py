@@ -1,0 +1,212 @@
+"""The frontend's entry: an operator and the kinds of its arguments give a program."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ..ir import expr as ir
+from ..ir import nodes
+from ..ir.expr import Expr, Pool
+from ..ir.location import Location
+from ..ir.nodes import Buffer, Program
+from ..ir.types import F64, I64, MAX_SIZE, Type
+from ..language.errors import Mistake
+from ..language.memory import copy_into, empty_like
+from ..language.number import describe, weak
+from ..language.tensor import View, size_expr
+from . import loops, statements  # noqa: F401 - importing them registers their syntax
+from .calls import inline
+from .capture import Guard, frozen
+from .definition import Definition, Parameter
+from .tracer import Tracer, Unreachable, whole_view
+from .translator import Closure, Hints, Translator, available
+
+
+class TensorArgument(NamedTuple):
+    """`fixed` is the layout class: None if contiguous, else the strides that are 0, 1 or -1."""
+
+    type: Type
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    fixed: tuple[int | None, ...] | None
+
+
+@dataclass
+class Specialisation:
+    program: Program
+    guards: list[Guard]
+    hints: Hints
+    returns: Literal["none", "tensor", "tuple"] = "none"
+    strided_outputs: list[bool] = field(default_factory=list)
+
+
+def specialise(
+    definition: Definition,
+    arguments: Sequence[Any],
+    outs: Sequence[TensorArgument] | None = None,
+    interpreting: bool = False,
+) -> Specialisation:
+    """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`."""
+    trace = _Trace(definition, arguments, outs, interpreting, {})
+    if trace.redirections:
+        # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
+        trace = _Trace(definition, arguments, outs, interpreting, trace.redirections)
+    return trace.result
+
+
+class _Trace:
+    def __init__(
+        self,
+        definition: Definition,
+        arguments: Sequence[Any],
+        outs: Sequence[TensorArgument] | None,
+        interpreting: bool,
+        redirections: dict[int, tuple[int, list[int | None]]],
+    ) -> None:
+        pool = Pool()
+        pool.location = definition.source.locate(definition.source.node, definition.name, None)
+        self.definition, self.outs = definition, outs
+        self.program = Program(definition.name, pool.location, pool, strict=definition.strict)
+        self.tracer = Tracer(self.program)
+        self.tracer.checked = definition.checked
+        self.translator = Translator(self.tracer, interpreting)
+        self.result = Specialisation(self.program, [], self.translator.hints)
+        # For an output: its allocation's position, and the output's axis for each axis of that.
+        self.redirections = dict(redirections)
+        try:
+            with pool.active(), self.tracer.running(), suppress(Unreachable):
+                self._run(arguments)
+        except Mistake as mistake:
+            raise mistake.at(pool.location) from None
+        except RecursionError:
+            too_deep = Mistake("this is nested too deeply", "Split it into several statements.")
+            raise too_deep.at(pool.location) from None
+        self.program.body[:0] = self.tracer.static_checks
+        self.result.guards = self.translator.captures.guards
+
+    def _run(self, arguments: Sequence[Any]) -> None:
+        definition = self.definition
+        given = zip(definition.parameters, arguments, strict=True)
+        values = {parameter.name: self._declare(parameter, value) for parameter, value in given}
+        self.out_strides = [self._strides(out, "out") for out in self.outs or ()]
+        self.result.strided_outputs = [strides is not None for strides in self.out_strides]
+        for strides in self.out_strides:
+            self.program.layout += strides or []
+        for output, (allocation, axes) in self.redirections.items():
+            strides = self.out_strides[output] or []
+            laid_out = [ir.const(0) if axis is None else strides[axis] for axis in axes]
+            self.tracer.strides_of_allocation[allocation] = laid_out
+        closure = Closure(definition.function, definition.source, {})
+        returned = inline(self.translator, closure, values, None)[""]
+        self.program.pool.location = self._return_location()
+        self._return(available(returned))
+
+    def _return_location(self) -> Location:
+        source = self.definition.source
+        returns = [n for n in ast.walk(source.node) if isinstance(n, ast.Return)]
+        last = max(returns, key=lambda node: node.lineno, default=source.node)
+        return source.locate(last, self.definition.name, None)
+
+    def _parameter(self, type: Type, name: str, sample: Any, bounds: Any = None) -> Expr:
+        leaf = ir.leaf(type, name, bounds)
+        self.tracer.samples[leaf] = ir.const(sample, type)
+        return leaf
+
+    def _declare(self, parameter: Parameter, value: Any) -> Any:
+        name = parameter.name
+        if value is None or parameter.kind == "const":
+            return frozen(value, name)
+        if parameter.kind == "tensor":
+            return self._tensor(name, parameter.mutable, value)
+        if parameter.kind == "tensors":
+            return [self._tensor(f"{name}[{k}]", parameter.mutable, v) for k, v in enumerate(value)]
+        type = parameter.type
+        samples = (value.real, value.imag)[: type.components]
+        words = [
+            self._parameter(F64 if type.component.is_float else type, name, s) for s in samples
+        ]
+        self.program.scalars += words
+        return parameter.number([ir.cast(word, type.component) for word in words])
+
+    def _strides(self, tensor: TensorArgument, name: str) -> list[Expr] | None:
+        if tensor.fixed is None:
+            return None
+        return [
+            self._parameter(I64, f"{name}.stride", stride) if fixed is None else ir.const(fixed)
+            for stride, fixed in zip(tensor.strides, tensor.fixed, strict=True)
+        ]
+
+    def _tensor(self, name: str, mutable: bool, tensor: TensorArgument) -> View:
+        sizes = [self._parameter(I64, f"{name}.size", n, (0, MAX_SIZE)) for n in tensor.shape]
+        shape = tuple(map(weak, sizes))
+        buffer = self.tracer.buffer(name, tensor.type, "mutable" if mutable else "input", shape)
+        strides = self._strides(tensor, name)
+        self.program.layout += sizes + (strides or [ir.const(0)] * len(sizes))
+        self.program.arguments.append(buffer)
+        buffer.strides = strides or buffer.strides
+        return whole_view(buffer, shape)
+
+    def _return(self, value: Any) -> None:
+        many = isinstance(value, tuple | list)
+        views = list(value) if many else [] if value is None else [value]
+        self.result.returns = "tuple" if many else "tensor" if views else "none"
+        for view in views:
+            if not isinstance(view, View):
+                raise Mistake(
+                    f"an operator returns tensors or None, not {describe(view)}",
+                    "For one number, allocate out = om.empty((), dtype) and set out[()].",
+                )
+        self._check_outs(views)
+        for position, view in enumerate(views):
+            buffer = self._output(position, view)
+            buffer.role = "output"
+            self.program.outputs.append((buffer, view.ndim))
+        self.tracer.emit(nodes.Result([size_expr(size) for view in views for size in view.shape]))
+
+    def _check_outs(self, views: list[View]) -> None:
+        if self.outs is None:
+            return
+        name = self.definition.name
+        if len(self.outs) != len(views):
+            raise ValueError(f"{name}: out= needs {len(views)} tensors, got {len(self.outs)}")
+        for out, view in zip(self.outs, views, strict=True):
+            if out.type is not view.type:
+                raise TypeError(f"{name}: out= must have dtype {view.type}, got {out.type}")
+            if len(out.shape) != view.ndim:
+                raise ValueError(f"{name}: out= must have rank {view.ndim}, got shape {out.shape}")
+
+    def _output(self, position: int, view: View) -> Buffer:
+        """The buffer that is this output: the allocation behind `view`, or else a copy."""
+        tracer = self.tracer
+        if position in self.redirections:
+            return tracer.allocations[self.redirections[position][0]]
+        strides = self.out_strides[position] if self.outs else None
+        buffer: Buffer = view.memories[0]
+        if _is_whole_allocation(view):
+            allocation, axes = tracer.allocations.index(buffer), _matching_axes(buffer, view)
+            if strides is None:
+                return buffer
+            if axes is not None:
+                self.redirections[position] = allocation, axes
+                return buffer
+        if strides is not None:
+            tracer.strides_of_allocation[len(tracer.allocations)] = strides
+        copy_into(empty_like(view), view)
+        return tracer.allocations[-1]
+
+
+def _is_whole_allocation(view: View) -> bool:
+    fresh = len(view.memories) == 1 and view.memories[0].role == "workspace"
+    return fresh and view.covers_memory and view.base is None and view.is_contiguous
+
+
+def _matching_axes(buffer: Buffer, view: View) -> list[int | None] | None:
+    """The view's axis for each of the buffer's, if they differ only by axes of size 1."""
+    kept = [axis for axis, size in enumerate(view.shape) if not size_expr(size).equals(1)]
+    if [size_expr(view.shape[a]) for a in kept] != [n for n in buffer.shape if not n.equals(1)]:
+        return None
+    return [None if size.equals(1) else kept.pop(0) for size in buffer.shape]

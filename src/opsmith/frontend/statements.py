@@ -1,0 +1,116 @@
+"""Python's statements, but for the loops."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from ..ir.location import Location
+from ..language.errors import Mistake, located, where
+from ..language.number import truth
+from .expressions import operate, sequence
+from .failures import Deferred, plain
+from .joins import Values
+from .translator import Translator, assignable, handles
+
+
+@handles(ast.Pass)
+def _pass(_t: Translator, _node: ast.Pass) -> None:
+    pass
+
+
+@handles(ast.Expr)
+def _expression(t: Translator, node: ast.Expr) -> None:
+    t.evaluate(node.value)
+
+
+@handles(ast.Assign)
+def _assign(t: Translator, node: ast.Assign) -> None:
+    value = t.evaluate(node.value)
+    for target in node.targets:
+        t.assign(target, value)
+
+
+@handles(ast.AnnAssign)
+def _annotated(t: Translator, node: ast.AnnAssign) -> None:
+    if node.value is not None:  # as in Python, the annotation does nothing
+        t.assign(node.target, t.evaluate(node.value))
+
+
+@handles(ast.AugAssign)
+def _update(t: Translator, node: ast.AugAssign) -> None:
+    if isinstance(node.target, ast.Subscript):
+        view, key = assignable(t.evaluate(node.target.value)), t.evaluate(node.target.slice)
+        view[key] = operate(node.op, view[key], t.evaluate(node.value))
+        return
+    old = t.evaluate(node.target)
+    if isinstance(old, list):
+        raise Mistake("a list cannot be changed in a kernel", "Use a tuple, or write a = a + b.")
+    t.assign(node.target, operate(node.op, old, t.evaluate(node.value)))
+
+
+@handles(ast.If)
+def _if(t: Translator, node: ast.If) -> None:
+    holds, frame = t.condition(node.test), t.frame
+    before = frame.values
+
+    def arm(statements: list[ast.stmt]) -> Callable[[], Values]:
+        def run() -> Values:
+            frame.values = dict(before)
+            return t.execute(statements)
+
+        return run
+
+    frame.values = t.joined(node, t.tracer.branch(holds, arm(node.body), arm(node.orelse)))
+
+
+@handles(ast.Return)
+def _return(t: Translator, node: ast.Return) -> None:
+    if t.frame.returns is None:
+        raise Mistake(
+            "cannot return from inside a foreach, whose iterations run in any order",
+            "Use `continue` to end one iteration, or loop over a range.",
+        )
+    t.tracer.leave(t.frame.returns, {"": node.value and t.evaluate(node.value)})
+
+
+def failed_assertion(location: Location, *message: Any) -> BaseException:
+    if not message:
+        return located(AssertionError, "assertion failed", location)
+    return raised(location, AssertionError, *message)
+
+
+def raised(location: Location, kind: Callable[..., BaseException], *args: Any) -> BaseException:
+    """The user's exception, whose arguments stay as they wrote them; a note gives its place."""
+    error = kind(*plain(args))
+    error.add_note(where(location))
+    return error
+
+
+@handles(ast.Assert)
+def _assert(t: Translator, node: ast.Assert) -> None:
+    location = t.pool.location
+
+    def fail() -> Values:
+        message = (t.evaluate(node.msg),) if node.msg else ()
+        exception = Deferred(lambda *known: failed_assertion(location, *known), message)
+        t.tracer.fail_unless(truth(False), exception, explicit=True)
+        return {}
+
+    t.tracer.branch(t.condition(node.test), dict, fail)
+
+
+@handles(ast.Raise)
+def _raise(t: Translator, node: ast.Raise) -> None:
+    location, call = t.pool.location, node.exc if isinstance(node.exc, ast.Call) else None
+    kind = node.exc and t.evaluate(call.func if call else node.exc)
+    is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
+    if not is_exception or node.cause or (call and call.keywords):
+        raise Mistake(
+            "a kernel raises an exception class, with positional arguments if any",
+            'Write, for example: raise ValueError(f"bad size {n}").',
+        )
+    args = tuple(sequence(t, call.args)) if call else ()
+    exception = Deferred(lambda *known: raised(location, kind, *known), args)
+    t.tracer.fail_unless(truth(False), exception, explicit=True)

@@ -1,0 +1,352 @@
+"""The machine that records what a kernel does as IR statements. It knows no Python syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from ..ir import expr as ir
+from ..ir import nodes
+from ..ir.cost import cost
+from ..ir.expr import Expr
+from ..ir.nodes import Body, Buffer, Program
+from ..ir.types import I64, Type
+from ..language.errors import Mistake, NeedsConstant, located
+from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine
+from ..language.memory import MAX_LOCAL_BYTES
+from ..language.number import Number, truth
+from ..language.tensor import Size, View, contiguous_strides, size_expr
+from . import failures
+from .joins import Values, merge_all, outline
+
+# A branch whose arms only compute, at no more than this cost, becomes selects.
+_SELECT_COST = 24
+_LOOP_TRIALS = 8
+
+
+class Unreachable(Exception):  # noqa: N818 - it is control flow, not an error
+    """The path being traced has ended, in a jump or an error."""
+
+
+@dataclass
+class Junction:
+    """The end of a block, and the paths that have reached it."""
+
+    block: nodes.Block
+    exits: list[nodes.Exit] = field(default_factory=list)
+    paths: list[Values] = field(default_factory=list)
+
+
+def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
+    number, writable = ir.const(buffer.number), buffer.role != "input"
+    strides = tuple(buffer.strides)
+    return View((buffer,), number, buffer.type, shape, strides, ir.const(0), writable, buffer.name)
+
+
+class Tracer(Machine):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.body = program.body
+        self.checked = True
+        self.loop_depth = 0
+        self.samples: dict[Expr, Expr] = {}  # each parameter's value in the call that we compile
+        self.allocations: list[Buffer] = []
+        self.strides_of_allocation: dict[int, list[Expr]] = {}  # those that `out=` replaces
+        self.static_checks: Body = []
+        self._buffers = 0
+        self._local_bytes = 0
+        self._known: dict[Any, list[Expr]] = {}  # loads and checks that every path here has made
+
+    def emit(self, statement: nodes.Statement) -> None:
+        self.body.append(statement)
+
+    @contextmanager
+    def nested(self, is_loop: bool = False) -> Iterator[Body]:
+        """Collect statements apart, until they end or their path does."""
+        saved = self.body, self._known, self.loop_depth
+        self.body, self._known = [], dict(self._known)
+        self.loop_depth += is_loop
+        try:
+            with suppress(Unreachable):
+                yield self.body
+        finally:
+            self.body, self._known, self.loop_depth = saved
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo what was emitted if a value turns out to be needed at compile time."""
+        length, known, local_bytes = len(self.body), dict(self._known), self._local_bytes
+        try:
+            yield
+        except NeedsConstant:
+            del self.body[length:]
+            self._known, self._local_bytes = known, local_bytes
+            raise
+
+    # Control flow
+
+    def leave(self, junction: Junction, values: Values) -> NoReturn:
+        junction.exits.append(nodes.Exit(target=junction.block))
+        junction.paths.append(dict(values))
+        self.emit(junction.exits[-1])
+        raise Unreachable
+
+    def block(self, run: Callable[[Junction], Values]) -> Values:
+        """Trace `run`, which may `leave` early, and merge the values of all ways out."""
+        junction, first_leaf = Junction(nodes.Block()), self.program.pool.leaves
+        with self.nested() as body:
+            self.leave(junction, run(junction))
+        if junction.exits == body[-1:]:
+            self.body += body[:-1]
+            return junction.paths[0]
+        return self._close(junction, body, first_leaf)
+
+    def _close(self, junction: Junction, body: Body, first_leaf: int) -> Values:
+        junction.block.bodies = [body]
+        self.emit(junction.block)
+        # A discarded trial of a loop may have left exits that are no longer in the program.
+        present = set(nodes.walk(body))
+        ways = [
+            way for way in zip(junction.exits, junction.paths, strict=True) if way[0] in present
+        ]
+        if not ways:
+            raise Unreachable
+
+        def column(exprs: list[Expr], _: bool) -> Expr:
+            if len(set(exprs)) == 1 and exprs[0].depends < 1 << first_leaf:
+                return exprs[0]
+            for (exit, _path), expr in zip(ways, exprs, strict=True):
+                exit.args.append(expr)
+            bounds = min(e.lo for e in exprs), max(e.hi for e in exprs)
+            junction.block.results.append(ir.leaf(exprs[0].type, bounds=bounds))
+            return junction.block.results[-1]
+
+        return merge_all([path for _, path in ways], column)
+
+    def branch(
+        self, holds: Expr, then: Callable[[], Values], other: Callable[[], Values]
+    ) -> Values:
+        """Trace the arms that can run, and merge what they give."""
+        if holds.is_const:
+            return then() if holds.value else other()
+        pool = self.program.pool
+        junction, first_leaf, first_expr = Junction(nodes.Block()), pool.leaves, pool.created
+        statement = nodes.If([holds])
+        for arm in (then, other):
+            with self.nested() as body:
+                self.leave(junction, arm())
+            statement.bodies.append(body)
+        if len(junction.exits) == 1:
+            self._after_ended_arm(statement, junction.exits[0])
+            return junction.paths[0]
+        if statement.bodies == [[exit] for exit in junction.exits]:
+            selects: list[Expr] = []
+
+            def column(exprs: list[Expr], _: bool) -> Expr:
+                selects.append(ir.select(holds, *exprs))
+                return selects[-1]
+
+            merged = merge_all(junction.paths, column)
+            if cost(ir.operations(selects, lambda e: e.serial <= first_expr)) <= _SELECT_COST:
+                return merged
+        return self._close(junction, [statement], first_leaf)
+
+    def short_circuit(self, tests: list[Callable[[], Expr]], stop_at: bool) -> Expr:
+        """`or`, which stops at True, or `and`, of conditions that are traced only if reached."""
+        first = tests[0]()
+        if len(tests) == 1:
+            return first
+        rest = self.branch(
+            ~first if stop_at else first,
+            lambda: {"": Number([self.short_circuit(tests[1:], stop_at)])},
+            lambda: {"": stop_at},
+        )
+        # Naming the first test again lets bounds proofs see it.
+        return first | truth(rest[""]) if stop_at else first & truth(rest[""])
+
+    def _after_ended_arm(self, statement: nodes.If, survivor: nodes.Exit) -> None:
+        """One arm jumps or raises, so the other simply carries on after it."""
+        (holds,), (ended, rest) = statement.args, statement.bodies
+        if ended[-1] is survivor:
+            holds, ended, rest = ~holds, rest, ended
+        if len(ended) == 1 and nodes.always_fails(ended[0]):
+            ended[0].args[0] = ~holds
+            self.emit(ended[0])
+        else:
+            self.emit(nodes.If([holds], bodies=[ended, []], location=statement.location))
+        self.body += rest[:-1]
+
+    def loop(
+        self, start: Values, count: Expr | None, run: Callable[[Expr, Values], Values]
+    ) -> NoReturn:
+        """Trace `run(counter, values)`, which gives the next values, until their types settle."""
+        location, local_bytes = self.program.pool.location, self._local_bytes
+        header, carried, columns = self._carry(start, start)
+        for _ in range(_LOOP_TRIALS):
+            self._local_bytes = local_bytes
+            counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else max(count.hi, 0)))
+            following = None
+            with self.nested(is_loop=True) as body:
+                following = run(counter, header)
+            if following is not None:
+                merged, leaves, columns = self._carry(start, following)
+                if outline(list(merged.values()), leaves) != outline(
+                    list(header.values()), carried
+                ):
+                    header, carried = merged, leaves
+                    continue
+                body.append(nodes.Yield([last for _, last in columns], location=location))
+            firsts = [first for first, _ in columns]
+            self.emit(nodes.Loop(firsts, [], [counter, *carried], [body], location, count=count))
+            raise Unreachable
+        raise Mistake("the types in this loop never settle", "Cast the values that it carries.")
+
+    def _carry(self, start: Values, then: Values) -> tuple[Values, list[Expr], list[list[Expr]]]:
+        leaves: list[Expr] = []
+        columns: list[list[Expr]] = []
+
+        def column(exprs: list[Expr], always: bool) -> Expr:
+            if exprs[0] is exprs[1] and not always:
+                return exprs[0]
+            leaves.append(ir.leaf(exprs[0].type))
+            columns.append(exprs)
+            return leaves[-1]
+
+        paths = [start, {name: then[name] for name in start}]
+        return merge_all(paths, column, carried=True), leaves, columns
+
+    def foreach(self, extents: list[Expr], run: Callable[[list[Expr]], None]) -> nodes.Foreach:
+        indices = [ir.leaf(I64, "i", (0, max(extent.hi - 1, 0))) for extent in extents]
+        statement = nodes.Foreach(extents, params=indices)
+        with self.nested(is_loop=True) as body:
+            run(indices)
+        statement.bodies = [body]
+        self.emit(statement)
+        return statement
+
+    def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
+        self.foreach([size_expr(size) for size in shape], body)
+
+    # Checks
+
+    def _failure(
+        self, exprs: list[Expr], exception: Callable[[list[Any]], BaseException], explicit: bool
+    ) -> nodes.Failure:
+        known, location = self.program.failures, self.program.pool.location
+        types = [expr.type for expr in exprs]
+        known.append(nodes.Failure(len(known), location, types, exception, explicit))
+        return known[-1]
+
+    def fail_unless(self, holds: Expr, exception: failures.Deferred, explicit: bool) -> None:
+        if holds.equals(True) or holds in self._known:
+            return
+        self._known[holds] = []
+        exprs, rebuild = failures.split(exception)
+        self.emit(nodes.Check([holds, *exprs], failure=self._failure(exprs, rebuild, explicit)))
+        if holds.equals(False):
+            raise Unreachable
+
+    def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
+        location = self.program.pool.location
+
+        def exception(*known: Any) -> Exception:
+            return located(error, message.format(*known), location)
+
+        self.fail_unless(holds, failures.Deferred(exception, details), explicit=False)
+
+    def check_index(self, index: Expr, view: View, axis: int) -> None:
+        size, location, name = size_expr(view.shape[axis]), self.program.pool.location, view.name
+        if not self.checked or (index, size) in self._known:
+            return
+        self._known[index, size] = []
+
+        def exception(values: list[Any]) -> Exception:
+            message = INDEX_MESSAGE.format(values[0], axis, name, tuple(values[2:]))
+            return located(IndexError, message, location)
+
+        args = [index, size, *map(size_expr, view.shape)]
+        self.emit(nodes.Bounds(args, failure=self._failure(args, exception, explicit=False)))
+
+    def static(self, value: Expr) -> Any:
+        if value.depends & ~self.program.parameters:
+            raise Mistake(
+                "om.static takes what follows from sizes and scalar parameters alone",
+                "It cannot depend on tensor data, or on a value that a loop computes.",
+            )
+        (known,) = ir.substitute([value], self.samples)
+        failure = nodes.Failure(nodes.RESPECIALISE, self.program.pool.location, [], RuntimeError)
+        self.static_checks.append(nodes.Check([value.eq(known)], failure=failure))
+        return known.value
+
+    # Memory
+
+    def buffer(self, name: str, type: Type, role: nodes.Role, shape: tuple[Size, ...]) -> Buffer:
+        self._buffers += 1
+        sizes = [size_expr(size) for size in shape]
+        return Buffer(self._buffers, name, type, role, sizes, list(contiguous_strides(shape)))
+
+    def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
+        buffer = self.buffer("a tensor", type, "local" if local else "workspace", shape)
+        if local:
+            self._local_bytes += buffer.local_bytes
+            if self._local_bytes > 2 * MAX_LOCAL_BYTES:
+                raise Mistake(
+                    f"this operator's om.local arrays pass {2 * MAX_LOCAL_BYTES} bytes in all",
+                    "Make them smaller, or use om.empty outside the loop.",
+                )
+        elif self.loop_depth:
+            raise self.only_at_top_level("tensors can be allocated")
+        else:
+            buffer.strides = self.strides_of_allocation.get(len(self.allocations), buffer.strides)
+            self.allocations.append(buffer)
+        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer))
+        return whole_view(buffer, shape)
+
+    def only_at_top_level(self, what: str) -> Mistake:
+        return Mistake(
+            f"{what} only outside loops",
+            "Move it before the loop. Inside one, use om.local and plain helper functions.",
+        )
+
+    def _on_memory(self, view: View, run: Callable[[Buffer], list[Expr]], first: int = 0) -> Any:
+        buffer = view.memories[first]
+        if buffer is view.memories[-1]:
+            return run(buffer)
+        return [
+            number.expr
+            for number in self.branch(
+                view.which.eq(buffer.number),
+                lambda: {"": [Number([e]) for e in run(buffer)]},
+                lambda: {"": [Number([e]) for e in self._on_memory(view, run, first + 1)]},
+            )[""]
+        ]
+
+    def load(self, view: View, offset: Expr) -> list[Expr]:
+        def run(buffer: Buffer) -> list[Expr]:
+            if (buffer, offset) in self._known:
+                return self._known[buffer, offset]
+            parts = [ir.leaf(buffer.type.component) for _ in range(buffer.type.components)]
+            self.emit(nodes.Load([offset], list(parts), buffer=buffer))
+            if buffer.role == "input":
+                self._known[buffer, offset] = parts
+            return parts
+
+        return list(self._on_memory(view, run))
+
+    def store(self, view: View, offset: Expr, parts: list[Expr]) -> None:
+        def run(buffer: Buffer) -> list[Expr]:
+            self.emit(nodes.Store([offset, *parts], buffer=buffer))
+            return []
+
+        self._on_memory(view, run)
+
+    def atomic(self, op: AtomicOp, view: View, offset: Expr, value: Expr) -> Expr:
+        def run(buffer: Buffer) -> list[Expr]:
+            old = ir.leaf(buffer.type)
+            self.emit(nodes.Atomic([offset, value], [old], buffer=buffer, op=op))
+            return [old]
+
+        old: Expr = self._on_memory(view, run)[0]
+        return old

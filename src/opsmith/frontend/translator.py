@@ -1,0 +1,252 @@
+"""The state of one translation from Python, and its dispatch on syntax.
+
+`expressions`, `statements`, `loops`, `generators` and `calls` register the handlers.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from types import FunctionType
+from typing import Any, TypeVar
+
+from ..ir.expr import Expr
+from ..ir.location import Location
+from ..language.errors import Mistake
+from ..language.number import describe, truth
+from ..language.tensor import View
+from .capture import Captures
+from .joins import Unavailable, Values, number_types
+from .source import Site, Source, site
+from .tracer import Junction, Tracer
+
+MAX_UNROLL = 1024
+MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining and unrolling
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+_handlers: dict[type, Callable[[Translator, Any], Any]] = {}
+
+_OUTSIDE = {
+    ast.Try: ("try", "Test the condition with `if`, or catch the exception around the call."),
+    ast.With: ("with", "Use it around the call of the operator."),
+    ast.Import: ("import", "Import at the top of the module."),
+    ast.ImportFrom: ("import", "Import at the top of the module."),
+    ast.Global: ("global", "A kernel may read globals, but not assign them."),
+    ast.Nonlocal: ("nonlocal", "Return the new value from the helper."),
+    ast.ClassDef: ("class", "Use a tuple, or a NamedTuple defined outside."),
+    ast.Delete: ("del", "Leave it out: values are freed when they are no longer used."),
+    ast.Match: ("match", "Use if and elif."),
+    ast.NamedExpr: (":=", "Assign in a statement of its own."),
+    ast.Yield: ("yield", "Return a tuple, or write to a tensor."),
+    ast.YieldFrom: ("yield", "Return a tuple, or write to a tensor."),
+    **dict.fromkeys([ast.Dict, ast.DictComp], ("a dict", "Use a tuple, or om.local.")),
+    **dict.fromkeys([ast.Set, ast.SetComp], ("a set", "Use a tuple.")),
+}
+
+
+def handles(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _handlers.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+@dataclass
+class Jumps:
+    """Where `break` and `continue` go. A foreach has nowhere to break to."""
+
+    out: Junction | None
+    next: Junction
+
+
+@dataclass(eq=False)
+class Frame:
+    """The variables of one inlined call, or of one comprehension."""
+
+    function: FunctionType  # supplies globals and cells, for nested functions too
+    source: Source
+    name: str
+    caller: Location | None
+    local_names: frozenset[str]
+    parent: Frame | None = None
+    values: Values = field(default_factory=dict)
+    shared: frozenset[str] = frozenset()  # bound outside the innermost foreach
+    jumps: Jumps | None = None
+    returns: Junction | None = None  # None inside a foreach
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function to inline: Python's own, or one that a kernel defines."""
+
+    function: FunctionType
+    source: Source
+    defaults: dict[str, Any]
+    parent: Frame | None = None
+
+    noun = "function"
+
+
+@dataclass
+class Hints:
+    """What the interpreter must know to give values the types that they have when compiled.
+
+    Keys are paths: the calls and unrolled iterations that lead to a construct, then its site.
+    """
+
+    types: dict[Site, dict[str, Any]] = field(default_factory=dict)
+    unrolled: set[Site] = field(default_factory=set)
+
+
+class Translator:
+    def __init__(self, tracer: Tracer, interpreting: bool) -> None:
+        self.tracer = tracer
+        self.pool = tracer.program.pool
+        self.interpreting = interpreting
+        self.captures = Captures()
+        self.hints = Hints()
+        self.frame: Frame
+        self.path: Site = ()
+        self.calls: list[Closure] = []
+        self.unrollable = 0  # the counters of enclosing loops whose ranges are short and constant
+        self._steps = 0
+
+    def evaluate(self, node: ast.AST) -> Any:
+        """Translate a statement or an expression. After a mistake, the location stays on it."""
+        outer = self.pool.location
+        self.point_at(node)
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Mistake(
+                f"this operator is too large: unrolled and inlined, it passes {MAX_STEPS} nodes",
+                "Loop over a range in place of a long tuple, or split the operator.",
+            )
+        handler = _handlers.get(type(node))
+        if handler is None:
+            what, remedy = _OUTSIDE.get(type(node), (type(node).__name__, "Write it another way."))
+            raise Mistake(f"{what} is not part of the kernel language", remedy)
+        value = handler(self, node)
+        self.pool.location = outer
+        return value
+
+    def point_at(self, node: ast.AST) -> None:
+        self.pool.location = self.frame.source.locate(node, self.frame.name, self.frame.caller)
+
+    def execute(self, statements: Iterable[ast.stmt]) -> Values:
+        for statement in statements:
+            self.evaluate(statement)
+        return self.frame.values
+
+    def condition(self, node: ast.expr) -> Expr:
+        """The truth of `node`. The operands of `and` and `or` may then differ in type."""
+        if not isinstance(node, ast.BoolOp):
+            return truth(self.evaluate(node))
+        tests = [lambda value=value: self.condition(value) for value in node.values]
+        return self.tracer.short_circuit(tests, stop_at=isinstance(node.op, ast.Or))
+
+    @contextmanager
+    def inside(self, frame: Frame, step: Any = None) -> Iterator[None]:
+        saved = getattr(self, "frame", frame), self.path
+        self.frame, self.path = frame, self.path if step is None else (*self.path, step)
+        try:
+            yield
+        finally:
+            self.frame, self.path = saved
+
+    def joined(self, node: ast.AST, values: Values, tag: str = "") -> Values:
+        types = {name: number_types(value) for name, value in values.items()}
+        self.hints.types[*self.path, site(node, tag)] = types
+        return values
+
+    def joined_value(self, node: ast.AST, values: Values, tag: str = "") -> Any:
+        self.point_at(node)
+        return available(self.joined(node, values, tag)[""])
+
+    def read(self, name: str) -> Any:
+        frame: Frame | None = self.frame
+        seen: list[str] = []
+        while frame is not None:
+            if name in frame.values:
+                return available(frame.values[name])
+            if name in frame.local_names:
+                raise Mistake(f"`{name}` is read before it is assigned", "Assign it first.")
+            seen += frame.values
+            frame = frame.parent
+        return self.captures.name(self.frame.function, name, seen)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        self.point_at(target)
+        if isinstance(target, ast.Name):
+            self.bind(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            for part, item in zip(target.elts, _unpacked(target.elts, items(value)), strict=True):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+        elif isinstance(target, ast.Subscript):
+            assignable(self.evaluate(target.value))[self.evaluate(target.slice)] = value
+        else:
+            raise Mistake("attributes cannot be assigned", "Assign a name or a tensor's element.")
+
+    def bind(self, name: str, value: Any) -> None:
+        if name in self.frame.shared:
+            raise Mistake(
+                f"`{name}` belongs outside this foreach, whose iterations run in any order",
+                "To combine them, use a reduction: om.sum(... for i in om.foreach(n)), om.max "
+                "and so on. To run them in order, use range. For a temporary, pick a new name.",
+            )
+        self.frame.values[name] = named(value, name)
+
+
+def named(value: Any, name: str) -> Any:
+    return replace(value, name=name) if isinstance(value, View) else value
+
+
+def available(value: Any) -> Any:
+    if isinstance(value, Unavailable):
+        raise value.mistake
+    return value
+
+
+def assignable(value: Any) -> View:
+    if not isinstance(value, View):
+        raise Mistake(
+            f"the items of {describe(value)} cannot be assigned in a kernel",
+            "For a small array that changes, use om.local(shape, dtype).",
+        )
+    return value
+
+
+def too_long() -> Mistake:
+    return Mistake(
+        f"this would unroll past the limit of {MAX_UNROLL} items",
+        "Keep the data in a tensor, and loop over a range or om.foreach.",
+    )
+
+
+def items(value: Any) -> list[Any]:
+    """The items of something whose length is known at compile time."""
+    if not isinstance(value, Iterable):
+        raise Mistake(
+            f"{describe(value)} cannot be iterated or unpacked",
+            "Loop over range(n) or om.foreach(n). Only om.foreach of a tuple gives tuples.",
+        )
+    found = list(islice(value, MAX_UNROLL + 1))
+    if len(found) > MAX_UNROLL:
+        raise too_long()
+    return found
+
+
+def _unpacked(targets: list[ast.expr], values: list[Any]) -> list[Any]:
+    star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    extra = len(values) - len(targets)
+    if extra if star is None else extra < -1:
+        raise Mistake(
+            f"cannot unpack {len(values)} values into {len(targets)} names",
+            "If this is a shape or an index, check the tensor's rank.",
+        )
+    if star is None:
+        return values
+    return [*values[:star], values[star : star + extra + 1], *values[star + extra + 1 :]]

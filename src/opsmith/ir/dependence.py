@@ -1,0 +1,62 @@
+"""What depends on some source of variation, through values and through control flow.
+
+With a loop's index as the source, this tells per-lane values from uniform ones. With tensor
+data as the source, it tells what the plan stage cannot know.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from . import nodes
+from .expr import Expr, dependencies
+from .nodes import Body, Statement
+
+
+class Dependence:
+    def __init__(self, body: Body, leaves: int, is_source: Callable[[Statement], bool]) -> None:
+        self.leaves = leaves
+        self.divergent: set[Statement] = set()  # an If or Block that lanes take different ways
+        self.leaky: set[Statement] = set()  # some lanes may exit from it while others go on
+        self._is_source = is_source
+        before = None
+        while before != (before := (self.leaves, len(self.divergent), len(self.leaky))):
+            self._visit(body, [])
+
+    def varies(self, *exprs: Expr) -> bool:
+        return bool(dependencies(exprs) & self.leaves)
+
+    def _flow(self, sources: Iterable[Expr], targets: Iterable[Expr]) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            if self.varies(source):
+                self.leaves |= target.depends
+
+    def _visit(self, body: Body, enclosing: list[Statement]) -> None:
+        for statement in body:
+            varies = self.varies(*statement.args)
+            match statement:
+                case nodes.If() if varies:
+                    self.divergent.add(statement)
+                case nodes.Exit():
+                    self._exit(statement, enclosing)
+                case nodes.Loop():
+                    self._flow(statement.args, statement.params[1:])
+                case nodes.Yield() if isinstance(enclosing[-1] if enclosing else None, nodes.Loop):
+                    self._flow(statement.args, enclosing[-1].params[1:])
+                case nodes.Yield() if varies and enclosing:
+                    self.leaves |= dependencies(enclosing[-1].results)
+                case _ if varies or self._is_source(statement):
+                    self.leaves |= dependencies(statement.results)
+            for inner in statement.bodies:
+                self._visit(inner, [*enclosing, statement])
+
+    def _exit(self, exit: nodes.Exit, enclosing: list[Statement]) -> None:
+        partial = False
+        for statement in reversed(enclosing[enclosing.index(exit.target) + 1 :]):
+            partial |= statement in self.divergent
+            if partial:
+                self.leaky.add(statement)
+        self._flow(exit.args, exit.target.results)
+        if partial:
+            self.divergent.add(exit.target)
+            self.leaves |= dependencies(exit.target.results)

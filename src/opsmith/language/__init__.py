@@ -1,0 +1,1 @@
+"""The names that kernels use. Each is written once, for the compiler and the interpreter."""

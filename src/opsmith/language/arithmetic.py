@@ -1,0 +1,207 @@
+"""Python's operators on kernel numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.expr import Expr
+from ..ir.types import BOOL, I64, U64, Kind
+from . import complexes
+from .errors import Mistake
+from .machine import require
+from .number import (
+    Number,
+    NumberType,
+    as_number,
+    common_type,
+    convert,
+    floating,
+    is_literal,
+    type_of,
+)
+
+Binary = Callable[[Any, Any], Number]
+
+# Longer chains of float multiplications would lose more than the 4 ulp that `pow` may.
+_LONGEST_FLOAT_CHAIN = 4
+
+
+def unified(*values: Any) -> list[Number]:
+    """The operands in their common type. As in Python, bools count as integers."""
+    type = common_type(*values, 0)
+    return [convert(value, type) for value in values]
+
+
+def unified_floats(*values: Any) -> list[Number]:
+    type = floating(common_type(*values))
+    return [convert(value, type) for value in values]
+
+
+def real_only(what: str, value: Number) -> Expr:
+    if value.type.kind is Kind.COMPLEX:
+        raise Mistake(f"{what} is not defined for complex numbers", "Take .real, .imag or abs().")
+    return value.expr
+
+
+def _componentwise(op: str) -> Binary:
+    def function(left: Any, right: Any) -> Number:
+        a, b = unified(left, right)
+        return Number([ir.apply(op, x, y) for x, y in zip(a.parts, b.parts, strict=True)], a.weak)
+
+    return function
+
+
+add, subtract = _componentwise("add"), _componentwise("sub")
+
+
+def _is_complex(value: Any) -> bool:
+    return type_of(value).type.kind is Kind.COMPLEX
+
+
+def multiply(left: Any, right: Any) -> Number:
+    a, b = unified(left, right)
+    if _is_complex(left) and _is_complex(right):
+        return Number(complexes.multiply(a.parts, b.parts), a.weak)
+    scaled, factor = (b, a) if _is_complex(right) else (a, b)
+    return Number([part * factor.expr for part in scaled.parts], a.weak)
+
+
+def divide(left: Any, right: Any) -> Number:
+    a, b = unified_floats(left, right)
+    if _is_complex(right):
+        return Number(complexes.divide(a.parts, b.parts), a.weak)
+    return Number([part / b.expr for part in a.parts], a.weak)
+
+
+def _divided(left: Any, right: Any, symbol: str) -> tuple[Number, Number]:
+    a, b = unified(left, right)
+    x, y = real_only(symbol, a), b.expr
+    if a.type.is_int:
+        require(y.ne(0), ZeroDivisionError, "integer division or modulo by zero")
+        quotient, rest = x // y, x % y
+    else:
+        quotient, rest = _float_divmod(x, y)
+    return Number([quotient], a.weak), Number([rest], a.weak)
+
+
+def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """Python's result, and IEEE's where Python would raise."""
+    rest = ir.apply("fmod", x, y)
+    wrong_side = rest.ne(0) & ((y < 0) ^ (rest < 0))
+    whole = (x - rest) / y
+    whole = ir.select(wrong_side, whole - 1, whole)
+    floor = ir.apply("floor", whole)
+    quotient = ir.select(whole - floor > 0.5, floor + 1, floor)
+    quotient = ir.select(whole.eq(0), ir.apply("copysign", 0, x / y), quotient)
+    rest = ir.select(rest.eq(0), ir.apply("copysign", 0, y), ir.select(wrong_side, rest + y, rest))
+    return ir.select(y.eq(0), x / y, quotient), rest
+
+
+def floor_divide(left: Any, right: Any) -> Number:
+    return _divided(left, right, "//")[0]
+
+
+def remainder(left: Any, right: Any) -> Number:
+    return _divided(left, right, "%")[1]
+
+
+def power(base: Any, exponent: Any) -> Number:
+    a, b = unified(base, exponent)
+    if a.type.is_int:
+        require(b.expr >= 0, ValueError, "an integer cannot be raised to the power {}", b)
+    if is_literal(exponent) and exponent.imag == 0:
+        n = exponent.real
+        longest = _LONGEST_FLOAT_CHAIN if a.type.is_float else 100
+        if -1 <= n <= longest and n == int(n):
+            return divide(1, a) if n < 0 else _repeated_product(a, int(n))
+        if n == 0.5 and a.type.is_float:
+            root = abs(ir.apply("sqrt", a.expr))
+            return Number([ir.select(a.expr.eq(-math.inf), math.inf, root)], a.weak)
+    if a.type.kind is Kind.COMPLEX:
+        return Number(complexes.power(a.parts, b.parts), a.weak)
+    return Number([ir.apply("pow", a.expr, b.expr)], a.weak)
+
+
+def _repeated_product(base: Number, n: int) -> Number:
+    if n <= 1:
+        return base if n else convert(1, type_of(base))
+    half = _repeated_product(base, n // 2)
+    return multiply(multiply(half, half), base) if n % 2 else multiply(half, half)
+
+
+def _integers(symbol: str, *values: Any) -> NumberType:
+    type = common_type(*values)
+    if type.type.kind > Kind.INT:
+        raise Mistake(
+            f"{symbol} takes integers or bools, not {type}",
+            "Put comparisons in brackets, as in (a < b) & (c < d), or use om.bitcast.",
+        )
+    return type
+
+
+def _bitwise(op: str, symbol: str) -> Binary:
+    def function(left: Any, right: Any) -> Number:
+        type = _integers(symbol, left, right, *([0] if op in ("shl", "shr") else []))
+        return Number(
+            [ir.apply(op, convert(left, type).expr, convert(right, type).expr)], type.weak
+        )
+
+    return function
+
+
+bitwise_and, bitwise_or = _bitwise("and", "&"), _bitwise("or", "|")
+bitwise_xor = _bitwise("xor", "^")
+shift_left, shift_right = _bitwise("shl", "<<"), _bitwise("shr", ">>")
+
+
+def _comparison(op: str) -> Binary:
+    def function(left: Any, right: Any) -> Number:
+        a, b = unified(left, right)
+        if a.type.is_int and not all(_survives(side, a) for side in (left, right)):
+            return Number([_compare_exactly(op, as_number(left).expr, as_number(right).expr)])
+        if op in ("lt", "le"):
+            real_only("order", a)
+        first, last = (ir.apply(op, a.parts[k], b.parts[k]) for k in (0, -1))
+        return Number([first | last if op == "ne" else first & last])
+
+    return function
+
+
+def _survives(value: Any, converted: Number) -> bool:
+    if not isinstance(value, Number):
+        return True
+    return converted.type.lowest <= value.expr.lo and value.expr.hi <= converted.type.highest
+
+
+def _compare_exactly(op: str, a: Expr, b: Expr) -> Expr:
+    """An index or a size is not wrapped to a narrower type just to be compared."""
+    if U64 not in (a.type, b.type):
+        return ir.apply(op, ir.cast(a, I64), ir.cast(b, I64))
+    when_negative = ir.const(op == "ne" or (op != "eq" and a.type is I64), BOOL)
+    signed = a if a.type is I64 else b
+    return ir.select(signed < 0, when_negative, ir.apply(op, ir.cast(a, U64), ir.cast(b, U64)))
+
+
+less, less_equal = _comparison("lt"), _comparison("le")
+equal, not_equal = _comparison("eq"), _comparison("ne")
+
+
+def positive(value: Any) -> Number:
+    return unified(value)[0]
+
+
+def negative(value: Any) -> Number:
+    a = positive(value)
+    return Number([-part for part in a.parts], a.weak)
+
+
+def absolute(value: Any) -> Number:
+    a = positive(value)
+    return Number([complexes.magnitude(a.parts) if a.parts[1:] else abs(a.expr)], a.weak)
+
+
+def invert(value: Any) -> Number:
+    return Number([~as_number(value).expr], _integers("~", value).weak)

@@ -1,0 +1,149 @@
+"""What Python's built-in and `math` functions mean in a kernel."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from types import BuiltinFunctionType
+from typing import Any
+
+import numpy as np
+
+from ..ir.types import C128, F64, I64
+from . import maths, reductions
+from .dtypes import DType, find_dtype
+from .errors import Mistake
+from .loops import Range
+from .number import Number, NumberType, convert, is_literal, parts_as, truth, type_of
+from .tensor import View
+
+Function = Callable[..., Any]
+
+
+def _int(x: Any = 0) -> Any:
+    return convert(x, NumberType(I64, True))
+
+
+def _float(x: Any = 0.0) -> Any:
+    return convert(x, NumberType(F64, True))
+
+
+def _complex(real: Any = 0.0, imag: Any = None) -> Any:
+    if imag is None:
+        return convert(real, NumberType(C128, True))
+    parts = maths.unified_floats(real, imag)
+    return Number([parts_as(part, part.type.component)[0] for part in parts], parts[0].weak)
+
+
+def _whole(rounding: Function) -> Function:
+    """Python gives an int. A typed float stays one, so that infinity and NaN survive."""
+    return lambda x: _int(rounding(x)) if type_of(x).weak else rounding(x)
+
+
+def _length(x: Any) -> Any:
+    if isinstance(x, Range):
+        return maths.maximum(x.count, 0)
+    if isinstance(x, View) and not x.shape:
+        raise Mistake("a tensor of rank 0 has no length", "Read its element with x[()].")
+    return x.shape[0] if isinstance(x, View) else len(x)
+
+
+def _extreme(pick: Function) -> Function:
+    return lambda *values: reduce(pick, values[0] if len(values) == 1 else values)
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return maths.log(x) if base is None else maths.log(x) / maths.log(base)
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    if isinstance(value, Number):
+        value = (False, 0, 0.0, 0j)[value.type.kind]
+    return isinstance(value, classes)
+
+
+# These apply when an argument is a run-time value; otherwise Python's own function does.
+_RUN_TIME: dict[Any, Function] = {
+    abs: abs,
+    bool: lambda x: Number([truth(x)]),
+    int: _int,
+    float: _float,
+    complex: _complex,
+    len: _length,
+    min: _extreme(maths.minimum),
+    max: _extreme(maths.maximum),
+    sum: sum,
+    any: lambda values: Number([reduce(operator.or_, map(truth, values))]),
+    all: lambda values: Number([reduce(operator.and_, map(truth, values))]),
+    pow: operator.pow,
+    divmod: lambda a, b: (a // b, a % b),
+    round: _whole(maths.round),
+    range: Range.of,
+    reversed: lambda x: x.backwards() if isinstance(x, Range) else tuple(reversed(x)),
+    isinstance: _isinstance,
+    math.fabs: lambda x: abs(maths.unified_floats(x)[0]),
+    math.log: _log,
+    math.prod: math.prod,
+    **{getattr(math, name): _whole(getattr(maths, name)) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(math, name): getattr(maths, name)
+        for name in """exp exp2 expm1 log2 log1p sqrt pow sin cos tan atan2 tanh erf fma
+        isnan isinf isfinite copysign fmod""".split()
+        if hasattr(math, name)
+    },
+    **{
+        function: function
+        for function in (tuple, list, zip, enumerate, slice, operator.add, operator.sub)
+        + (operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.neg)
+        + (operator.lt, operator.le, operator.gt, operator.ge, operator.pow)
+        + (operator.and_, operator.or_, operator.xor)
+    },
+}
+_COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable}
+
+# Over a generator, these are the reductions.
+_REDUCTIONS: dict[Any, reductions.Reduction] = {
+    sum: reductions.sum,
+    min: reductions.min,
+    max: reductions.max,
+    any: reductions.any,
+    all: reductions.all,
+    math.prod: reductions.prod,
+}
+
+
+def reduction_for(function: Any) -> reductions.Reduction | None:
+    if isinstance(function, reductions.Reduction):
+        return function
+    return _REDUCTIONS.get(function) if isinstance(function, BuiltinFunctionType) else None
+
+
+def is_compile_time(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(is_compile_time, value))
+    return not isinstance(value, Number | View | Range | np.generic)
+
+
+def is_intrinsic(function: Any) -> bool:
+    """Whether `function` is one of the language's own, which run as they are."""
+    module = getattr(function, "__module__", None) or ""
+    return isinstance(function, DType) or module.startswith(__package__)
+
+
+def meaning(function: Any, args: tuple[Any, ...] | list[Any]) -> Function | None:
+    """What to call in place of a function that Python or NumPy provides, if kernels have it."""
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return find_dtype(function)
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+        return function
+    if function in (min, max) and len(args) > 1 and all(map(is_literal, args)):
+        return _RUN_TIME[function]  # Python's own ignore a NaN that is not first
+    if function is reversed and args and isinstance(args[0], range):
+        return lambda x: x[::-1]
+    known = function in _RUN_TIME
+    if not is_compile_time(args):
+        return _RUN_TIME[function] if known else None
+    pure = getattr(function, "__module__", None) == "math" or function in _COMPILE_TIME
+    return function if known or pure or isinstance(getattr(function, "__self__", 0), str) else None

@@ -1,0 +1,52 @@
+"""Mistakes in kernels, and the errors that running kernels raise."""
+
+from __future__ import annotations
+
+from ..ir.location import Location
+
+
+class CompileError(Exception):
+    """A mistake in an operator's source. The message has its place, its cause and a remedy."""
+
+    __module__ = "opsmith"
+
+
+class Mistake(TypeError):
+    """A broken rule of the language. The frontend adds the place and raises a CompileError."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause, self.remedy = cause, remedy
+
+    def at(self, location: Location) -> CompileError:
+        text = location.text.rstrip()
+        indent = len(text) - len(text.lstrip())
+        lines = [f"{location}: {self.cause}"]
+        if text:
+            caret = " " * max(location.column - indent, 0) + "^" * max(location.width, 1)
+            lines += [f"    {text[indent:]}", f"    {caret}"]
+        return CompileError("\n".join([*lines, *_calls(location), self.remedy]))
+
+
+class NeedsConstant(Mistake):
+    """A run-time value stands where a compile-time one must. Unrolling a loop may cure it."""
+
+    def __init__(self, what: str, depends: int) -> None:
+        super().__init__(
+            f"{what} must be known at compile time",
+            "Use a literal, an om.Const parameter, or om.static(size) to specialise on a size.",
+        )
+        self.depends = depends
+
+
+def _calls(location: Location) -> list[str]:
+    lines = [f"  called from {at}, in {at.function}" for at in location.callers()]
+    return lines if len(lines) <= 4 else [*lines[:2], "  ...", lines[-1]]
+
+
+def where(location: Location) -> str:
+    return "\n".join([f"  at {location}: {location.text.strip()}", *_calls(location)])
+
+
+def located(error: type[Exception], message: str, location: Location) -> Exception:
+    return error(f"{message}\n{where(location)}")

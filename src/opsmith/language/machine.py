@@ -1,0 +1,81 @@
+"""What the language asks of whatever runs it: the frontend's tracer, or the interpreter."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..ir.expr import Expr
+from .errors import Mistake
+
+if TYPE_CHECKING:
+    from ..ir.types import Type
+    from .tensor import Size, View
+
+AtomicOp = Literal["add", "min", "max"]
+INDEX_MESSAGE = "index {} is out of range for axis {} of {}, which has shape {}"
+
+
+class Machine(ABC):
+    @abstractmethod
+    def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
+        """Raise `error(message.format(*details))` unless the condition holds."""
+
+    @abstractmethod
+    def check_index(self, index: Expr, view: View, axis: int) -> None: ...
+
+    @abstractmethod
+    def load(self, view: View, offset: Expr) -> list[Expr]: ...
+
+    @abstractmethod
+    def store(self, view: View, offset: Expr, parts: list[Expr]) -> None: ...
+
+    @abstractmethod
+    def atomic(self, op: AtomicOp, view: View, offset: Expr, value: Expr) -> Expr: ...
+
+    @abstractmethod
+    def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View: ...
+
+    @abstractmethod
+    def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
+        """Run `body` on every index of `shape`, as a foreach."""
+
+    @abstractmethod
+    def static(self, value: Expr) -> Any:
+        """Specialise on `value`, and return it as a Python number."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        previous, _thread.machine = _thread.machine, self
+        try:
+            yield
+        finally:
+            _thread.machine = previous
+
+
+class _ThreadState(threading.local):
+    machine: Machine | None = None
+
+
+_thread = _ThreadState()
+
+
+def machine() -> Machine:
+    if _thread.machine is None:
+        raise outside_operator()
+    return _thread.machine
+
+
+def outside_operator() -> Mistake:
+    return Mistake("this works only inside an operator", "Decorate the function with @om.op.")
+
+
+def require(holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
+    if holds.equals(True):
+        return
+    if _thread.machine is None:
+        raise error(message.format(*details))
+    _thread.machine.check(holds, error, message, *details)

@@ -1,0 +1,178 @@
+"""The maths functions. Each takes and returns kernel numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.types import U32, U64, Kind, integer
+from . import arithmetic, complexes
+from .arithmetic import real_only, unified, unified_floats
+from .dtypes import element_type, loaded
+from .errors import Mistake
+from .number import Number, as_number, common_type, convert, is_literal, parts_as, truth, type_of
+
+Unary = Callable[[Any], Any]
+
+
+def _named(name: str, doc: str, function: Unary) -> Unary:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _unary(op: str, doc: str) -> Unary:
+    def function(x: Any) -> Any:
+        (a,) = unified_floats(x)
+        if a.type.kind is Kind.COMPLEX and op in ("exp", "log", "sqrt"):
+            return Number(getattr(complexes, op)(a.parts), a.weak)
+        return Number([ir.apply(op, real_only(f"om.{op}", a))], a.weak)
+
+    return _named(op, doc, function)
+
+
+exp = _unary("exp", "e to the power x.")
+exp2 = _unary("exp2", "2 to the power x.")
+expm1 = _unary("expm1", "exp(x) - 1, accurate near zero.")
+log = _unary("log", "The natural logarithm.")
+log2 = _unary("log2", "The logarithm to base 2.")
+log1p = _unary("log1p", "log(1 + x), accurate near zero.")
+sqrt = _unary("sqrt", "The square root.")
+sin = _unary("sin", "The sine of x radians.")
+cos = _unary("cos", "The cosine of x radians.")
+tan = _unary("tan", "The tangent of x radians.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+erf = _unary("erf", "The error function.")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
+
+
+def _rounding(op: str, doc: str) -> Unary:
+    def function(x: Any) -> Any:
+        (a,) = unified(x)
+        return a if a.type.is_int else Number([ir.apply(op, real_only(f"om.{op}", a))], a.weak)
+
+    return _named(op, doc, function)
+
+
+floor = _rounding("floor", "Round down, keeping the type.")
+ceil = _rounding("ceil", "Round up, keeping the type.")
+trunc = _rounding("trunc", "Round towards zero, keeping the type.")
+round = _rounding("round", "Round to the nearest whole number, ties to even, keeping the type.")
+
+
+def _real_function(op: str, *values: Any) -> Number:
+    operands = unified_floats(*values)
+    return Number([ir.apply(op, *(real_only(op, a) for a in operands))], operands[0].weak)
+
+
+def rsqrt(x: Any) -> Any:
+    """1 / sqrt(x)."""
+    return 1 / sqrt(x)
+
+
+def pow(x: Any, y: Any) -> Any:
+    """x to the power y, in floating point."""
+    return arithmetic.power(unified_floats(x, y)[0], y)
+
+
+def atan2(y: Any, x: Any) -> Any:
+    """The angle of the point (x, y), from -pi to pi."""
+    return _real_function("atan2", y, x)
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    return _real_function("fma", a, b, c)
+
+
+def copysign(x: Any, y: Any) -> Any:
+    return _real_function("copysign", x, y)
+
+
+def fmod(x: Any, y: Any) -> Any:
+    return _real_function("fmod", x, y)
+
+
+def _extreme(op: str, x: Any, y: Any) -> Any:
+    type = common_type(x, y)
+    a, b = convert(x, type), convert(y, type)
+    if type.type.kind is Kind.BOOL:
+        op = "and" if op == "min" else "or"
+    result = Number([ir.apply(op, real_only("order", a), b.expr)], type.weak)
+    return result.known() if is_literal(x) and is_literal(y) else result
+
+
+def minimum(x: Any, y: Any) -> Any:
+    """The smaller of two numbers; NaN if either is."""
+    return _extreme("min", x, y)
+
+
+def maximum(x: Any, y: Any) -> Any:
+    """The larger of two numbers; NaN if either is."""
+    return _extreme("max", x, y)
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """x where the condition holds, else y. Both are evaluated."""
+    type = common_type(x, y)
+    holds = truth(as_number(condition))
+    pairs = zip(convert(x, type).parts, convert(y, type).parts, strict=True)
+    return Number([ir.select(holds, a, b) for a, b in pairs], type.weak)
+
+
+def isnan(x: Any) -> Any:
+    """Whether x, or either part of a complex x, is NaN."""
+    return arithmetic.not_equal(x, x)
+
+
+def isinf(x: Any) -> Any:
+    """Whether x, or either part of a complex x, is infinite."""
+    return Number([~ir.all_of(abs(part).ne(math.inf) for part in unified_floats(x)[0].parts)])
+
+
+def isfinite(x: Any) -> Any:
+    """Whether x is neither infinite nor NaN."""
+    return Number([ir.all_of(abs(part) < math.inf for part in unified_floats(x)[0].parts)])
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """a / b rounded up, for integers of either sign."""
+    if common_type(a, b).type.kind > Kind.INT:
+        raise Mistake("om.ceildiv takes integers", "For floats, use om.ceil(a / b).")
+    return a // b + (a % b != 0)
+
+
+def bitcast(x: Any, dtype: Any) -> Any:
+    """The bits of x, read as a dtype of the same size. An integer's low bits give narrow ones."""
+    value, to = as_number(x), element_type(dtype)
+    bits = value.expr
+    if value.type.is_int and to.bits >= 8 and (value.weak or to.bits < 32) and to.bits <= 64:
+        bits = ir.cast(bits, integer(to.bits))
+    if bits.type.bits != to.bits or not {value.type.kind, to.kind} <= {Kind.INT, Kind.FLOAT}:
+        raise Mistake(
+            f"the bits of {type_of(x)} cannot be read as {to}",
+            "om.bitcast goes between integers and floats of the same size; cast first.",
+        )
+    if bits.type is to or (bits.type.is_int and to.is_int):
+        return loaded([ir.cast(bits, to)])
+    return loaded([ir.build("bitcast", to, (bits,))])
+
+
+def random_bits(seed: Any, counter: Any) -> Any:
+    """32 random bits, as a uint32: the first word of Philox4x32-10 with a 64-bit key and counter."""
+    words = []
+    for value in (seed, counter):
+        if type_of(value).type.kind is not Kind.INT:
+            raise Mistake("om.random_bits takes integers", "Convert the argument with int().")
+        wide = parts_as(value % 2**64 if is_literal(value) else value, U64)[0]
+        words += [ir.cast(wide, U32), ir.cast(wide >> 32, U32)]
+    key0, key1, c0, c1 = words
+    c2 = c3 = ir.const(0, U32)
+    for _ in range(10):
+        first, second = ir.cast(c0, U64) * 0xD2511F53, ir.cast(c2, U64) * 0xCD9E8D57
+        c0, c2 = ir.cast(second >> 32, U32) ^ c1 ^ key0, ir.cast(first >> 32, U32) ^ c3 ^ key1
+        c1, c3 = ir.cast(second, U32), ir.cast(first, U32)
+        key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
+    return Number([c0])

@@ -1,0 +1,112 @@
+"""Allocation, atomics and `om.static`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.types import F64, MAX_SIZE, Kind
+from .dtypes import element_type
+from .errors import Mistake
+from .machine import AtomicOp, machine, require
+from .number import Number, as_number, known_integer
+from .tensor import View, as_shape, as_view, size_expr, stored_parts
+
+MAX_LOCAL_BYTES = 256 * 1024
+
+
+def empty(shape: Any, dtype: Any) -> Any:
+    """A new C-contiguous tensor, whose elements hold anything until they are written."""
+    sizes, type = as_shape(shape), element_type(dtype)
+    exprs = [size_expr(size) for size in sizes]
+    require(ir.all_of(n >= 0 for n in exprs), ValueError, "shape {} has a negative size", sizes)
+    # Neither the count of bytes may overflow, nor a stride of an empty tensor.
+    span = math.prod((ir.cast(n.max(1), F64) for n in exprs), start=ir.const(type.size, F64))
+    fits = ir.all_of(n <= MAX_SIZE for n in exprs) & (span < 2.0**60)
+    require(fits, MemoryError, "cannot allocate a tensor of shape {}", sizes)
+    return machine().allocate(sizes, type, local=False)
+
+
+def full(shape: Any, value: Any, dtype: Any) -> Any:
+    """A new C-contiguous tensor filled with `value`."""
+    view = empty(shape, dtype)
+    parts = stored_parts(value, view.type)
+    machine().each(view.shape, lambda index: machine().store(view, view.address(index), parts))
+    return view
+
+
+def zeros(shape: Any, dtype: Any) -> Any:
+    """A new C-contiguous tensor of zeros."""
+    return full(shape, False, dtype)
+
+
+def empty_like(x: Any, dtype: Any = None) -> Any:
+    """`om.empty` with the shape of x and, by default, its dtype."""
+    return empty(as_view(x, "om.empty_like").shape, dtype or x.dtype)
+
+
+def full_like(x: Any, value: Any, dtype: Any = None) -> Any:
+    """`om.full` with the shape of x and, by default, its dtype."""
+    return full(as_view(x, "om.full_like").shape, value, dtype or x.dtype)
+
+
+def zeros_like(x: Any, dtype: Any = None) -> Any:
+    """`om.zeros` with the shape of x and, by default, its dtype."""
+    return zeros(as_view(x, "om.zeros_like").shape, dtype or x.dtype)
+
+
+def local(shape: Any, dtype: Any) -> Any:
+    """A zeroed array of compile-time size, private to the iteration that makes it."""
+    sizes = tuple(known_integer(size, "the size of om.local") for size in as_shape(shape))
+    type = element_type(dtype)
+    if min(sizes, default=0) < 0 or math.prod(sizes) * type.size > MAX_LOCAL_BYTES:
+        raise Mistake(
+            f"om.local cannot hold {type} of shape {sizes}",
+            f"It takes 0 to {MAX_LOCAL_BYTES} bytes. For more, use om.empty outside the loop.",
+        )
+    return machine().allocate(sizes, type, local=True)
+
+
+def copy_into(target: View, source: View) -> View:
+    def copy(index: list[ir.Expr]) -> None:
+        parts = machine().load(source, source.address(index))
+        machine().store(target, target.address(index), parts)
+
+    machine().each(source.shape, copy)
+    return target
+
+
+def static(size: Any) -> Any:
+    """Make a size or a scalar parameter a compile-time value: each value compiles anew."""
+    if isinstance(size, tuple | list):
+        return tuple(map(static, size))
+    if as_number(size).type.kind > Kind.INT:
+        raise Mistake("om.static takes integers and bools", "Declare a float as om.Const[float].")
+    return machine().static(size.expr) if isinstance(size, Number) else size
+
+
+def _atomic(op: AtomicOp, tensor: Any, index: Any, value: Any) -> Any:
+    view = as_view(tensor, f"om.atomic_{op}")
+    if view.type.bits < 32 or view.type.kind is Kind.COMPLEX:
+        raise Mistake(
+            f"om.atomic_{op} does not work on {view.type}",
+            "Use a tensor of 32- or 64-bit integers or floats.",
+        )
+    offset = view.writable_element(index)
+    return Number([machine().atomic(op, view, offset, stored_parts(value, view.type)[0])])
+
+
+def atomic_add(tensor: Any, index: Any, value: Any) -> Any:
+    """Add `value` to `tensor[index]` in one indivisible step, and return the old element."""
+    return _atomic("add", tensor, index, value)
+
+
+def atomic_min(tensor: Any, index: Any, value: Any) -> Any:
+    """Lower `tensor[index]` to `value` in one indivisible step, and return the old element."""
+    return _atomic("min", tensor, index, value)
+
+
+def atomic_max(tensor: Any, index: Any, value: Any) -> Any:
+    """Raise `tensor[index]` to `value` in one indivisible step, and return the old element."""
+    return _atomic("max", tensor, index, value)

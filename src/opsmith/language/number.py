@@ -1,0 +1,284 @@
+"""Numbers in kernels, and the rules of their types: weakness, promotion and casts.
+
+A Python number is known at compile time. A `Number` holds expressions; in the interpreter these
+are all constants, so folding them is the interpreter's arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir import expr as ir
+from ..ir.evaluate import numpy_dtype
+from ..ir.expr import Expr
+from ..ir.types import BF16, BOOL, C64, C128, F32, F64, I64, TYPES, U64, Kind, Type
+from .errors import Mistake, NeedsConstant
+
+_BY_NAME = {type.name: type for type in TYPES}
+_WEAK = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
+_LITERALS = {bool: BOOL, int: I64, float: F64, complex: C128}
+
+
+class NumberType(NamedTuple):
+    type: Type
+    weak: bool
+
+    def __str__(self) -> str:
+        if self.weak:
+            return ("bool", "int", "float", "complex")[self.type.kind]
+        return self.type.name
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        from . import arithmetic  # it is written in terms of Number
+
+        if not all(map(is_number, operands)):
+            return NotImplemented
+        return getattr(arithmetic, name)(*(operands[::-1] if swapped else operands))
+
+    return method
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(name), _operator(name, swapped=True)
+
+
+class Number:
+    __slots__ = ("parts", "type", "weak")
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+
+    def __init__(self, parts: Sequence[Expr], weak: bool = False) -> None:
+        self.parts = tuple(parts)
+        self.type = self.parts[0].type
+        if len(self.parts) == 2:
+            self.type = C64 if self.type is F32 else C128
+        self.weak = weak or self.type is BOOL
+
+    @property
+    def expr(self) -> Expr:
+        return self.parts[0]
+
+    @property
+    def real(self) -> Number:
+        return Number(self.parts[:1], self.weak)
+
+    @property
+    def imag(self) -> Number:
+        return Number(self.parts[1:] or [ir.const(0, self.type)], self.weak)
+
+    def conjugate(self) -> Number:
+        return Number([self.expr, *(-part for part in self.parts[1:])], self.weak)
+
+    @property
+    def dtype(self) -> Any:
+        from .dtypes import DTYPES
+
+        return DTYPES[self.type]
+
+    def known(self, what: str = "this value") -> Any:
+        """The value as a Python number."""
+        if not all(part.is_const for part in self.parts):
+            raise NeedsConstant(what, ir.dependencies(self.parts))
+        return complex(*(p.value for p in self.parts)) if self.parts[1:] else self.expr.value
+
+    def __bool__(self) -> bool:
+        return bool(self.known())
+
+    def __int__(self) -> int:
+        return int(self.known())
+
+    def __float__(self) -> float:
+        return float(self.known())
+
+    def __complex__(self) -> complex:
+        return complex(self.known())
+
+    def __index__(self) -> int:
+        if self.type.kind > Kind.INT:
+            raise TypeError(f"a {type_of(self)} is not an integer")
+        return int(self.known())
+
+    def __repr__(self) -> str:
+        if not all(part.is_const for part in self.parts):
+            return f"<run-time {type_of(self)}>"
+        return str(numpy_dtype(self.type).type(self.known()))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.known(), spec) if spec else repr(self)
+
+    def __hash__(self) -> int:
+        return hash(self.known())
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("shift_left")
+    __rshift__, __rrshift__ = _both_ways("shift_right")
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+
+
+def is_literal(value: Any) -> bool:
+    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.name in _BY_NAME
+    return isinstance(value, Number | int | float | complex)
+
+
+def describe(value: Any) -> str:
+    """A value's kind, with its article, for messages."""
+    if value is None:
+        return "None"
+    name = str(type_of(value)) if is_number(value) else getattr(value, "noun", type(value).__name__)
+    return f"{'an' if name[0] in 'aeio' else 'a'} {name}"
+
+
+def type_of(value: Any) -> NumberType:
+    if isinstance(value, Number):
+        return NumberType(value.type, value.weak)
+    if not is_number(value):
+        whole = hasattr(value, "shape")
+        raise Mistake(
+            f"expected a number, but this is {describe(value)}",
+            "Kernels compute on elements: index it fully, in a loop over om.foreach(x.shape)."
+            if whole
+            else "Use an element of a tensor, a scalar parameter or a literal.",
+        )
+    if isinstance(value, np.generic):
+        type = _BY_NAME[value.dtype.name].computed_as
+        return NumberType(type, type is BOOL)
+    return NumberType(next(t for kind, t in _LITERALS.items() if isinstance(value, kind)), True)
+
+
+def floating(given: NumberType) -> NumberType:
+    """The type in which `/` and the maths functions compute."""
+    if given.type.kind >= Kind.FLOAT:
+        return given
+    return NumberType(F64 if given.weak or given.type.bits == 64 else F32, given.weak)
+
+
+def promote(a: NumberType, b: NumberType) -> NumberType:
+    if a == b:
+        return a
+    kind = max(a.type.kind, b.type.kind)
+    if a.weak and b.weak:
+        return NumberType(_WEAK[kind], True)
+    typed = [side.type for side in (a, b) if not side.weak]
+    if kind is Kind.INT:
+        return NumberType(_common_integer(typed[0], typed[-1]), False)
+    reals = [type.component for type in typed if not type.is_int] or typed
+    if any(type.bits == 64 for type in reals):
+        return NumberType(F64 if kind is Kind.FLOAT else C128, False)
+    return NumberType(F32 if kind is Kind.FLOAT else C64, False)
+
+
+def _common_integer(a: Type, b: Type) -> Type:
+    if a.signed == b.signed:
+        return a if a.bits >= b.bits else b
+    if U64 in (a, b):
+        raise Mistake(
+            f"no integer type holds both {a} and {b}",
+            "Cast one of them, with om.int64(...) or om.uint64(...).",
+        )
+    return I64
+
+
+def common_type(*values: Any) -> NumberType:
+    result = type_of(values[0])
+    for value in values[1:]:
+        result = promote(result, type_of(value))
+    return result
+
+
+def convert(value: Any, to: NumberType) -> Number:
+    if isinstance(value, Number) and value.type is to.type and value.weak == to.weak:
+        return value
+    return Number(parts_as(value, to.type), to.weak)
+
+
+def as_number(value: Any) -> Number:
+    if isinstance(value, np.generic) and is_number(value):
+        return convert(value.item(), type_of(value))
+    return convert(value, type_of(value))
+
+
+def parts_as(value: Any, type: Type) -> list[Expr]:
+    """The components of `value`, cast to `type`, which may be a storage type."""
+    source = type_of(value).type
+    if type is BOOL:
+        return [truth(value)]
+    if source.kind is Kind.COMPLEX and type.kind is not Kind.COMPLEX:
+        raise Mistake(f"a complex number cannot become {type}", "Take .real, .imag or abs().")
+    if is_literal(value):
+        parts = [_literal(part, type.component) for part in (value.real, value.imag)]
+    else:
+        parts = [_cast(part, type.component) for part in as_number(value).parts]
+    if len(parts) < type.components:
+        parts.append(ir.const(0, type.component))
+    return parts[: type.components]
+
+
+def _cast(value: Expr, type: Type) -> Expr:
+    if type.is_float and type.bits == 16 and not value.type.is_float:
+        value = ir.cast(value, F64 if type is BF16 else F32)  # exact, so it is rounded only once
+    return ir.cast(value, type)
+
+
+def _literal(value: float, type: Type) -> Expr:
+    if type.is_int and isinstance(value, float):
+        return ir.cast(ir.const(value, F64), type)
+    made = ir.const(value, type)
+    if type.is_int and made.value != value:
+        remedy = f"Use a wider type, or a value from {type.lowest} to {type.highest}."
+    elif type.is_float and math.isinf(made.value) and abs(value) != math.inf:
+        remedy = "Use a wider type, or om.inf if you mean infinity."
+    else:
+        return made
+    shown = value if abs(value) < 1e300 or isinstance(value, float) else "given"
+    raise Mistake(f"the number {shown} does not fit in {type}", remedy)
+
+
+def truth(value: Any) -> Expr:
+    if not isinstance(value, Number):
+        return ir.const(bool(value), BOOL)
+    return ir.cast(value.parts[0], BOOL) | ir.cast(value.parts[-1], BOOL)
+
+
+def weak(expr: Expr) -> Number:
+    return Number([expr], weak=True)
+
+
+def integer_expr(value: Any, what: str) -> Expr:
+    """An index, a size or an extent, as int64."""
+    if not is_number(value) or type_of(value).type.kind is not Kind.INT:
+        raise Mistake(
+            f"{what} must be an integer, but this is {describe(value)}",
+            "Use // in place of /, or convert it with int()."
+            if is_number(value)
+            else "Give an integer, such as x.shape[0].",
+        )
+    if type_of(value).type is U64:  # huge values must stay out of range, not turn negative
+        return ir.cast(as_number(value).expr.min(I64.highest), I64)
+    return parts_as(value, I64)[0]
+
+
+def known_integer(value: Any, what: str) -> int:
+    return int(weak(integer_expr(value, what)).known(what))

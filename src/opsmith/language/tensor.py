@@ -1,0 +1,237 @@
+"""Tensors as kernels see them: views of memory, and what indexing one means."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.expr import Expr
+from ..ir.types import MAX_RANK, Type
+from .dtypes import DTYPES, DType, loaded
+from .errors import Mistake
+from .loops import trip_count
+from .machine import machine, require
+from .maths import maximum, minimum, where
+from .number import Number, as_number, describe, integer_expr, is_literal, parts_as, type_of, weak
+
+Size = Any  # an int if it is known at compile time, else a weak integer Number
+
+
+class Tensor:
+    """The annotation of a tensor parameter that the operator only reads."""
+
+    __module__ = "opsmith"
+
+
+class MutableTensor(Tensor):
+    """The annotation of a tensor parameter that the operator updates in place."""
+
+    __module__ = "opsmith"
+
+
+def size_expr(size: Size) -> Expr:
+    return integer_expr(size, "a size")
+
+
+def as_size(value: Any, what: str = "a size") -> Size:
+    expr = integer_expr(value, what)
+    return weak(expr) if isinstance(value, Number) else int(value)
+
+
+def contiguous_strides(shape: Sequence[Size]) -> tuple[Expr, ...]:
+    strides = [ir.const(1)]
+    for size in shape[:0:-1]:
+        strides.insert(0, strides[0] * size_expr(size))
+    return tuple(strides[: len(shape)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Tensor):
+    """`memories` are the machine's; `which` picks one, by its number, where paths have joined.
+
+    With a `base`, offsets are not in memory but positions in the row-major order of that view.
+    That is how any layout is reshaped without a copy.
+    """
+
+    memories: tuple[Any, ...]
+    which: Expr
+    type: Type
+    shape: tuple[Size, ...]
+    strides: tuple[Expr, ...]
+    offset: Expr
+    writable: bool
+    name: str = "a tensor"
+    base: View | None = None
+    covers_memory: bool = True  # whether it shows each element of its memory exactly once
+
+    noun = "tensor"
+
+    def __post_init__(self) -> None:
+        if self.ndim > MAX_RANK:
+            raise Mistake(f"a tensor of {self.ndim} axes is too deep", f"The limit is {MAX_RANK}.")
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.type]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the strides are known to be row-major."""
+        axes = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
+        return all(size_expr(n).equals(1) or a.eq(b).equals(True) for n, a, b in axes)
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.dtype} {self.shape}>"
+
+    def __bool__(self) -> bool:
+        raise Mistake("a tensor is not true or false", "Test an element, or `x is not None`.")
+
+    def __iter__(self) -> Any:
+        raise Mistake("a tensor cannot be iterated", "Loop over om.foreach(x.shape) and index it.")
+
+    def address(self, index: Sequence[Expr]) -> Expr:
+        """The offset in memory of an index that is in range."""
+        offset = self.offset
+        for position, stride in zip(index, self.strides, strict=True):
+            offset = offset + position * stride
+        if self.base is None:
+            return offset
+        unravelled: list[Expr] = []
+        for size in map(size_expr, self.base.shape[:0:-1]):
+            unravelled.insert(0, offset % size)
+            offset = offset // size
+        return self.base.address([offset, *unravelled])
+
+    def __getitem__(self, key: Any) -> Any:
+        view, is_element = self._select(key)
+        return loaded(machine().load(view, view.address([]))) if is_element else view
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        machine().store(self, self.writable_element(key), stored_parts(value, self.type))
+
+    def writable_element(self, key: Any) -> Expr:
+        if not self.writable:
+            raise Mistake(
+                f"{self.name} is read-only",
+                "Write to a tensor from om.empty, or annotate the parameter as om.MutableTensor. "
+                "A broadcast view is always read-only.",
+            )
+        view, is_element = self._select(key)
+        if not is_element:
+            raise Mistake(
+                f"only single elements can be assigned, and {self.name} has {self.ndim} axes",
+                "Give an integer for each axis, in a loop over om.foreach.",
+            )
+        return view.address([])
+
+    def _select(self, key: Any) -> tuple[View, bool]:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        used = sum(k is not None and k is not Ellipsis for k in keys)
+        dots = [position for position, k in enumerate(keys) if k is Ellipsis]
+        if used > self.ndim or len(dots) > 1:
+            raise Mistake(
+                f"{self.name} has rank {self.ndim}, but this gives it {used} indices"
+                if used > self.ndim
+                else "an index may have only one ellipsis",
+                "Give at most one index for each axis; om.foreach(x.shape) suits any rank.",
+            )
+        rest = dots[0] if dots else len(keys)
+        keys[rest : rest + 1] = [slice(None)] * (self.ndim - used)
+        axes: list[tuple[Size, Expr]] = []
+        offset, axis = self.offset, 0
+        for k in keys:
+            if k is None:
+                axes.append((1, ir.const(0)))
+                continue
+            if isinstance(k, slice):
+                start, count, step = _sliced(k, self.shape[axis])
+                axes.append((count, self.strides[axis] * size_expr(step)))
+                position = size_expr(start)
+            else:
+                position = self._position(k, axis)
+            offset = offset + position * self.strides[axis]
+            axis += 1
+        whole = self.covers_memory and all(k is None or _is_full_slice(k) for k in keys)
+        view = replace(self.with_axes(axes), offset=offset, covers_memory=whole)
+        return view, not axes and not dots
+
+    def _position(self, key: Any, axis: int) -> Expr:
+        if isinstance(key, tuple | list):
+            raise Mistake(
+                f"an index must be an integer, but this is {describe(key)}",
+                "om.foreach(shape) gives a tuple: unpack it, as in x[*i, k].",
+            )
+        index = integer_expr(key, "an index")
+        if isinstance(key, Number) or key >= 0:
+            machine().check_index(index, self, axis)
+            return index
+        from_start = index + size_expr(self.shape[axis])
+        machine().check_index(ir.select(from_start < 0, index, from_start), self, axis)
+        return from_start
+
+    def with_axes(self, axes: Sequence[tuple[Size, Expr]]) -> View:
+        return replace(self, shape=tuple(a[0] for a in axes), strides=tuple(a[1] for a in axes))
+
+
+def _is_full_slice(key: Any) -> bool:
+    return isinstance(key, slice) and key.start is key.stop is key.step is None
+
+
+def _pick(condition: Any, a: Size, b: Size) -> Size:
+    return (a if condition else b) if is_literal(condition) else where(condition, a, b)
+
+
+def _sliced(key: slice, size: Size) -> tuple[Size, Size, Size]:
+    """The start, length and step of a slice, clamped as in Python."""
+    if _is_full_slice(key):
+        return 0, size, 1
+    step = 1 if key.step is None else as_size(key.step, "a slice's step")
+    require(size_expr(step).ne(0), ValueError, "slice step cannot be zero")
+    forward = step > 0
+    first, last = _pick(forward, 0, -1), _pick(forward, size, size - 1)
+
+    def bound(given: Any, default: Size) -> Size:
+        if given is None:
+            return default
+        given = as_size(given, "a slice's bound")
+        return _pick(given < 0, maximum(given + size, first), minimum(given, last))
+
+    start = bound(key.start, _pick(forward, first, last))
+    stop = bound(key.stop, _pick(forward, last, first))
+    return start, maximum(trip_count(start, stop, step), 0), step
+
+
+def stored_parts(value: Any, type: Type) -> list[Expr]:
+    given = type_of(value)
+    if given.type.kind > type.kind:
+        raise Mistake(
+            f"storing {describe(value)} in a tensor of {type} would lose information",
+            "Take .real, .imag or abs()."
+            if as_number(value).parts[1:]
+            else f"If you mean that, cast it: om.{type}(...).",
+        )
+    return parts_as(value, type)
+
+
+def as_view(value: Any, function: str) -> View:
+    if not isinstance(value, View):
+        raise Mistake(
+            f"{function} takes a tensor, but this is {describe(value)}",
+            "Pass a tensor parameter, or a tensor from om.empty.",
+        )
+    return value
+
+
+def as_shape(value: Any) -> tuple[Size, ...]:
+    return tuple(map(as_size, value if isinstance(value, tuple | list) else [value]))

@@ -1,0 +1,108 @@
+"""Functions that rearrange a tensor's axes. None of them copies."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from ..ir import expr as ir
+from ..ir.expr import Expr
+from ..ir.types import BOOL, F64, MAX_SIZE
+from .machine import require
+from .maths import maximum, where
+from .number import is_literal, known_integer, truth
+from .tensor import Size, View, as_shape, as_view, contiguous_strides, size_expr
+
+
+def valid_shape(shape: tuple[Size, ...]) -> Expr:
+    return ir.all_of((n >= 0) & (n <= MAX_SIZE) for n in map(size_expr, shape))
+
+
+def _axes(given: Any, rank: int, view: View) -> list[int]:
+    axes = [known_integer(a, "an axis") for a in as_shape(given)]
+    for axis in axes:
+        message = "axis {} is out of range for {}, which has shape {}"
+        require(
+            ir.const(-rank <= axis < rank, BOOL), ValueError, message, axis, view.name, view.shape
+        )
+    axes = [axis % rank for axis in axes]
+    require(ir.const(len(set(axes)) == len(axes), BOOL), ValueError, "axes {} repeat", given)
+    return axes
+
+
+def moveaxis(x: Any, source: Any, destination: Any) -> Any:
+    """A view of x with an axis, or a tuple of axes, moved; the others keep their order."""
+    view = as_view(x, "om.moveaxis")
+    sources, destinations = _axes(source, view.ndim, view), _axes(destination, view.ndim, view)
+    same_length = ir.const(len(sources) == len(destinations), BOOL)
+    require(same_length, ValueError, "cannot move axes {} to {}", source, destination)
+    order = [axis for axis in range(view.ndim) if axis not in sources]
+    for to, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(to, axis)
+    return view.with_axes([(view.shape[axis], view.strides[axis]) for axis in order])
+
+
+def expand_dims(x: Any, axis: Any) -> Any:
+    """A view of x with a new axis of size 1 at `axis`, or at each of a tuple of axes."""
+    view = as_view(x, "om.expand_dims")
+    axes = list(zip(view.shape, view.strides, strict=True))
+    for new in sorted(_axes(axis, view.ndim + len(as_shape(axis)), view)):
+        axes.insert(new, (1, ir.const(0)))
+    return view.with_axes(axes)
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    """The shape to which all of `shapes` broadcast, by NumPy's rule."""
+    given = [as_shape(shape) for shape in shapes]
+    result: list[Size] = [1] * max(map(len, given), default=0)
+    fits = ir.all_of(map(valid_shape, given))
+    for shape in given:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            so_far = result[axis]
+            fits &= truth((size == so_far) | (size == 1) | (so_far == 1))
+            if is_literal(so_far):
+                result[axis] = size if so_far == 1 else so_far
+            else:
+                result[axis] = where(so_far == 1, size, so_far)
+    message = "shapes " + " and ".join("{}" for _ in given) + " cannot be broadcast together"
+    require(fits, ValueError, message, *given)
+    return tuple(result)
+
+
+def broadcast_to(x: Any, shape: Any) -> Any:
+    """A read-only view of x with the given shape, by NumPy's rule."""
+    view, sizes = as_view(x, "om.broadcast_to"), as_shape(shape)
+    added = len(sizes) - view.ndim
+    fits = valid_shape(sizes) & (added >= 0)
+    axes = [(size, ir.const(0)) for size in sizes[: max(added, 0)]]
+    for new, old, stride in zip(sizes[len(axes) :], view.shape, view.strides, strict=False):
+        same = size_expr(old).eq(size_expr(new))
+        fits &= same | size_expr(old).eq(1)
+        axes.append((new, ir.select(same, stride, 0)))
+    message = "cannot broadcast {}, which has shape {}, to {}"
+    require(fits, ValueError, message, view.name, view.shape, sizes)
+    return replace(view.with_axes(axes), writable=False, covers_memory=False)
+
+
+def reshape(x: Any, shape: Any) -> Any:
+    """A view of x's elements, in row-major order, with another shape. One size may be -1."""
+    view, asked = as_view(x, "om.reshape"), as_shape(shape)
+    sizes = list(asked)
+    fits = ir.const(True, BOOL)
+    for axis, size in enumerate(asked):
+        if is_literal(size) and size == -1:
+            others = math.prod(sizes[:axis] + sizes[axis + 1 :])
+            fits = truth(others > 0)
+            sizes[axis] = view.size // maximum(others, 1)
+            break
+    fits &= valid_shape(tuple(sizes)) & truth(math.prod(sizes) == view.size)
+    unwrapped = math.prod((ir.cast(size_expr(n), F64) for n in sizes), start=ir.const(1, F64))
+    message = "cannot reshape {}, which has shape {}, to {}"
+    require(fits & (unwrapped < 2.0**63), ValueError, message, view.name, view.shape, asked)
+    reshaped = view.with_axes(list(zip(sizes, contiguous_strides(sizes), strict=True)))
+    if view.is_contiguous:
+        return reshaped
+    if view.ndim == 1:
+        return replace(reshaped, strides=tuple(s * view.strides[0] for s in reshaped.strides))
+    return replace(reshaped, offset=ir.const(0), base=view)

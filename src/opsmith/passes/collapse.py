@@ -1,0 +1,60 @@
+"""Walks contiguous axes as one, so that short rows still fill vectors.
+
+If a step on an axis moves every access as far as a whole row of the last axis does, the last
+axis can simply run on past its end. Where strides decide that, so do the extents, at run time.
+"""
+
+from __future__ import annotations
+
+from ..ir import expr as ir
+from ..ir import nodes
+from ..ir.affine import slopes
+from ..ir.expr import Expr
+from ..ir.nodes import Program
+from ..ir.types import I64
+
+
+def collapse_axes(program: Program) -> None:
+    for loop in nodes.walk(program.body):
+        if isinstance(loop, nodes.Foreach) and len(loop.params) > 1:
+            ir.pool().location = loop.location
+            _collapse(loop)
+
+
+def _collapse(loop: nodes.Foreach) -> None:
+    last, extents = loop.params[-1], list(loop.args)
+    replacements: dict[Expr, Expr] = {}
+    merged = ir.all_of([])
+    for axis in reversed(range(len(extents) - 1)):
+        merged &= _continues(loop, loop.params[axis], last, extents[-1])
+        if merged.equals(False):
+            break
+        extents[-1] = ir.select(merged, extents[-1].max(0) * extents[axis].max(0), extents[-1])
+        extents[axis] = ir.select(merged, 1, extents[axis])
+        if merged.equals(True):
+            replacements[loop.params[axis]] = ir.const(0)
+    if extents == loop.args:
+        return
+    replacements[last] = ir.leaf(I64, "i", (0, max(extents[-1].hi - 1, 0)))  # its bounds have grown
+    old = nodes.arguments(loop.bodies[0])
+    new = ir.substitute(old, replacements)
+    nodes.replace_arguments(loop.bodies[0], dict(zip(old, new, strict=True)))
+    indices = [replacements.get(index, index) for index in loop.params]
+    loop.args = [n for n, index in zip(extents, indices, strict=True) if not index.is_const]
+    loop.params = [index for index in indices if not index.is_const]
+
+
+def _continues(loop: nodes.Foreach, index: Expr, last: Expr, row: Expr) -> Expr:
+    """The condition for one step of `index` to equal `row` steps of `last`, in all their uses."""
+    both, inside = index.depends | last.depends, nodes.bound_in(loop)
+    holds = ir.all_of([])
+    for statement in nodes.walk(loop.bodies[0]):
+        is_access = isinstance(statement, nodes.Access)
+        if ir.dependencies(statement.args[is_access:]) & both:
+            return ~ir.all_of([])
+        if is_access:
+            steps = slopes(statement.args[0], [index, last], both)
+            if steps is None or ir.dependencies(steps) & inside:
+                return ~ir.all_of([])
+            holds &= steps[0].eq(steps[1] * row)
+    return holds

@@ -1,0 +1,123 @@
+"""Replaces a check that every iteration makes with one before the loop.
+
+The new check fails only if the old one would have, and reports an index that the loop reaches.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir import expr as ir
+from ..ir import nodes
+from ..ir.affine import slopes
+from ..ir.expr import Expr
+from ..ir.nodes import Body, Program, Statement
+
+Axes = list[tuple[Expr, Expr]]  # indices and their extents
+
+
+def hoist_checks(program: Program) -> None:
+    _hoist_in(program.body)
+
+
+def _hoist_in(body: Body) -> None:
+    result: Body = []
+    for statement in body:
+        if isinstance(statement, nodes.Foreach | nodes.Loop):
+            hoister = _Hoister(nodes.bound_in(statement))
+            hoister.enter(statement, [], ir.all_of([]))
+            result += hoister.hoisted.values()
+        for inner in statement.bodies:
+            _hoist_in(inner)
+        result.append(statement)
+    body[:] = result
+
+
+def _has_explicit_check(statement: Statement) -> bool:
+    return any(isinstance(s, nodes.Check) and s.failure.explicit for s in nodes.walk([statement]))
+
+
+def _runs_in_full(loop: nodes.Loop) -> bool:
+    """Whether only its count can end the loop. The user's own check may be how it ends."""
+    guard = loop.bodies[0][0] if loop.bodies[0] else None
+    if loop.count is None or not isinstance(guard, nodes.If) or _has_explicit_check(loop):
+        return False
+    is_guard = guard.args[0] is ~(loop.params[0] < loop.count) and not guard.bodies[1]
+    return is_guard and set(nodes.escapes(loop)) <= set(nodes.escapes(guard))
+
+
+class _Hoister:
+    def __init__(self, changing: int) -> None:
+        self.changing = changing
+        self.hoisted: dict[tuple[Expr, ...], Statement] = {}
+
+    def is_invariant(self, exprs: list[Expr]) -> bool:
+        return not ir.dependencies(exprs) & self.changing
+
+    def enter(self, statement: Statement, axes: Axes, reached: Expr) -> None:
+        """Take checks from the bodies of a statement that runs whenever `reached` holds."""
+        args, bodies = statement.args, statement.bodies
+        if isinstance(statement, nodes.Block):
+            self.take(bodies[0], axes, reached)
+        elif isinstance(statement, nodes.If) and self.is_invariant(args):
+            self.take(bodies[0], axes, reached & args[0])
+            self.take(bodies[1], axes, reached & ~args[0])
+        elif isinstance(statement, nodes.Foreach) and self.is_invariant(args):
+            if not (statement.ordered and _has_explicit_check(statement)):
+                inner = axes + list(zip(statement.params, args, strict=True))
+                self.take(bodies[0], inner, reached & ir.all_of(n > 0 for n in args))
+        elif isinstance(statement, nodes.Loop) and statement.count and _runs_in_full(statement):
+            if self.is_invariant([statement.count]):
+                inner, rest = [*axes, (statement.params[0], statement.count)], bodies[0][1:]
+                self.take(rest, inner, reached & (statement.count > 0))
+                bodies[0][1:] = rest
+
+    def take(self, body: Body, axes: Axes, reached: Expr) -> None:
+        for statement in list(body):
+            ir.pool().location = statement.location
+            if self.hoist(statement, axes, reached):
+                body.remove(statement)
+                continue
+            self.enter(statement, axes, reached)
+            if nodes.escapes(statement) or _has_explicit_check(statement):
+                return
+
+    def hoist(self, statement: Statement, axes: Axes, reached: Expr) -> bool:
+        if not isinstance(statement, nodes.Check | nodes.Bounds):
+            return False
+        first, *rest = statement.args
+        if not self.is_invariant(rest) or nodes.always_fails(statement):
+            return False
+        if isinstance(statement, nodes.Check):
+            if not self.is_invariant([first]):
+                return False
+            self.add(statement, [first | ~reached, *rest])
+            return True
+        steps = slopes(first, [index for index, _ in axes], self.changing)
+        if steps is None:
+            return False
+        (base,) = ir.substitute([first], {index: ir.const(0) for index, _ in axes})
+        if not self.is_invariant([base]):
+            return False
+        size = ir.select(reached, rest[0], 1)
+        for edge in _edges(base, rest[0], [(s, n) for s, (_, n) in zip(steps, axes, strict=True)]):
+            self.add(statement, [ir.select(reached, edge, 0), size, *rest[1:]])
+        return True
+
+    def add(self, check: Statement, args: list[Expr]) -> None:
+        self.hoisted.setdefault(tuple(args), replace(check, args=args))
+
+
+def _edges(base: Expr, size: Expr, sweeps: list[tuple[Expr, Expr]]) -> list[Expr]:
+    """Indices that, checked in order, are all in range only if the loop's are.
+
+    Each sweep stops at the first index that is out of range, so nothing can overflow.
+    """
+    edges, low, high = [base], base, base
+    for step, extent in reversed(sweeps):
+        if not step.equals(0):
+            rising = step > 0
+            room = (ir.select(rising, size - 1 - high, low) // abs(step)).max(0)
+            edges.append(ir.select(rising, high, low) + (extent - 1).min(room + 1) * step)
+            low, high = ir.select(rising, low, edges[-1]), ir.select(rising, edges[-1], high)
+    return edges

@@ -1,0 +1,1 @@
+"""Operators as callable objects: their arguments, their tensors and their results."""

@@ -1,0 +1,96 @@
+"""Other libraries' tensors: seen as NumPy arrays without a copy, and made from our results."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+_HOST_DEVICES = (1, 3, 11)  # in DLPack: the CPU, and memory that CUDA or ROCm has pinned
+
+
+class UnusableError(Exception):
+    """Says what a tensor is that cannot be used. The caller knows which argument it was."""
+
+    def __init__(self, kind: type[Exception], problem: str) -> None:
+        self.kind, self.problem = kind, problem
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "__dlpack__")
+
+
+def as_array(tensor: Any, written: bool) -> Array:
+    if isinstance(tensor, np.generic):
+        return np.broadcast_to(tensor, ())  # read-only, as a write would be lost
+    if isinstance(tensor, np.ndarray):
+        if hasattr(tensor, "mask") and isinstance(tensor, np.ma.MaskedArray):
+            raise UnusableError(TypeError, "is a masked array; pass its .data or .filled(...)")
+        return np.asarray(tensor)
+    if is_torch(tensor):
+        return _from_torch(tensor, written)
+    if (device := tensor.__dlpack_device__())[0] not in _HOST_DEVICES:
+        raise UnusableError(ValueError, f"must be in CPU memory, but its DLPack device is {device}")
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError, TypeError) as error:
+        if "bfloat16" in str(getattr(tensor, "dtype", "")):  # NumPy's importer does not know it
+            return np.asarray(tensor)
+        raise UnusableError(TypeError, f"cannot be shared through DLPack: {error}") from None
+
+
+def _from_torch(tensor: Any, written: bool) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise UnusableError(
+            ValueError,
+            "needs a gradient, and a direct call records none. Pass .detach(), call it under "
+            "torch.no_grad(), or wrap the operator in a torch.autograd.Function",
+        )
+    if tensor.device.type != "cpu":
+        raise UnusableError(ValueError, f"must be in CPU memory, but it is on {tensor.device}")
+    plain = tensor.detach() if written else tensor.detach().resolve_conj().resolve_neg()
+    try:
+        if plain.dtype is torch.bfloat16:
+            return np.from_dlpack(plain.view(torch.int16)).view(ml_dtypes.bfloat16)
+        if plain.is_neg():
+            raise BufferError("its negation is still to be applied")
+        return np.from_dlpack(plain)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise UnusableError(
+            TypeError, f"is a {tensor.dtype} tensor that cannot be shared: {error}"
+        ) from None
+
+
+def mark_written(tensor: Any) -> None:
+    """Autograd must notice if a tensor that it has saved is changed."""
+    if is_torch(tensor):
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def like(model: Any, array: Array) -> Any:
+    """`array` as the kind of tensor that `model` is, where its library says how to make one."""
+    if model is None or isinstance(model, np.ndarray | np.generic):
+        return array
+    is_bfloat16 = array.dtype == ml_dtypes.bfloat16
+    if is_torch(model):
+        torch = sys.modules["torch"]
+        made = torch.from_numpy(array.view(np.int16) if is_bfloat16 else array)
+        return made.view(torch.bfloat16) if is_bfloat16 else made
+    library = sys.modules.get(type(model).__module__.partition(".")[0])
+    if hasattr(model, "__array_namespace__"):
+        library = model.__array_namespace__()
+    makers = (
+        getattr(h, "asarray" if is_bfloat16 else "from_dlpack", None)
+        for h in (type(model), library)
+    )
+    return next(filter(None, makers), np.asarray)(array)
