@@ -28,3 +28,6 @@ target_link_libraries(_native PRIVATE opsmith_runtime)
 
 install(TARGETS _native LIBRARY DESTINATION opsmith)
 install(DIRECTORY native/include DESTINATION opsmith)
+# `opsmith demo` runs these very files.
+install(FILES examples/add_one.py examples/vector_addition.py examples/mandelbrot.py
+        DESTINATION opsmith/cli/examples)

@@ -24,6 +24,7 @@ from .joins import Values, merge_all, outline
 # A branch whose arms only compute, at no more than this cost, becomes selects.
 _SELECT_COST = 24
 _LOOP_TRIALS = 8
+UNNAMED = "result"
 
 
 class Unreachable(Exception):  # noqa: N818 - it is control flow, not an error
@@ -288,7 +289,7 @@ class Tracer(Machine):
         return Buffer(self._buffers, name, type, role, sizes, list(contiguous_strides(shape)))
 
     def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
-        buffer = self.buffer("a tensor", type, "local" if local else "workspace", shape)
+        buffer = self.buffer(UNNAMED, type, "local" if local else "workspace", shape)
         if local:
             self._local_bytes += buffer.local_bytes
             if self._local_bytes > 2 * MAX_LOCAL_BYTES:

@@ -21,7 +21,7 @@ from ..language.tensor import View
 from .capture import Captures
 from .joins import Unavailable, Values, number_types
 from .source import Site, Source, site
-from .tracer import Junction, Tracer
+from .tracer import UNNAMED, Junction, Tracer
 
 MAX_UNROLL = 1024
 MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining and unrolling
@@ -201,7 +201,11 @@ class Translator:
 
 
 def named(value: Any, name: str) -> Any:
-    return replace(value, name=name) if isinstance(value, View) else value
+    if not isinstance(value, View):
+        return value
+    if value.memories[0].name == UNNAMED:  # an allocation is known by its first variable
+        value.memories[0].name = name
+    return replace(value, name=name)
 
 
 def available(value: Any) -> Any:

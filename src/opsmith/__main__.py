@@ -1,0 +1,5 @@
+"""`python -m opsmith` is the `opsmith` command."""
+
+from .cli import main
+
+main()

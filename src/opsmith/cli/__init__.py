@@ -1,0 +1,93 @@
+"""The `opsmith` command."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import __version__, _native
+from ..compiler import cache, driver, settings
+from .demo import run_demo
+
+app = typer.Typer(
+    help="Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+cache_app = typer.Typer(help="Manage the cache of compiled operators.", no_args_is_help=True)
+app.add_typer(cache_app, name="cache")
+
+_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "bmi", "amx", "asimd", "sve", "bf16")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"opsmith {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """Compile three examples, check them against NumPy and time them."""
+    if not run_demo():
+        raise typer.Exit(1)
+
+
+def _summary(files: dict[Path, int]) -> str:
+    return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {sum(files.values()) / 2**20:.1f} MiB"
+
+
+def _cpu() -> dict[str, str]:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+@app.command()
+def info() -> None:
+    """Show the CPU's features, the threads and the cache."""
+    cpu, target = _cpu(), driver.host_target()
+    flags = cpu.get("flags", cpu.get("Features", "")).split()
+    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "llvmlite"))
+    rows = {
+        "opsmith": f"{__version__} (Python {platform.python_version()}, {libraries})",
+        "cpu": cpu.get("model name", platform.machine()),
+        "features": " ".join(flag for flag in flags if flag.startswith(_FEATURES)),
+        "code": f"{target.simd} ({target.name}), {target.vector_bits // 32} float32 lanes",
+        "threads": settings.thread_count(),
+        "cache": f"{settings.cache_folder()} ({_summary(cache.entries())} of {cache.MAX_BYTES >> 20})",
+        "memory": f"up to {_native.MAX_RETAINED_BYTES >> 20} MiB of freed results are kept for reuse",
+    }
+    for name, value in rows.items():
+        print(f"{name:9} {value}")
+
+
+@cache_app.command()
+def clear() -> None:
+    """Delete the compiled operators. They are compiled again when needed."""
+    print(f"Deleted {_summary(cache.clear())} from {settings.cache_folder()}")
+
+
+def main() -> None:
+    try:
+        app()
+    except (OSError, ValueError) as error:  # a bad setting, or a cache that is not ours to change
+        sys.exit(f"opsmith: {error}")

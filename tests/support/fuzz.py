@@ -1,0 +1,96 @@
+"""Compares random operators with the interpreter: `python -m support.fuzz FIRST COUNT`."""
+
+import faulthandler
+import runpy
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from opsmith.backends.cpu import foreach
+from opsmith.ir import expr, types
+from support.guarded import guarded
+from support.levels import LEVELS, compiling_for
+from support.random_operators import RandomOperator
+
+
+def load(case, folder, seed):
+    path = Path(folder) / f"random_{seed}.py"
+    path.write_text(case.source)
+    return runpy.run_path(str(path))["operator"]
+
+
+def assert_same_bits(got, expected):
+    """Except that any NaN is as good as another."""
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    if got.dtype.kind in "iub":
+        np.testing.assert_array_equal(got, expected)
+        return
+    for part in (np.real, np.imag):
+        a, b = part(got.astype(complex)), part(expected.astype(complex))
+        np.testing.assert_array_equal(a, b)
+        np.testing.assert_array_equal(np.signbit(a) & (a == 0), np.signbit(b) & (b == 0))
+
+
+def check(seed, folder):
+    """Gives "equal", or the name of the error that both raise."""
+    case = RandomOperator(seed)
+    operator, arguments, outs = load(case, folder, seed), case.arguments(), case.outs()
+    arguments[:3] = (guarded(tensor, at_end=seed % 3 > 0) for tensor in arguments[:3])
+    outs = outs and tuple(map(guarded, outs))
+    try:
+        expected = operator._call(tuple(arguments), {}, interpreted=True)
+    except (case.risk or IndexError, IndexError, ZeroDivisionError, ValueError) as error:
+        expected = error
+    with ExitStack() as patches:
+        patches.enter_context(
+            compiling_for(case.pick([*LEVELS.values(), *list(LEVELS.values())[2:]]))
+        )
+        if case.chance(0.5):  # make even tiny loops split into chunks for the threads
+            patches.enter_context(
+                mock.patch.object(foreach, "_work", lambda *_: expr.const(3e4, types.F64))
+            )
+        try:
+            results = operator(*arguments, out=outs)
+        except Exception as error:
+            # An empty tensor can make checks of several kinds fail, and any of them may come first.
+            is_alike = type(error) is type(expected) or 0 in case.shape
+            if not (isinstance(expected, Exception) and is_alike):
+                raise
+            return type(error).__name__
+    assert not isinstance(expected, Exception), f"only the interpreter raised {expected!r}"
+    for got, wanted in zip(results, expected, strict=True):
+        assert_same_bits(got, wanted)
+    return "equal"
+
+
+def main(first, count):
+    faulthandler.enable()
+    outcomes = Counter()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict("os.environ", OPSMITH_CACHE_DIR=folder),
+    ):
+        for seed in range(first, first + count):
+            print(f"seed {seed}", end="\r", flush=True)
+            try:
+                outcomes[check(seed, folder)] += 1
+            except Exception:
+                outcomes["FAILED"] += 1
+                print(
+                    f"seed {seed} failed",
+                    RandomOperator(seed).source * (count == 1),
+                    traceback.format_exc(-3),
+                    sep="\n",
+                )
+    print(dict(outcomes))
+    return outcomes["FAILED"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
