@@ -32,7 +32,7 @@ class Fit(NamedTuple):
 
 
 def odd_series(function: Callable[[Any], Any], reach: float, terms: int, known: list[Any]) -> Fit:
-    """P with function(x) = x * (known[0] + known[1] * z + ... + z**len(known) * P(z)), z = x * x."""
+    """P with function(x) = x * (known[0] + ... + z**len(known) * P(z)), where z = x * x."""
 
     def ratio(z: Any) -> Any:
         return function(mp.sqrt(z)) / mp.sqrt(z)

@@ -47,7 +47,8 @@ void initialise_arrays(nb::list dtypes) {
   if (_import_array() < 0) throw nb::python_error();
   std::fill_n(builtin_dtypes, NPY_NTYPES_LEGACY, -1);
   for (int dtype = 0; dtype < kDtypes; ++dtype) {
-    descriptors[dtype] = reinterpret_cast<PyArray_Descr *>(nb::object(dtypes[dtype]).release().ptr());
+    descriptors[dtype] =
+        reinterpret_cast<PyArray_Descr *>(nb::object(dtypes[dtype]).release().ptr());
     if (dtype != OPSMITH_BFLOAT16) builtin_dtypes[descriptors[dtype]->type_num] = dtype;
   }
   builtin_dtypes[NPY_LONGLONG] = OPSMITH_INT64;
@@ -127,9 +128,9 @@ PyObject *new_array(const opsmith_layout &layout, void **data) {
     PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void *>(bytes));
   }
   Py_INCREF(descriptors[layout.dtype]);
-  PyObject *made = PyArray_NewFromDescr(&PyArray_Type, descriptors[layout.dtype], layout.rank,
-                                        layout.shape, nullptr, block,
-                                        block ? NPY_ARRAY_CARRAY : 0, nullptr);
+  PyObject *made =
+      PyArray_NewFromDescr(&PyArray_Type, descriptors[layout.dtype], layout.rank, layout.shape,
+                           nullptr, block, block ? NPY_ARRAY_CARRAY : 0, nullptr);
   auto *array = reinterpret_cast<PyArrayObject *>(made);
   if (!made) return nullptr;
   if (block) PyArray_SetBaseObject(array, owner.release().ptr());

@@ -23,7 +23,8 @@ T field(nb::handle record, const char *name) {
 // The position of a record's `kind` among `names`, which are in the order of the enumeration.
 template <class Kind>
 Kind kind_of(nb::handle record, std::vector<std::string> names) {
-  return Kind(std::find(names.begin(), names.end(), field<std::string>(record, "kind")) - names.begin());
+  return Kind(std::find(names.begin(), names.end(), field<std::string>(record, "kind")) -
+              names.begin());
 }
 
 std::vector<TensorSpec> specs(nb::handle records) {

@@ -38,7 +38,8 @@ class Patience {
   void finish() try {
     if (saved_) PyEval_RestoreThread(std::exchange(saved_, nullptr));
   } catch (abi::__forced_unwind &) {
-    // Python is exiting, and ends daemon threads here. Our destructors must not run without the GIL.
+    // Python is exiting, and ends daemon threads here. Our destructors must not run without the
+    // GIL.
     for (;;) ::pause();
   }
 
@@ -61,7 +62,8 @@ class Patience {
 PyObject *raise(PyObject *variant, opsmith_status status, const opsmith_error &error) {
   if (PyErr_Occurred()) return nullptr;  // a signal's handler raised
   if (status != OPSMITH_CHECK_FAILED) {
-    PyErr_SetString(status == OPSMITH_NO_MEMORY ? PyExc_MemoryError : PyExc_ValueError, error.message);
+    PyErr_SetString(status == OPSMITH_NO_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
+                    error.message);
     return nullptr;
   }
   nb::bytes values(error.values, error.value_count * sizeof(opsmith_scalar));
@@ -106,7 +108,8 @@ bool Variant::matches(const Call &call) const {
 }
 
 bool Variant::is_current() const {
-  return std::all_of(guards.begin(), guards.end(), [](const Guard &guard) { return guard.holds(); });
+  return std::all_of(guards.begin(), guards.end(),
+                     [](const Guard &guard) { return guard.holds(); });
 }
 
 bool Variant::may_overlap(const Call &call) const {
@@ -166,7 +169,8 @@ PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const {
   auto addresses = call.temporary<void *>(call.arrays.size() + output_count);
   for (const Array &array : call.arrays) addresses.push_back(array.data);
   nb::object result = nb::borrow(call.outs ? call.outs : Py_None);
-  if (!call.outs && returns_tuple && !(result = nb::steal(PyTuple_New(output_count)))) return nullptr;
+  if (!call.outs && returns_tuple && !(result = nb::steal(PyTuple_New(output_count))))
+    return nullptr;
   for (int k = 0; k < output_count && !call.outs; ++k) {
     PyObject *output = new_array(executor->outputs[k], &addresses.emplace_back());
     if (!output) return nullptr;

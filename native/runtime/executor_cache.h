@@ -13,7 +13,8 @@ namespace opsmith {
 // An immutable executor, which the cache and any number of launches share.
 class SharedExecutor : public opsmith_executor {
  public:
-  SharedExecutor() : opsmith_executor{OPSMITH_INIT(opsmith_executor), 0, nullptr, 0, nullptr, drop} {}
+  SharedExecutor()
+      : opsmith_executor{OPSMITH_INIT(opsmith_executor), 0, nullptr, 0, nullptr, drop} {}
   virtual ~SharedExecutor() = default;
 
   SharedExecutor *retain() {
@@ -23,8 +24,8 @@ class SharedExecutor : public opsmith_executor {
 
  private:
   static void drop(opsmith_executor *executor) {
-    auto *self = static_cast<SharedExecutor *>(executor);
-    if (self->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete self;
+    auto &self = static_cast<SharedExecutor &>(*executor);
+    if (self.references_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete &self;
   }
 
   std::atomic<int> references_{1};

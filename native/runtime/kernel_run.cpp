@@ -20,7 +20,11 @@ class KernelRun::Chunks final : public Job {
  public:
   Chunks(KernelRun &owner, Task task, void *environment, int64_t count, int64_t length,
          char *partials)
-      : owner_(owner), task_(task), environment_(environment), count_(count), length_(length),
+      : owner_(owner),
+        task_(task),
+        environment_(environment),
+        count_(count),
+        length_(length),
         partials_(partials) {}
 
   bool run(int64_t chunk) override {

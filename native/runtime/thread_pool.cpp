@@ -94,7 +94,8 @@ class Pool {
   void take_chunks(int thread) {
     for (int64_t k = 0; k < share_count_; ++k) {
       Share &share = shares_[(thread + k) % share_count_];
-      for (int64_t chunk; (chunk = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
+      for (int64_t chunk;
+           (chunk = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
         if (!job_->run(chunk)) return;
       }
     }

@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 from opsmith.backends.cpu import foreach
+from opsmith.frontend.statements import is_explicit
 from opsmith.ir import expr, types
 from support.guarded import guarded
 from support.levels import LEVELS, compiling_for
@@ -45,7 +46,8 @@ def check(seed, folder):
     outs = outs and tuple(map(guarded, outs))
     try:
         expected = operator._call(tuple(arguments), {}, interpreted=True)
-    except (case.risk or IndexError, IndexError, ZeroDivisionError, ValueError) as error:
+    except (AssertionError, IndexError, ZeroDivisionError, ValueError) as error:
+        assert type(error) is not AssertionError or is_explicit(error)
         expected = error
     with ExitStack() as patches:
         patches.enter_context(

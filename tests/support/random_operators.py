@@ -128,7 +128,8 @@ class RandomOperator:
             name = self.pick(self.assignable * 3 + list(self.variables))
             return self.cast(name, self.variables[name], dtype)
         if dtype == "bool":
-            return f"({self.pick(self.counters)} {self.pick(['<', '>', '==', '% 3 =='])} {self.pick([0, 1, 2, 's'])})"
+            words = self.counters, ["<", ">", "==", "% 3 =="], "012s"
+            return f"({' '.join(map(self.pick, words))})"
         return f"om.{dtype}({self.pick([self.pick(self.counters), 0, 1, 2, 3, 7])})"
 
     def value(self, dtype, depth=2):
@@ -263,9 +264,8 @@ class RandomOperator:
                 f"om.atomic_{op}(count_{op}, {self.index('5', None, 1)}, {self.value('int32', 1)})"
             )
         elif kind < 0.75 and self.risk is AssertionError:
-            self.line(
-                f"assert {self.value('bool', 1)} or {self.value('bool', 1)}, f'{{{self.pick(self.counters)}}}'"
-            )
+            test = f"{self.value('bool', 1)} or {self.value('bool', 1)}"
+            self.line(f"assert {test}, f'{{{self.pick(self.counters)}}}'")
         elif self.assignable and self.chance(0.7):
             name = pick(self.assignable)
             self.line(f"{name} = {self.value(self.variables[name])}")
@@ -288,7 +288,8 @@ class RandomOperator:
         )
         if is_while := self.chance(0.3):
             self.line(f"{k} = 0")
-            header = f"while {k} < {extent}{self.pick(['', ' and ' + self.value('bool', 1)])} and {k} < 9:"
+            also = self.pick(["", " and " + self.value("bool", 1)])
+            header = f"while {k} < {extent}{also} and {k} < 9:"
         with self.scope(header, jumps=["break", "continue"], loops=self.loops + 1):
             self.counters += [k] * 2
             if is_while:

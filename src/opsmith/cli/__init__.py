@@ -50,7 +50,8 @@ def demo() -> None:
 
 
 def _summary(files: dict[Path, int]) -> str:
-    return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {sum(files.values()) / 2**20:.1f} MiB"
+    noun = "entry" if len(files) == 1 else "entries"
+    return f"{len(files)} {noun}, {sum(files.values()) / 2**20:.1f} MiB"
 
 
 def _cpu() -> dict[str, str]:
@@ -67,14 +68,15 @@ def info() -> None:
     cpu, target = _cpu(), driver.host_target()
     flags = cpu.get("flags", cpu.get("Features", "")).split()
     libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "llvmlite"))
+    used = _summary(cache.entries())
     rows = {
         "opsmith": f"{__version__} (Python {platform.python_version()}, {libraries})",
         "cpu": cpu.get("model name", platform.machine()),
         "features": " ".join(flag for flag in flags if flag.startswith(_FEATURES)),
         "code": f"{target.simd} ({target.name}), {target.vector_bits // 32} float32 lanes",
         "threads": settings.thread_count(),
-        "cache": f"{settings.cache_folder()} ({_summary(cache.entries())} of {cache.MAX_BYTES >> 20})",
-        "memory": f"up to {_native.MAX_RETAINED_BYTES >> 20} MiB of freed results are kept for reuse",
+        "cache": f"{settings.cache_folder()} ({used} of {cache.MAX_BYTES >> 20} MiB)",
+        "memory": f"up to {_native.MAX_RETAINED_BYTES >> 20} MiB of freed results are reused",
     }
     for name, value in rows.items():
         print(f"{name:9} {value}")

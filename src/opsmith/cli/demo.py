@@ -60,7 +60,7 @@ def run_demo() -> bool:
     """Whether every result was right."""
     console = Console(markup=False, highlight=False)
     title = f"{driver.host_target().simd}, {settings.thread_count()} threads, bounds checks on"
-    table = Table("operator", "size", "against NumPy", title=title)
+    table = Table("operator", "size", "result", title=title)
     for heading in ("Opsmith", "NumPy", "speed-up"):
         table.add_column(heading, justify="right")
     modules = {

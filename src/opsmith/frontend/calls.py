@@ -47,7 +47,8 @@ def _call(t: Translator, node: ast.Call) -> Any:
     generator = node.args[0] if len(node.args) == 1 and not node.keywords else None
     if isinstance(generator, ast.GeneratorExp) and (reduction := builtin.reduction_for(function)):
         return t.joined_value(node, {"": reduce_generator(t, reduction, generator)}, "value")
-    args, keywords = sequence(t, node.args), {}
+    args = sequence(t, node.args)
+    keywords: Values = {}
     for keyword in node.keywords:
         value = t.evaluate(keyword.value)
         keywords.update({keyword.arg: value} if keyword.arg else natively(dict, value))

@@ -43,7 +43,7 @@ def is_immutable(value: Any) -> bool:
         return is_immutable((value.func, *value.args, *value.keywords.values()))
     if inspect.ismethod(value):
         return is_immutable(value.__self__)
-    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
         return all(is_immutable(getattr(value, f.name)) for f in dataclasses.fields(value))
     return inspect.isroutine(value)
 
@@ -79,7 +79,7 @@ class Captures:
         free = function.__code__.co_freevars
         if name in free:
             return self._cell((function.__closure__ or ())[free.index(name)], name)
-        module, builtins = function.__globals__, function.__builtins__
+        module, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         if name in module:
             return frozen(self.keep(Guard("item", module, name, module[name])), name)
         if name in builtins:

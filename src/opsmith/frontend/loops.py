@@ -128,7 +128,7 @@ def _in_order(
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 
-        t.tracer.loop(start, steps and steps.extent, iteration)
+        t.tracer.loop(start, steps.extent if steps else None, iteration)
 
     after = t.tracer.block(run)
     for name in names:

@@ -14,6 +14,8 @@ from .failures import Deferred, plain
 from .joins import Values
 from .translator import Translator, assignable, handles
 
+_EXPLICIT = "_opsmith_explicit"
+
 
 @handles(ast.Pass)
 def _pass(_t: Translator, _node: ast.Pass) -> None:
@@ -77,7 +79,7 @@ def _return(t: Translator, node: ast.Return) -> None:
 
 def failed_assertion(location: Location, *message: Any) -> BaseException:
     if not message:
-        return located(AssertionError, "assertion failed", location)
+        return _marked(located(AssertionError, "assertion failed", location))
     return raised(location, AssertionError, *message)
 
 
@@ -85,7 +87,17 @@ def raised(location: Location, kind: Callable[..., BaseException], *args: Any) -
     """The user's exception, whose arguments stay as they wrote them; a note gives its place."""
     error = kind(*plain(args))
     error.add_note(where(location))
+    return _marked(error)
+
+
+def _marked(error: BaseException) -> BaseException:
+    vars(error)[_EXPLICIT] = True
     return error
+
+
+def is_explicit(error: BaseException) -> bool:
+    """Whether an operator's own `assert` or `raise` made `error`."""
+    return _EXPLICIT in vars(error)
 
 
 @handles(ast.Assert)
@@ -104,7 +116,7 @@ def _assert(t: Translator, node: ast.Assert) -> None:
 @handles(ast.Raise)
 def _raise(t: Translator, node: ast.Raise) -> None:
     location, call = t.pool.location, node.exc if isinstance(node.exc, ast.Call) else None
-    kind = node.exc and t.evaluate(call.func if call else node.exc)
+    kind: Any = node.exc and t.evaluate(call.func if call else node.exc)
     is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
     if not is_exception or node.cause or (call and call.keywords):
         raise Mistake(

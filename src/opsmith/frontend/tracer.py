@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -27,7 +27,7 @@ _LOOP_TRIALS = 8
 UNNAMED = "result"
 
 
-class Unreachable(Exception):  # noqa: N818 - it is control flow, not an error
+class Unreachable(Exception):
     """The path being traced has ended, in a jump or an error."""
 
 
@@ -154,7 +154,7 @@ class Tracer(Machine):
                 return merged
         return self._close(junction, [statement], first_leaf)
 
-    def short_circuit(self, tests: list[Callable[[], Expr]], stop_at: bool) -> Expr:
+    def short_circuit(self, tests: Sequence[Callable[..., Expr]], stop_at: bool) -> Expr:
         """`or`, which stops at True, or `and`, of conditions that are traced only if reached."""
         first = tests[0]()
         if len(tests) == 1:

@@ -96,7 +96,8 @@ _FLOAT: dict[str, Callable[..., Any]] = {
     **_COMMON,
     **{
         name: _ieee(getattr(np, name))
-        for name in "exp exp2 expm1 log log2 log1p sqrt sin cos tan tanh floor ceil trunc fmod".split()
+        for name in """exp exp2 expm1 log log2 log1p sqrt sin cos tan tanh
+        floor ceil trunc fmod""".split()
     },
     "div": lambda a, b: a / b if b else _divide(a, b),
     "round": _ieee(np.rint),

@@ -225,11 +225,11 @@ def _simplified_integer(op: str, a: Expr, b: Expr) -> Expr | None:
     if op in ("mul", "floordiv") and b.value == 1:
         return a
     if op == "sub":
-        return a + -b.value
+        return a + -b
     if op == "add" and a.op == "add" and a.args[1].is_const:
-        return a.args[0] + (a.args[1].value + b.value)
+        return a.args[0] + (a.args[1] + b)
     if op in ("floordiv", "mod") and b.value > 0 and b.value.bit_count() == 1:
-        return a & (b.value - 1) if op == "mod" else a >> (b.value.bit_length() - 1)
+        return a & (b - 1) if op == "mod" else a >> (b.lo.bit_length() - 1)
     return None
 
 

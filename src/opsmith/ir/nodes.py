@@ -7,7 +7,7 @@ the statements after it. A value leaves a body only through an `Exit` or a `Yiel
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -174,7 +174,7 @@ class Program:
 RESPECIALISE = -1
 
 
-def walk(body: Body) -> Iterator[Statement]:
+def walk(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
         for inner in statement.bodies:

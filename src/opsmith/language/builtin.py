@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ir.types import C128, F64, I64
 from . import maths, reductions
+from .arithmetic import unified_floats
 from .dtypes import DType, find_dtype
 from .errors import Mistake
 from .loops import Range
@@ -33,7 +34,7 @@ def _float(x: Any = 0.0) -> Any:
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:
     if imag is None:
         return convert(real, NumberType(C128, True))
-    parts = maths.unified_floats(real, imag)
+    parts = unified_floats(real, imag)
     return Number([parts_as(part, part.type.component)[0] for part in parts], parts[0].weak)
 
 
@@ -83,22 +84,21 @@ _RUN_TIME: dict[Any, Function] = {
     range: Range.of,
     reversed: lambda x: x.backwards() if isinstance(x, Range) else tuple(reversed(x)),
     isinstance: _isinstance,
-    math.fabs: lambda x: abs(maths.unified_floats(x)[0]),
+    math.fabs: lambda x: abs(unified_floats(x)[0]),
     math.log: _log,
     math.prod: math.prod,
     **{getattr(math, name): _whole(getattr(maths, name)) for name in ("floor", "ceil", "trunc")},
     **{
         getattr(math, name): getattr(maths, name)
-        for name in """exp exp2 expm1 log2 log1p sqrt pow sin cos tan atan2 tanh erf fma
-        isnan isinf isfinite copysign fmod""".split()
+        for name in """exp exp2 expm1 log2 log1p sqrt pow sin cos tan atan2
+        tanh erf fma isnan isinf isfinite copysign fmod""".split()
         if hasattr(math, name)
     },
+    **{function: function for function in (tuple, list, zip, enumerate, slice)},
     **{
-        function: function
-        for function in (tuple, list, zip, enumerate, slice, operator.add, operator.sub)
-        + (operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.neg)
-        + (operator.lt, operator.le, operator.gt, operator.ge, operator.pow)
-        + (operator.and_, operator.or_, operator.xor)
+        getattr(operator, name): getattr(operator, name)
+        for name in """add sub mul truediv floordiv mod pow neg pos abs lt le gt
+        ge eq ne and_ or_ xor invert lshift rshift""".split()
     },
 }
 _COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable}

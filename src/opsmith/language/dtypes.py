@@ -114,7 +114,7 @@ def finfo(dtype: Any) -> FloatInfo:
     type = element_type(dtype).component
     if not type.is_float:
         raise Mistake(f"om.finfo takes a floating-point dtype, not {type}", "Use om.iinfo.")
-    info = ml_dtypes.finfo(numpy_dtype(type))
+    info = ml_dtypes.finfo(numpy_dtype(type))  # type: ignore[no-untyped-call]
     return FloatInfo(type.bits, *(float(getattr(info, name)) for name in FloatInfo._fields[1:]))
 
 

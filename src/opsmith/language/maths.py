@@ -161,7 +161,7 @@ def bitcast(x: Any, dtype: Any) -> Any:
 
 
 def random_bits(seed: Any, counter: Any) -> Any:
-    """32 random bits, as a uint32: the first word of Philox4x32-10 with a 64-bit key and counter."""
+    """32 random bits, as a uint32: the first word of Philox4x32-10. Both inputs are 64-bit."""
     words = []
     for value in (seed, counter):
         if type_of(value).type.kind is not Kind.INT:

@@ -11,6 +11,7 @@ from ..ir.intervals import exact_interval
 _DEPTH = 6
 _STEPS = 200  # for one question, so that no program makes compiling slow
 _NESTING = 24
+_LINEAR = ("add", "sub", "neg", "mul", "cast")
 
 
 class Form(NamedTuple):
@@ -39,15 +40,20 @@ def form(expr: Expr, nesting: int = _NESTING) -> Form:
     """An operation that might wrap is an atom."""
     if expr.is_const:
         return Form({}, int(expr.value))
-    if nesting and expr.op in ("add", "sub", "neg", "mul", "cast") and exact_interval(expr):
-        last = expr.args[-1]
-        if expr.op in ("add", "sub"):
-            sign = 1 if expr.op == "add" else -1
-            return form(expr.args[0], nesting // 2).plus(form(last, nesting // 2), sign)
-        if expr.op != "mul" or last.is_const:
-            factor = last.value if expr.op == "mul" else -1 if expr.op == "neg" else 1
-            return form(expr.args[0], nesting - 1).times(factor)
+    if nesting and expr.op in _LINEAR and exact_interval(expr):
+        return _unwrapped(expr, nesting) or Form({expr: 1})
     return Form({expr: 1})
+
+
+def _unwrapped(expr: Expr, nesting: int = _NESTING) -> Form | None:
+    first, last = expr.args[0], expr.args[-1]
+    if expr.op in ("add", "sub"):
+        sign = 1 if expr.op == "add" else -1
+        return form(first, nesting // 2).plus(form(last, nesting // 2), sign)
+    if last.type.is_float or (expr.op == "mul" and not last.is_const):
+        return None
+    factor = last.value if expr.op == "mul" else -1 if expr.op == "neg" else 1
+    return form(first, nesting - 1).times(factor)
 
 
 def difference(a: Expr, b: Expr) -> Form:
@@ -132,7 +138,12 @@ class Facts:
 
     def _definition(self, atom: Expr, depth: int) -> Iterator[Form]:
         own = Form({atom: 1})
-        if atom.op in ("min", "max"):
+        if atom.op in _LINEAR and (exact := _unwrapped(atom)):  # facts may show that it cannot wrap
+            if self._search(exact.plus(-atom.type.lowest), depth - 1):
+                yield exact.plus(own, -1)  # wrapping could only lower it
+            if self._search(exact.times(-1).plus(atom.type.highest), depth - 1):
+                yield own.plus(exact, -1)
+        elif atom.op in ("min", "max"):
             for arg in atom.args:
                 yield own.plus(form(arg), -1).times(1 if atom.op == "max" else -1)
         elif atom.op == "mod" and self._search(form(atom.args[1]).plus(-1), depth - 1):

@@ -34,7 +34,7 @@ def _merge_in(body: Body) -> None:
 
 
 def _absorb_inner(outer: nodes.Foreach) -> None:
-    inner, *rest = outer.bodies[0] or [None]
+    inner, rest = next(iter(outer.bodies[0]), None), outer.bodies[0][1:]
     if not isinstance(inner, nodes.Foreach) or inner.reduction != outer.reduction:
         return
     if not _can_reorder(outer) or not _can_reorder(inner):

@@ -85,7 +85,7 @@ class _Splitter:
     def misplaced(self, statement: Statement) -> Mistake:
         if self.data.varies(*statement.args):
             return Mistake(
-                "this tensor's size depends on tensor data, which is not known when it is allocated",
+                "this tensor's size depends on tensor data, which is not known in time",
                 "Use shapes and scalar parameters alone. For a result whose size depends on "
                 "data, return a buffer of the largest size and a count.",
             )

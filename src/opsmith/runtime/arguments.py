@@ -1,4 +1,4 @@
-"""Checks and converts a call's arguments. The native fast path takes only those that need neither."""
+"""Checks and converts a call's arguments. The native fast path takes those that need neither."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _shown(value: Any) -> str:
 
 
 class Arguments:
-    """`values` follow the parameters. Tensors are aligned NumPy arrays, and numbers are Python's."""
+    """`values` follow the parameters. Tensors are aligned NumPy arrays; numbers are Python's."""
 
     def __init__(
         self, definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool
@@ -93,7 +93,7 @@ class Arguments:
     def _number(self, label: str, parameter: Parameter, value: Any) -> Any:
         type = parameter.type
         try:
-            number = (bool, int, float, complex)[type.kind](value)
+            number: Any = (bool, int, float, complex)[type.kind](value)
             if not type.is_int or type.lowest <= number <= type.highest:
                 return number
         except OverflowError:
@@ -149,8 +149,8 @@ class Arguments:
         targets = [array for _, array, _ in self._written]
         for position, (label, target) in enumerate(zip(labels, targets, strict=True)):
             if overlaps_itself(target):
-                problem = f"is written, but overlaps itself: shape {target.shape}, byte strides {target.strides}"
-                raise self._error(ValueError, label, problem)
+                layout = f"shape {target.shape}, byte strides {target.strides}"
+                raise self._error(ValueError, label, f"is written, but overlaps itself: {layout}")
             for other_label, other in zip(labels[:position], targets, strict=False):
                 if overlaps(target, other):
                     raise self._error(

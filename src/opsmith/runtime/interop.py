@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+
+from ..ir.evaluate import numpy_dtype
+from ..ir.types import BF16
 
 Array = np.ndarray[Any, Any]
 
@@ -61,7 +63,7 @@ def _from_torch(tensor: Any, written: bool) -> Array:
     plain = tensor.detach() if written else tensor.detach().resolve_conj().resolve_neg()
     try:
         if plain.dtype is torch.bfloat16:
-            return np.from_dlpack(plain.view(torch.int16)).view(ml_dtypes.bfloat16)
+            return np.from_dlpack(plain.view(torch.int16)).view(numpy_dtype(BF16))
         if plain.is_neg():
             raise BufferError("its negation is still to be applied")
         return np.from_dlpack(plain)
@@ -81,7 +83,7 @@ def like(model: Any, array: Array) -> Any:
     """`array` as the kind of tensor that `model` is, where its library says how to make one."""
     if model is None or isinstance(model, np.ndarray | np.generic):
         return array
-    is_bfloat16 = array.dtype == ml_dtypes.bfloat16
+    is_bfloat16 = array.dtype == numpy_dtype(BF16)
     if is_torch(model):
         torch = sys.modules["torch"]
         made = torch.from_numpy(array.view(np.int16) if is_bfloat16 else array)

@@ -17,7 +17,7 @@ def overlaps(a: Array, b: Array) -> bool:
 
 
 def overlaps_itself(array: Array) -> bool:
-    """Two elements that coincide can be slid until one is at index 0 on the first axis that differs."""
+    """Two elements that coincide can be slid to index 0 of the first axis where they differ."""
     if array.flags.c_contiguous:
         return False
     return overlaps(array[:1], array[1:]) or overlaps_itself(array[0, ...])

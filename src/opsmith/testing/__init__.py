@@ -1,1 +1,5 @@
+"""Tools for testing your own operators."""
 
+from .check import check_op
+
+__all__ = ["check_op"]

@@ -30,7 +30,7 @@ class _Meeting:
             register.clear()
 
     def deliver(self, results: list[Expr]) -> None:
-        """Lanes that are on but arrive later will overwrite theirs, so the mask need not be exact."""
+        """Lanes that arrive later will overwrite theirs, so the mask may include them."""
         e = self.e
         overwrites = self.is_empty and self.loop_depth == len(e.on_yield)
         blends = e.is_divergent(self.statement) and not overwrites

@@ -17,7 +17,7 @@ def bitcast(value: Expr, type: Type) -> Expr:
 
 
 def is_small(value: Expr) -> bool:
-    return -(2**51) < value.lo and value.hi < 2**51
+    return value.lo > -(2**51) and value.hi < 2**51
 
 
 def whole_to_integer(whole: Expr) -> Expr:

@@ -97,7 +97,8 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
         "parallel",
         "i64",
         f"ptr @{name}, ptr {environment}, i64 {values.scalar(count)}",
-        f"i64 {lanes.width * lanes.parts if lanes else 1}, double {values.scalar(work)}, ptr {partials}",
+        f"i64 {lanes.width * lanes.parts if lanes else 1}",
+        f"double {values.scalar(work)}, ptr {partials}",
     )
     with f.when(f.let(f"icmp slt i64 {chunks}, 0"), unlikely=True):
         f.stop(FAILED)
@@ -151,7 +152,8 @@ def _run_range(e: Emitter, loop: nodes.Foreach) -> State:
         rows.run(begin, end.min(loop.args[0].hi))
         return rows.total() if loop.reduction else []
     remaining, *indices = (Register(values, I64, vector=False) for _ in range(1 + len(loop.params)))
-    start, rest = [], begin
+    start: list[Expr] = []
+    rest = begin
     for extent in loop.args[:0:-1]:
         above = ir.opaque("quotient", I64, rest, extent.max(1))
         start.insert(0, rest - above * extent)

@@ -87,7 +87,8 @@ class Layout:
 
     def _best(self, body: Body) -> tuple[float, dict[Statement, Lanes]]:
         """The cost of `body` outside any lanes, and the choices within it."""
-        total, chosen = 0.0, {}
+        total = 0.0
+        chosen: dict[Statement, Lanes] = {}
         for statement in body:
             inner = [self._best(inner) for inner in statement.bodies]
             price = _trips(statement) * sum(price for price, _ in inner)

@@ -82,15 +82,17 @@ class Module:
         """The debug scope of one of our functions, or of an inlined Python one."""
         file = self._file(location)
         return self.metadata(
-            f"distinct !DISubprogram(name: {quoted(location.function)}, scope: {file}, file: {file}, "
-            f"type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: {self._unit})",
+            f"distinct !DISubprogram(name: {quoted(location.function)}, scope: {file}, "
+            f"file: {file}, type: !DISubroutineType(types: !{{}}), "
+            f"spFlags: DISPFlagDefinition, unit: {self._unit})",
             symbol,
         )
 
     def position(self, location: Location, subprogram: str) -> str:
         scope = subprogram
         if location.caller:
-            scope = f"{self.subprogram(location)}, inlinedAt: {self.position(location.caller, subprogram)}"
+            call = self.position(location.caller, subprogram)
+            scope = f"{self.subprogram(location)}, inlinedAt: {call}"
         column = min(location.column + 1, 0xFFFF)
         return self.metadata(
             f"!DILocation(line: {location.line}, column: {column}, scope: {scope})"

@@ -269,9 +269,8 @@ class _Access:
         pointers, suffix = vector_of("ptr", many.lanes), f"{mangled(self.vector)}.v{many.lanes}p0"
         results: list[Parts] = [[] for _ in range(self.components)]
         for part, offsets in enumerate(self.values.vector(self.offset * self.components)):
-            at = f.let(
-                f"getelementptr {self.element}, ptr {self.e.pointers[self.buffer]}, {many.type(I64)} {offsets}"
-            )
+            base = self.e.pointers[self.buffer]
+            at = f.let(f"getelementptr {self.element}, ptr {base}, {many.type(I64)} {offsets}")
             on = many.predicate_type, "splat (i1 true)"
             if mask and self.e.target.mask_registers and self.type.bits >= 32:
                 on = many.predicate_type, mask[part]

@@ -57,10 +57,13 @@ class EagerMachine(Machine):
     def _name(self, view: View) -> str:
         """Views are named by the variables that hold them."""
         for frame in self._frames():
-            for name, value in frame.f_locals.items():
-                if isinstance(value, View) and value.memories == view.memories:
-                    if value.ndim == view.ndim:
-                        return name
+            found = [
+                (value.ndim != view.ndim, name)
+                for name, value in frame.f_locals.items()
+                if isinstance(value, View) and value.memories == view.memories
+            ]
+            if found:
+                return min(found, key=lambda pair: pair[0])[1]
         return view.name
 
     def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
@@ -112,7 +115,7 @@ class EagerMachine(Machine):
         try:
             for position in range(math.prod(extents)):
                 self.clock.next_iteration()
-                index = []
+                index: list[Expr] = []
                 for extent in reversed(extents):
                     position, rest = divmod(position, extent)  # noqa: PLW2901
                     index.insert(0, ir.const(rest))

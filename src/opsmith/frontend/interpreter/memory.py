@@ -66,7 +66,8 @@ class Memory:
         self.strides = [stride // array.itemsize for stride in array.strides]
         reaches = [(n - 1) * stride for n, stride in zip(array.shape, self.strides, strict=True)]
         self.origin = -sum(reach for reach in reaches if reach < 0)
-        lowest = array[..., *(slice(None, None, -1 if s < 0 else 1) for s in self.strides)]
+        upwards: Any = (..., *(slice(None, None, -1 if s < 0 else 1) for s in self.strides))
+        lowest = array[upwards]
         length = sum(map(abs, reaches)) + 1 if array.size else 0
         raw = as_strided(lowest.view(f"V{array.itemsize}"), (length,), (array.itemsize,))
         self.flat = raw.view(array.dtype)

@@ -102,6 +102,13 @@ class _Rewriter(ast.NodeTransformer):
         node.func = self.hook("callee", node, "", node.func)
         return self.hook("convert", node, "value", node)
 
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        """An unused result is not converted, so `breakpoint()` does not stop in a hook."""
+        is_call = isinstance(node.value, ast.Call)
+        visited = self.visit(node.value)
+        node.value = visited.args[1] if is_call else visited
+        return node
+
     def visit_IfExp(self, node: ast.expr) -> Any:
         return self.hook("convert", node, "value", self.generic_visit(node))  # type: ignore[arg-type]
 

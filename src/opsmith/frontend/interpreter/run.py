@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -51,7 +52,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
     if value is None or parameter.kind == "const":
         return value
     if parameter.kind == "tensor":
-        return _tensor(value, parameter.mutable)
+        return replace(_tensor(value, parameter.mutable), name=parameter.name)
     if parameter.kind == "tensors":
         return [_tensor(array, parameter.mutable) for array in value]
     parts = (value.real, value.imag)[: parameter.type.components]
@@ -109,7 +110,7 @@ class _Hooks:
             return (steps.at(ir.const(k)) for k in range(steps.extent.value))
 
         def unrolled() -> Iterator[Any]:
-            for positions[place[1]], item in enumerate(value):  # noqa: B020
+            for positions[place[1]], item in enumerate(value):
                 yield item
 
         return unrolled()
@@ -156,7 +157,7 @@ class _Hooks:
         return tuple(result) if isinstance(result, Iterator) else result
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
-        bound = inspect.BoundArguments(definition.signature, values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(definition.signature, values)
         return self._enter(key, definition.function, bound.args, bound.kwargs)
 
     def _hooked(self, function: FunctionType) -> FunctionType:

@@ -6,17 +6,33 @@ import math
 
 from ....ir.expr import Expr, apply, select
 from .coefficients import PI
-from .floats import bits, by_type, from_bits, muladd, or_library, pieces, polynomial, shifter
+from .floats import (
+    bits,
+    by_type,
+    from_bits,
+    muladd,
+    or_library,
+    ordered_sum,
+    pieces,
+    polynomial,
+    shifter,
+)
 
 
 def _quarter_turns(x: Expr, fma: bool) -> tuple[Expr, Expr, Expr, Expr]:
-    """With x = n pi/2 + r: a word with n in its low bits, sin r, cos r, and whether x is too big."""
+    """With x = n pi/2 + r: a word with n in its low bits, sin r, cos r, and if x is too big."""
     precision, reach = x.type.precision, int(by_type(x, 17 if fma else 12, 30 if fma else 24))
     widths = [precision] * 3 if fma else [precision - reach] * 4 + [precision]
     shifted = muladd(x, float(2 / PI), shifter(x.type))
-    n, r = shifted - shifter(x.type), x
+    n, r, lost = shifted - shifter(x.type), x, []
     for piece in pieces(PI / 2, x.type, widths):
-        r = muladd(n, -piece, r)
+        if fma or r is x:
+            r = muladd(n, -piece, r)
+        else:  # so many roundings would add up
+            r, low = ordered_sum(r, n * -piece)
+            lost.append(low)
+    if lost:
+        r += sum(lost[1:], lost[0])
     z = r * r
     sine = select(x.eq(0), x, muladd(polynomial("sin", z), z * r, r))
     return bits(shifted), sine, muladd(polynomial("cos", z), z, 1), abs(x) > 2.0**reach

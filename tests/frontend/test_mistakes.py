@@ -1,0 +1,139 @@
+import runpy
+import textwrap
+import traceback
+
+import numpy as np
+import pytest
+
+import opsmith as om
+
+PRELUDE = """\
+import math
+import numpy as np
+import opsmith as om
+
+TABLE, WEIGHTS = [1, 2], np.ones(3)
+
+def forever(n):
+    return forever(n + 1)
+
+def doubling(n, depth):
+    return n if depth == 0 else (lambda: 1)() + doubling(n, depth - 1) + doubling(n, depth - 1)
+
+@om.op
+def operator(x: om.Tensor, n: int):
+    out = om.empty_like(x)
+"""
+
+# The line that ends in `#` is the one to blame.
+MISTAKES = [
+    ("try: #\n    pass\nexcept ValueError:\n    pass", "try is not part"),
+    ("with x: #\n    pass", "with is not part"),
+    ("import os #", "import is not part"),
+    ("global TABLE #", "global is not part"),
+    ("class A: #\n    pass", "class is not part"),
+    ("del out #", "del is not part"),
+    ("match n: #\n    case 1:\n        pass", "match is not part"),
+    ("a = (b := 1) #", ":= is not part"),
+    ("a = {1: 2} #", "a dict is not part"),
+    ("a = {k for k in (1, 2)} #", "a set is not part"),
+    ("yield x #", "yield is not part"),
+    ("async def f(): #\n    pass", "is not part"),
+    ("a = x @ x #", "@ is not part"),
+    ("print(n) #", "OPSMITH_INTERPRET"),
+    ("a = open('f') #", "open cannot be called"),
+    ("out[0] = np.exp(x[0]) #", "Use om.exp"),
+    ("out[0] = math.gamma(x[0]) #", "gamma cannot be called"),
+    ("a = x + 1 #", "index it fully"),
+    ("a = x.T #", "no attribute `T`"),
+    ("a = x.shap #", "Did you mean `shape`"),
+    ("a = om.expp(1.0) #", "Did you mean `exp"),
+    ("out[0] = ot[0] #", "Did you mean `out`"),
+    ("for v in x: #\n    pass", "cannot be iterated"),
+    ("if x: #\n    pass", "not true or false"),
+    ("out[0] = TABLE[0] #", "`TABLE` is a list that can change"),
+    ("out[0] = WEIGHTS[0] #", "`WEIGHTS` is a.* that can change"),
+    ("a = []\na.append(1) #", "no attribute `append`"),
+    ("x[0] = 1 #", "x is read-only"),
+    ("out[:] = 1 #", "only single elements"),
+    ("out[0, 0] = 1 #", "rank 1, but this gives it 2"),
+    ("out[n / 2] = 1 #", "Use // in place of /"),
+    ("a, b = x.shape #", "cannot unpack 1 values"),
+    ("out[0] = 1j #", "would lose information"),
+    ("om.empty(1, om.int32)[0] = x[0] #", r"cast it: om.int32"),
+    ("a = om.int32(n) + 2**40 #", "does not fit in int32"),
+    ("a = x[0] * 1e39 #", "does not fit in float32"),
+    ("a = om.uint64(n) + om.int32(n) #", "no integer type holds both"),
+    ("a = x[0] & 1 #", "takes integers"),
+    ("a = x[0] if n else om.float64(1) #", "float32 on one path and float64 on another"),
+    ("if n:\n    a = 1\nout[0] = a #", "not assigned on every path"),
+    ("total = 0.0\nfor i in om.foreach(n):\n    total += x[i] #", "use a reduction: om.sum"),
+    ("for i in om.foreach(n):\n    a = i\nout[0] = a #", "private to the iterations"),
+    ("for i in om.foreach(n):\n    break #", "cannot break out of a foreach"),
+    ("for i in om.foreach(n):\n    return out #", "cannot return from inside a foreach"),
+    ("for i in range(n):\n    a = om.empty(3, x.dtype) #", "only outside loops"),
+    ("a = om.empty(int(x[0]), x.dtype) #", "size depends on tensor data"),
+    ("if x[0] > 0:\n    a = om.empty(3, x.dtype) #", "whether this tensor is allocated"),
+    ("a = om.local(n, x.dtype) #", "must be known at compile time"),
+    ("a = om.local(10**6, x.dtype) #", "om.local cannot hold"),
+    ("a = om.static(int(x[0])) #", "cannot depend on tensor data"),
+    ("a = om.sum(x) #", "takes one generator"),
+    ("om.atomic_add(om.empty(1, om.int8), 0, 1) #", "does not work on int8"),
+    ("return n #", "returns tensors or None"),
+    ("return operator(x, n) #", "cannot recurse"),
+    ("a = [k for k in range(10**12)] #", "unroll past the limit of 1024"),
+    ("a = (0,) * 10**12 #", "unroll past the limit of 1024"),
+    ("a = 10**10**10 #", "does not fit in any dtype"),
+    ("a = [[[k for k in range(999)] for _ in range(999)] for _ in range(999)] #", "too large"),
+]
+
+
+def mistake_in(folder, body):
+    path = folder / "kernel.py"
+    path.write_text(PRELUDE + textwrap.indent(body, "    ") + "\n")
+    with pytest.raises(om.CompileError) as caught:
+        runpy.run_path(str(path))["operator"](np.ones(3, np.float32), 2)
+    return path, caught.value
+
+
+@pytest.mark.parametrize("interpreted", ["0", "1"])
+@pytest.mark.parametrize(("body", "message"), MISTAKES, ids=[body[:30] for body, _ in MISTAKES])
+def test_a_mistake_gives_its_line_and_cause(tmp_path, monkeypatch, body, message, interpreted):
+    monkeypatch.setenv("OPSMITH_INTERPRET", interpreted * ("print" not in body))
+    path, error = mistake_in(tmp_path, body)
+    blamed = next(
+        k for k, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("#")
+    )
+    assert str(error).startswith(f"{path}:{blamed}: ")
+    assert pytest.ExceptionInfo.from_exception(error).match(message)
+
+
+def test_a_misspelling_is_a_short_message_without_our_frames(tmp_path):
+    path, error = mistake_in(tmp_path, "résumé = 1\nout[0] = résumé + résumè")
+    assert str(error).splitlines() == [
+        f"{path}:17: `résumè` is not defined",
+        "    out[0] = résumé + résumè",
+        "                      ^^^^^^",
+        "Did you mean `résumé`?",
+    ]
+    assert [frame.filename for frame in traceback.extract_tb(error.__traceback__)] == [__file__]
+    assert error.__context__ is None
+
+
+@pytest.mark.parametrize("call", ["forever(n)", "doubling(n, 30)"])
+def test_recursion_in_a_helper_shows_the_call(tmp_path, call):
+    path, error = mistake_in(tmp_path, f"out[0] = {call}")
+    assert "cannot recurse" in str(error) and f"called from {path}:16, in operator" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x, "`x` has no annotation"),
+        (lambda *x: x, r"cannot take \*args"),
+        (lambda out: out, "`out` is a reserved keyword"),
+    ],
+)
+def test_bad_declarations(function, message):
+    with pytest.raises(om.CompileError, match=message):
+        om.op(function)(np.ones(1))

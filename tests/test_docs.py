@@ -1,0 +1,41 @@
+import doctest
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import opsmith as om
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:```text\n(.*?)```)?", re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_examples_print_what_the_page_says(page, tmp_path, run):
+    programs, outputs = zip(*EXAMPLE.findall(page.read_text()), strict=True)
+    (tmp_path / "page.py").write_text("\n".join(programs))
+    printed, expected = run([sys.executable, "page.py"], cwd=tmp_path), "".join(outputs).strip()
+    assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    implied = {"int16", "uint16", "uint32"}  # by "int8 to int64"
+    assert [
+        name for name in om.__all__ if not re.search(rf"\b{name}\b", text) and name not in implied
+    ] == []
