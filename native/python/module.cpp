@@ -54,9 +54,9 @@ void load_kernel(Variant &variant, std::string name, nb::handle compiled, nb::ha
 void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
   for (nb::handle value : consts) variant.consts.push_back(value.ptr());
   for (nb::handle guard : guards) {
-    variant.guards.push_back({kind_of<Guard::Kind>(guard, {"item", "absent", "cell", "attribute"}),
-                              guard.attr("holder").ptr(), guard.attr("name").ptr(),
-                              guard.attr("value").ptr()});
+    variant.guards.push_back(
+        {kind_of<Guard::Kind>(guard, {"item", "absent", "cell", "attribute", "member"}),
+         guard.attr("holder").ptr(), guard.attr("name").ptr(), guard.attr("value").ptr()});
   }
 }
 

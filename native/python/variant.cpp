@@ -96,6 +96,8 @@ class Workspace {
 
 bool Guard::holds() const {
   if (kind == kCell) return PyCell_GET(holder) == value;
+  if (kind == kMember)
+    return _PyType_Lookup(reinterpret_cast<PyTypeObject *>(holder), name) == value;
   if (kind != kAttribute) return PyDict_GetItem(holder, name) == (kind == kItem ? value : nullptr);
   nb::object now = nb::steal(PyObject_GetAttr(holder, name));
   if (!now) PyErr_Clear();

@@ -18,7 +18,7 @@ struct Release {
 
 // Something that the operator read from Python, and the object that it must still be.
 struct Guard {
-  enum Kind { kItem, kAbsent, kCell, kAttribute };
+  enum Kind { kItem, kAbsent, kCell, kAttribute, kMember };
 
   Kind kind;
   PyObject *holder, *name, *value;

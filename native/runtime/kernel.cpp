@@ -32,16 +32,19 @@ class KernelExecutor final : public SharedExecutor {
     for (int k = 0; k < args.scalar_count; ++k) parameters.push_back(args.scalars[k].integer);
     size_t axes = 0;
     for (const TensorSpec &output : kernel_->outputs) axes += output.rank;
-    sizes_.resize(axes);
+    sizes_.resize(axes, -1);
     strides_.resize(axes);
-    offsets_.resize(kernel_->workspace_count);
+    std::vector<int64_t> bytes(kernel_->outputs.size() + kernel_->workspace_count, 0);
     KernelRun run(args.checkpoint, error);
-    if (kernel_->plan(&run, parameters.data(), sizes_.data(), offsets_.data())) return run.status();
+    if (kernel_->plan(&run, parameters.data(), sizes_.data(), bytes.data())) return run.status();
+    if (!outputs_hold(bytes)) {
+      return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "one of its checks fails for these arguments",
+                    error);
+    }
     describe_outputs(args);
-    for (int64_t &offset : offsets_) {  // until now, each was a size
-      uint64_t bytes = (offset + OPSMITH_ALIGNMENT - 1) & -OPSMITH_ALIGNMENT;
-      offset = workspace_size;
-      if ((workspace_size += bytes) >> 62) {
+    for (size_t k = output_count; k < bytes.size(); ++k) {
+      offsets_.push_back(workspace_size);
+      if ((workspace_size += (bytes[k] + OPSMITH_ALIGNMENT - 1) & -OPSMITH_ALIGNMENT) >> 62) {
         return refuse(OPSMITH_NO_MEMORY, *kernel_, "the workspace is too large", error);
       }
     }
@@ -49,6 +52,20 @@ class KernelExecutor final : public SharedExecutor {
   }
 
  private:
+  // A check whose message needs data fails only in launch. Plan carries on past it, and may then
+  // give shapes too small for what launch writes before it gets there.
+  bool outputs_hold(const std::vector<int64_t> &bytes) const {
+    const int64_t *size = sizes_.data();
+    for (size_t k = 0; k < kernel_->outputs.size(); ++k) {
+      int64_t total = opsmith_dtype_size(kernel_->outputs[k].dtype);
+      for (int axis = 0; axis < kernel_->outputs[k].rank; ++axis, ++size) {
+        if (*size < 0 || __builtin_mul_overflow(total, *size, &total)) return false;
+      }
+      if (total != bytes[k]) return false;
+    }
+    return true;
+  }
+
   void describe_outputs(const opsmith_plan_args &args) {
     int64_t *shape = sizes_.data(), *strides = strides_.data();
     for (const TensorSpec &output : kernel_->outputs) {

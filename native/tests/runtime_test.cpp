@@ -33,11 +33,12 @@ std::atomic<int> plans{0};
 constexpr int64_t kFails = -1, kNeverEnds = -2;
 
 // total = sum(x * scale), by way of a workspace. The parameters are x's size and stride, and scale.
-int plan_total(KernelContext *context, const int64_t *parameters, int64_t *, int64_t *workspace) {
+int plan_total(KernelContext *context, const int64_t *parameters, int64_t *, int64_t *bytes) {
   ++plans;
   opsmith_scalar size{parameters[0]};
   if (size.integer == 13) return context->fail(context, 0, &size, 1);
-  workspace[0] = 8 * parameters[0];
+  bytes[0] = 8;
+  bytes[1] = 8 * parameters[0];
   return 0;
 }
 

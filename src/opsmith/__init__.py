@@ -5,13 +5,13 @@ The public interface is what `__all__` lists here and in `opsmith.testing`.
 
 from math import inf
 
-from . import testing
+from . import simd, testing
 from .frontend.interpreter.memory import RaceError
 from .ir import types as _types
 from .language.dtypes import DTYPES as _DTYPES
-from .language.dtypes import DType, compute_dtype, finfo, iinfo
+from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
 from .language.errors import CompileError
-from .language.loops import foreach
+from .language.loops import foreach, unroll
 from .language.maths import (
     atan2,
     bitcast,
@@ -143,9 +143,11 @@ __all__ = [
     "prod",
     "random_bits",
     "reshape",
+    "result_type",
     "round",
     "rsqrt",
     "sigmoid",
+    "simd",
     "sin",
     "sqrt",
     "static",
@@ -158,6 +160,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unroll",
     "where",
     "zeros",
     "zeros_like",

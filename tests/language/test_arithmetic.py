@@ -266,3 +266,29 @@ def test_limits():
     assert om.finfo(om.bfloat16).eps == 2**-7 and om.iinfo(om.int8).min == -128
     x = np.zeros(1, np.float32)
     assert mapped(lambda v: v + om.finfo(v.dtype).max, om.float32, x) == np.finfo(np.float32).max
+
+
+def test_a_divisor_that_is_positive_only_in_live_lanes():
+    @om.op
+    def divided(x: om.Tensor):
+        out = om.empty((2, 5), x.dtype)
+        for i in om.foreach(5):
+            divisor = 1
+            if x[i] < 0:
+                divisor = (x[0] & 7) + 1
+            out[0, i], out[1, i] = x[i] // (5 - i), x[i] // divisor
+        return out
+
+    assert divided(np.full(5, 60)).tolist() == [[12, 15, 20, 30, 60], [60] * 5]
+
+
+def test_a_huge_weak_limit_does_not_wrap():
+    @om.op
+    def limited(x: om.Tensor, limit: int):
+        return om.full(1, max(min(x[0], limit), -limit), x.dtype)
+
+    assert (
+        limited(np.array([200], np.uint8), 2**63 - 1)
+        == limited(np.array([200], np.uint32), 2**32)
+        == 200
+    )

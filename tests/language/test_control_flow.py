@@ -229,3 +229,74 @@ def test_checks_reach_the_caller_with_their_values():
     assert caught.value.args == ("x[41] is 7.2", 41)
     with pytest.raises(AssertionError, match=r"test_control_flow.py:\d+: assert x\[i\] >= 0"):
         checked(-np.ones(50), 3)
+
+
+def test_a_range_may_span_more_than_an_integer_holds():
+    def length(n):
+        return sum(1 for _ in range(-n, n, 2**61))
+
+    assert mapped(length, om.int64, [3 * 2**61, 1, -5]).tolist() == [6, 1, 0]
+
+
+def test_a_local_array_may_leave_the_loop_that_made_it():
+    def next_square(v):
+        for k in range(10):
+            cell = om.local(2, om.int32)
+            cell[0] = k * k
+            if cell[0] >= v:
+                return cell
+        raise ValueError
+
+    assert_equal(
+        mapped(lambda v: next_square(v)[0], om.int64, NUMBERS),
+        np.ceil(NUMBERS**0.5).astype(int) ** 2,
+    )
+
+
+def test_a_slice_may_not():
+    def prefix(n):
+        for k in range(9):
+            if k > n:
+                return range(k)
+        raise ValueError
+
+    with pytest.raises(om.CompileError, match="made in a loop that has ended"):
+        mapped(lambda n: len(prefix(n)), om.int64, [1])
+
+
+def test_tensors_can_be_iterated_and_unpacked():
+    def digest(pixel, weights):
+        red, green, blue = pixel
+        total = sum(p * w for p, w in zip(pixel, weights, strict=True)) + red - green * blue
+        for k, value in enumerate(reversed(pixel), 5):
+            total = total * k + value
+        return total + max(v for v in weights)
+
+    @om.op
+    def digests(image: om.Tensor, weights: om.Tensor):
+        out = om.empty(len(image), om.int64)
+        for i in om.foreach(out.size):
+            out[i] = digest(image[i], weights)
+        return out
+
+    image = NUMBERS.reshape(-1, 3)
+    assert digests(image, image[0]).tolist() == [digest(pixel, image[0]) for pixel in image]
+    with pytest.raises(ValueError, match="unpack"):
+        digests(image[:, :2], image[0])
+
+
+class Near(NamedTuple):  # noqa: PLW1641
+    value: int
+
+    def __eq__(self, other):
+        return abs(self.value - other.value) < 10
+
+    def __rmul__(self, factor):
+        return Near(self.value * factor)
+
+
+def test_a_named_tuple_keeps_its_own_operators():
+    def is_near(n):
+        return n * Near(2) == Near(40)
+
+    assert mapped(is_near, om.bool, NUMBERS).tolist() == list(map(is_near, NUMBERS.tolist()))

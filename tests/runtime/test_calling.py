@@ -314,3 +314,41 @@ def test_freed_results_are_reused_up_to_a_limit():
     assert results[0].ctypes.data == address and len({r.ctypes.data for r in results}) == 9
     del results
     assert 200 << 20 < _native.retained_bytes() <= _native.MAX_RETAINED_BYTES == 256 << 20
+
+
+@dataclass(frozen=True)
+class Scaler:
+    @property
+    def factor(self):
+        return SCALE
+
+    def method(self):
+        return 1
+
+    @classmethod
+    def shared(cls):
+        return 1
+
+
+def test_rebinding_members_and_defaults_takes_effect_too(monkeypatch):
+    def helper(a=1, *, b=1):
+        return a + b + helper.extra
+
+    helper.extra, scaler = 1, Scaler()
+
+    @om.op
+    def total():
+        return om.full((), scaler.factor + scaler.method() + Scaler.shared() + helper(), om.int32)
+
+    changes = [
+        (sys.modules[__name__], "SCALE", 3),
+        (Scaler, "method", lambda _: 2),
+        (Scaler, "shared", classmethod(lambda _: 2)),
+        (helper, "extra", 2),
+        (helper, "__defaults__", (2,)),
+        (helper, "__kwdefaults__", {"b": 2}),
+    ]
+    for expected, change in enumerate(changes, 7):
+        assert total() == expected
+        monkeypatch.setattr(*change)
+    assert total() == 13

@@ -95,6 +95,9 @@ ENDLESS = {
     "one lane": "for i in om.foreach(x.size):\n    while x[i] < (i == 4999):\n        pass",
     "a sequential loop": "for k in range(n):\n    x[0] = x[0] * 0.5 + k",
     "a reduction": "x[0] = om.sum(om.sin(k) for k in om.foreach(n))",
+    "short loops": "for a in range(60 if n > 1 else 1):\n"
+    + "".join(f"{' ' * depth}for _ in range(60 if n > 1 else 1):\n" for depth in range(1, 7))
+    + "       x[0] += 1",
     "short launches": "for k in range(n):\n    for i in om.foreach(x.size):\n        x[i] += k",
     "plan": "m = 1\nwhile m != n:\n    m = m * 3 % 1000\nreturn om.empty(m, x.dtype)",
 }
@@ -121,6 +124,7 @@ def test_ctrl_c_interrupts_and_the_next_call_works(script, body):
         try:
             assert process.stdout.readline() == "running\n"
             process.send_signal(signal.SIGINT)
+            # No test is timed: each of these would otherwise run for hours.
             assert process.communicate(timeout=60)[0] == "2097152.0\n"
         finally:
             process.kill()

@@ -172,6 +172,7 @@ class RandomOperator:
             f"({x} {divide} {y} if {y} != 0 else {x})",
             f"({x} {divide} {pick([3, 4, 7])})",
         ] * 2
+        forms.append(f"({x} {divide} (om.{dtype}(1) if {self.atom('bool', 0)} else ({y} & 7) + 1))")
         return pick(
             forms
             + [f"({x} {op} {y})" for op in ("&", "|", "^", "<<", ">>")]

@@ -16,6 +16,7 @@ from ..backends.cpu.linker import Image, link
 from ..backends.cpu.target import TARGETS, Target
 from ..ir.nodes import Program
 from ..ir.printer import format_program
+from ..language.machine import Vectors
 from . import cache, settings
 
 _REMEMBERED = 256  # so that a process without a usable disk cache still compiles a program once
@@ -41,6 +42,10 @@ class Compiled(NamedTuple):
 
 def host_target() -> Target:
     return TARGETS[_native.cpu_level()]
+
+
+def host_vectors() -> Vectors:
+    return Vectors(host_target().vector_bits, host_target().registers)
 
 
 @memoised

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..language import builtin, maths
+from ..language import builtin
 from ..language.errors import Mistake
 from ..language.number import describe
 from ..language.reductions import Reduction
-from .capture import Guard, frozen
+from .capture import frozen
 from .definition import Definition, definition_of
 from .expressions import natively, sequence
 from .generators import reduce_generator
@@ -44,7 +45,13 @@ def _call(t: Translator, node: ast.Call) -> Any:
             f"{function.__name__} does not work in compiled code",
             "Set OPSMITH_INTERPRET=1 to run the operator in Python, where it does.",
         )
-    generator = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    generator = node.args[0] if len(node.args) == 1 else None
+    if (
+        node.keywords
+        and isinstance(generator, ast.GeneratorExp)
+        and builtin.reduction_for(function)
+    ):
+        raise Mistake("a reduction takes no keywords", "Test for the empty case before it.")
     if isinstance(generator, ast.GeneratorExp) and (reduction := builtin.reduction_for(function)):
         return t.joined_value(node, {"": reduce_generator(t, reduction, generator)}, "value")
     args = sequence(t, node.args)
@@ -68,12 +75,14 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         return _apply(t, node, function.func, [*function.args, *args], function.keywords | keywords)
     if definition := definition_of(function):
         return _call_operator(t, node, definition, args, keywords)
-    if builtin.is_intrinsic(function):
-        return natively(function, *args, **keywords)
+    if isinstance(function, functools._lru_cache_wrapper):
+        return _apply(t, node, function.__wrapped__, args, keywords)
+    if callable(function) and builtin.is_intrinsic(function):
+        return natively(builtin.call, function, *args, **keywords)
     if isinstance(function, MethodType):
         return _apply(t, node, function.__func__, [function.__self__, *args], keywords)
     if isinstance(function, FunctionType):
-        t.captures.keep(Guard("attribute", function, "__code__", function.__code__))
+        t.captures.function(function)
         function = closure_of(function)
     if isinstance(function, Closure):
         result = inline(t, function, natively(_bound, function, args, keywords), site(node))
@@ -81,20 +90,26 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
     return _call_builtin(function, args, keywords)
 
 
+def _uncallable(function: Any) -> Mistake:
+    name = getattr(function, "__name__", None)
+    if not callable(function) or name is None:
+        return Mistake(f"{describe(function)} cannot be called", "Index a tensor with [...].")
+    remedy = "The language reference lists what can. Any plain Python function of yours works."
+    if name in getattr(sys.modules["opsmith"], "__all__", ()):
+        remedy = f"Use om.{name}."
+    return Mistake(f"{name} cannot be called on a kernel's values", remedy)
+
+
 def _call_builtin(function: Any, args: list[Any], keywords: Values) -> Any:
-    meaning = builtin.meaning(function, args) if isinstance(function, Hashable) else None
+    given = [*args, *keywords.values()]
+    meaning = builtin.meaning(function, given) if isinstance(function, Hashable) else None
     if meaning is None:
-        name = getattr(function, "__name__", None)
-        ours = f"Use om.{name}." if hasattr(maths, name or "") else ""
-        raise Mistake(
-            f"{name or describe(function)} cannot be called in a kernel with these arguments",
-            ours or "Kernels call om's functions, math's, and plain Python functions.",
-        )
+        raise _uncallable(function)
     if function not in (len, reversed):
         for arg in args:
             if isinstance(arg, range):
                 items(arg)  # refuses one that is too long to expand
-    result = natively(meaning, *args, **keywords)
+    result = natively(builtin.call, meaning, *args, **keywords)
     return tuple(natively(items, result)) if isinstance(result, Iterator) else result
 
 

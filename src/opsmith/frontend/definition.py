@@ -106,7 +106,10 @@ def _parameter(declared: inspect.Parameter, namespace: dict[str, Any]) -> Parame
     if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
         raise Mistake("operators cannot take *args or **kwargs", "Take a list[om.Tensor].")
     if name in RESERVED:
-        raise Mistake(f"`{name}` is a reserved keyword of every operator", "Rename the parameter.")
+        raise Mistake(
+            f"`{name}` is a reserved keyword of every operator",
+            "Rename the parameter. A tensor that the operator returns already accepts out=.",
+        )
     if annotation is declared.empty:
         raise Mistake(f"the parameter `{name}` has no annotation", _ANNOTATIONS)
     if isinstance(annotation, str):

@@ -5,26 +5,31 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..language.builtin import is_compile_time
 from ..language.errors import Mistake, NeedsConstant
-from ..language.loops import Range
+from ..language.loops import MAX_UNROLL, Range, too_long
 from ..language.machine import require
 from ..language.number import Number, describe, integer_expr, is_number, truth, type_of
 from ..language.tensor import View
+from ..language.vector import Vector, has_vector
 from .capture import suggestion
 from .failures import Deferred, split
 from .joins import Values
-from .translator import MAX_UNROLL, Translator, handles, items, too_long
+from .tracer import Unreachable
+from .translator import Translator, handles, items
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
     **{ast.Pow: operator.pow, ast.LShift: operator.lshift, ast.RShift: operator.rshift},
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
@@ -33,28 +38,47 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     View: ("shape", "ndim", "size", "dtype"),
     Number: ("real", "imag", "conjugate", "dtype"),
+    Vector: ("real", "imag", "dtype", "lanes"),
     Range: (),
 }
 _LONGEST_INTEGER = 4096  # bits
 
 
-def natively(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def natively(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Run Python at compile time. Its errors are mistakes in the kernel."""
     try:
         return function(*args, **keywords)
-    except Mistake:
+    except (Mistake, Unreachable, RecursionError):
         raise
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except Exception as error:
         cause = f"this fails while compiling, with {type(error).__name__}: {error}"
         raise Mistake(cause, "Check the values and types that it is given.") from None
+
+
+def _is_record(*values: Any) -> bool:
+    return any(hasattr(value, "_fields") for value in values)
+
+
+def _refuse_tuple_with_number(*values: Any) -> None:
+    if any(map(is_number, values)) and any(
+        type(v) is tuple and not is_compile_time(v) for v in values
+    ):
+        raise Mistake(
+            "this combines a tuple with a number",
+            "om.foreach(x.shape) gives tuples, even at rank 1. For ints, use om.foreach(x.size).",
+        )
 
 
 def operate(op: ast.AST, *operands: Any) -> Any:
     if type(op) not in _OPERATORS:
         raise Mistake("@ is not part of the kernel language", "Write the product with om.sum.")
-    if any(isinstance(operand, Number | View) for operand in operands):
+    if not isinstance(op, ast.Mult) and not _is_record(*operands):
+        _refuse_tuple_with_number(*operands)
+    if _is_record(*operands):
+        pass  # it may define the operator
+    elif any(isinstance(operand, Number | View | Vector) for operand in operands):
         for operand in operands:
-            type_of(operand)
+            type_of(0 if isinstance(operand, Vector) else operand)
     elif isinstance(op, ast.Mult) and not all(map(is_number, operands)):
         if any(isinstance(operand, int) and operand > MAX_UNROLL for operand in operands):
             raise too_long()
@@ -150,13 +174,16 @@ def _conditional(t: Translator, node: ast.IfExp) -> Any:
 
 @handles(ast.Compare)
 def _compare(t: Translator, node: ast.Compare) -> Any:
-    operands = [t.evaluate(node.left)]
+    operands = [t.evaluate(node.left), t.evaluate(node.comparators[0])]
+    if has_vector(operands) and len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
+        return operate(node.ops[0], *operands)
 
-    def test(op: ast.cmpop, right: ast.expr) -> Expr:
-        operands.append(t.evaluate(right))
-        return _compared(op, *operands[-2:])
+    def test(position: int) -> Expr:
+        if position:
+            operands.append(t.evaluate(node.comparators[position]))
+        return _compared(node.ops[position], *operands[-2:])
 
-    tests = [lambda pair=pair: test(*pair) for pair in zip(node.ops, node.comparators, strict=True)]
+    tests = [partial(test, position) for position in range(len(node.ops))]
     holds = t.tracer.short_circuit(tests, stop_at=False)
     return _boolean(holds, *(operand for operand in operands if is_number(operand)))
 
@@ -181,7 +208,9 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
 def _equal(a: Any, b: Any) -> Expr:
     if isinstance(a, View) or isinstance(b, View):
         type_of(a if isinstance(a, View) else b)
-    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
+    _refuse_tuple_with_number(a, b)
+    is_plain = not any(isinstance(type(side).__eq__, FunctionType) for side in (a, b))
+    if is_plain and any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
         return ir.all_of(map(_equal, a, b)) if len(a) == len(b) else truth(False)
     return truth(a == b)
 
@@ -191,7 +220,7 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
     holder = t.evaluate(node.value)
     allowed = () if isinstance(holder, list) else _ATTRIBUTES.get(type(holder))
     if allowed is None:
-        return t.captures.attribute(holder, node.attr)
+        return natively(t.captures.attribute, holder, node.attr)
     if node.attr not in allowed:
         listed = f"It has only .{', .'.join(allowed)}." if allowed else "It cannot be changed."
         raise Mistake(

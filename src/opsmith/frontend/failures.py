@@ -11,6 +11,7 @@ from ..ir.expr import Expr
 from ..language.errors import Mistake
 from ..language.number import Number
 from ..language.tensor import View
+from ..language.vector import Vector
 from .joins import same_sequence
 
 MAX_REPORTED_VALUES = 64  # as in the native runtime
@@ -40,6 +41,8 @@ def split(details: Any) -> tuple[list[Expr], Callable[[list[Any]], Any]]:
 def _exprs(value: Any) -> Iterator[Expr]:
     if isinstance(value, Number):
         yield from value.parts
+    elif isinstance(value, Vector):
+        raise Mistake("a message cannot hold a vector", "Report om.simd.max of it, for example.")
     elif isinstance(value, View):
         yield from _exprs(value.shape)
     elif isinstance(value, Deferred):

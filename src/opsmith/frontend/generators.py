@@ -11,14 +11,14 @@ from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.expr import Expr
 from ..language import reductions
-from ..language.errors import Mistake
-from ..language.loops import Space, as_range
+from ..language.errors import Mistake, NeedsConstant
+from ..language.loops import MAX_UNROLL, Space, as_range, too_long
 from ..language.number import Number, truth, type_of
 from ..language.reductions import Reduction
 from .joins import Values
 from .loops import rolled_or_unrolled
 from .source import site
-from .translator import MAX_UNROLL, Frame, Translator, handles, items, too_long
+from .translator import Frame, Translator, handles, items
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 
@@ -40,7 +40,16 @@ def _expand(t: Translator, node: Comprehension) -> Any:
             return
         clause = node.generators[depth]
         t.hints.unrolled.add((*t.path, site(clause.iter)))
-        for position, item in enumerate(items(t.evaluate(clause.iter))):
+        iterable = t.evaluate(clause.iter)
+        try:
+            found = items(iterable)
+        except NeedsConstant as need:
+            need.cause = "the length of this sequence must be known at compile time"
+            need.remedy = (
+                "To combine its items, give a generator straight to om.sum, om.max and so on."
+            )
+            raise
+        for position, item in enumerate(found):
             with t.inside(t.frame, position):
                 t.assign(clause.target, item)
                 if all(Number([t.condition(test)]).known("this filter") for test in clause.ifs):
@@ -123,7 +132,7 @@ class _Terms:
 
     def _loop(self, depth: int, iterable: Any, counts_with: Callable[[Expr], None]) -> Any:
         steps, tracer = as_range(iterable), self.t.tracer
-        space = Space((steps,), gives_tuples=False) if steps else iterable
+        space = iterable if steps is None else Space((steps,), gives_tuples=False)
         extents = [axis.extent for axis in space.axes]
         self.t.pool.location = self.location
         if self.checks_length:
@@ -141,7 +150,7 @@ class _Terms:
 
         loop = tracer.foreach(extents, run)
         inside = nodes.walk([loop])
-        loop.ordered = bool(steps) and any(
+        loop.ordered = steps is not None and any(
             isinstance(s, nodes.Store | nodes.Atomic) for s in inside
         )
         if term is None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.expr import Expr
 from ..language.errors import Mistake
-from ..language.number import Number, common_type, convert, describe, is_number, type_of
+from ..language.number import Number, NumberType, common_type, convert, describe, is_number, type_of
 from ..language.tensor import View
+from ..language.vector import Vector, has_vector, in_each_lane
 
 Values = dict[str, Any]
 
@@ -51,17 +52,23 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
         if not carried and all(_same_constant(value, first) for value in values):
             return first
         return _merge_numbers(values, label, column, carried)
+    if has_vector(values) and all(isinstance(v, Vector) or is_number(v) for v in values):
+        lanes = next(value.lanes for value in values if isinstance(value, Vector))
+        numbers = [Vector.splat(value, lanes).numbers[0] for value in values]
+        return Vector([_merge_numbers(numbers, label, column, carried)], lanes)
     if all(isinstance(value, View) for value in values):
         return _merge_views(values, label, column)
     if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
         items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
         return same_sequence(first, items)
-    other = next((value for value in values if not _same_constant(value, first)), first)
-    if _same_constant(first, other):
+    if all(_same_constant(value, first) for value in values):
         return first
+    other = next((value for value in values if describe(value) != describe(first)), first)
     raise Mistake(
         f"{label} is {describe(first)} on one path, and on another {describe(other)} that differs",
-        "Only numbers, tensors and tuples of them can depend on a run-time condition.",
+        "Give it a value on every path; a function that ends without `return` gives None."
+        if first is None or other is None
+        else "Only numbers, tensors and tuples of them can depend on a run-time condition.",
     )
 
 
@@ -116,6 +123,8 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
         return None if value in changing else value
     if isinstance(value, Number):
         return type_of(value), outline(value.parts, changing)
+    if isinstance(value, Vector):
+        return Vector, outline(value.numbers, changing)
     if isinstance(value, View):
         parts = value.which, value.offset, value.shape, value.strides, value.base
         return value.memories, value.writable, value.covers_memory, outline(parts, changing)
@@ -124,14 +133,23 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
     return Unavailable if isinstance(value, Unavailable) else value
 
 
+class _VectorType(NamedTuple):
+    element: NumberType
+    lanes: int
+
+
 def number_types(value: Any) -> Any:
     """The types of the run-time numbers in `value`, for the interpreter to convert to."""
     if isinstance(value, tuple | list):
         return [number_types(item) for item in value]
+    if isinstance(value, Vector):
+        return _VectorType(type_of(value.numbers[0]), value.lanes)
     return type_of(value) if isinstance(value, Number) else None
 
 
 def with_types(value: Any, types: Any) -> Any:
     if isinstance(types, list):
         return same_sequence(value, list(map(with_types, value, types)))
+    if isinstance(types, _VectorType):
+        return in_each_lane(convert, [Vector.splat(value, types.lanes), types.element])
     return value if types is None else convert(value, types)

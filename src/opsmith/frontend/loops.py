@@ -40,7 +40,7 @@ def rolled_or_unrolled(
         if isinstance(iterable, range) and not iterable[_SHORT_RANGE:]:
             t.unrollable |= counter.depends
 
-    if isinstance(iterable, range | Range | Space) and iterable != range(0):
+    if (isinstance(iterable, Space) or as_range(iterable) is not None) and iterable != range(0):
         frame, values = t.frame, dict(t.frame.values)
         try:
             with t.tracer.attempt():
@@ -128,7 +128,7 @@ def _in_order(
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 
-        t.tracer.loop(start, steps.extent if steps else None, iteration)
+        t.tracer.loop(start, None if steps is None else steps.extent, iteration)
 
     after = t.tracer.block(run)
     for name in names:

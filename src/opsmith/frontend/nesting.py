@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..language.errors import Mistake
+from ..language.machine import require
 from ..language.memory import copy_into, empty_like
-from ..language.number import Number, describe, is_number, parts_as, type_of
+from ..language.number import Number, describe, is_number, parts_as, truth, type_of
 from ..language.tensor import View
 from .definition import RESERVED, Definition, Parameter, const_value
 from .joins import Values
@@ -29,6 +30,9 @@ def call_operator(
     }
     views = [view for value in values.values() for view in _views(value)]
     written = {memory for view in views if view.writable for memory in view.memories}
+    places = [(v.memories, repr(v.offset), repr(v.strides)) for v in views if v.writable]
+    message = f"{definition.name} is given the same tensor to write twice"
+    require(truth(len(set(places)) == len(places)), ValueError, "{}", message)
     given = {memory for view in views for memory in view.memories}
     values = {name: _detached(value, written, keep_writable=True) for name, value in values.items()}
     return _detached(run(values), given, keep_writable=False)

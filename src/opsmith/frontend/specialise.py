@@ -14,7 +14,9 @@ from ..ir.expr import Expr, Pool
 from ..ir.location import Location
 from ..ir.nodes import Buffer, Program
 from ..ir.types import F64, I64, MAX_SIZE, Type
+from ..ir.verifier import OutOfScope, verify
 from ..language.errors import Mistake
+from ..language.machine import Vectors
 from ..language.memory import copy_into, empty_like
 from ..language.number import describe, weak
 from ..language.tensor import View, size_expr
@@ -46,15 +48,16 @@ class Specialisation:
 
 def specialise(
     definition: Definition,
+    vectors: Vectors,
     arguments: Sequence[Any],
     outs: Sequence[TensorArgument] | None = None,
     interpreting: bool = False,
 ) -> Specialisation:
     """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`."""
-    trace = _Trace(definition, arguments, outs, interpreting, {})
+    trace = _Trace(definition, vectors, arguments, outs, interpreting, {})
     if trace.redirections:
         # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
-        trace = _Trace(definition, arguments, outs, interpreting, trace.redirections)
+        trace = _Trace(definition, vectors, arguments, outs, interpreting, trace.redirections)
     return trace.result
 
 
@@ -62,6 +65,7 @@ class _Trace:
     def __init__(
         self,
         definition: Definition,
+        vectors: Vectors,
         arguments: Sequence[Any],
         outs: Sequence[TensorArgument] | None,
         interpreting: bool,
@@ -70,8 +74,10 @@ class _Trace:
         pool = Pool()
         pool.location = definition.source.locate(definition.source.node, definition.name, None)
         self.definition, self.outs = definition, outs
-        self.program = Program(definition.name, pool.location, pool, strict=definition.strict)
-        self.tracer = Tracer(self.program)
+        with pool.active():
+            lane = ir.leaf(I64, "lane", (0, 0))
+        self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
+        self.tracer = Tracer(self.program, vectors)
         self.tracer.checked = definition.checked
         self.translator = Translator(self.tracer, interpreting)
         self.result = Specialisation(self.program, [], self.translator.hints)
@@ -86,6 +92,13 @@ class _Trace:
             too_deep = Mistake("this is nested too deeply", "Split it into several statements.")
             raise too_deep.at(pool.location) from None
         self.program.body[:0] = self.tracer.static_checks
+        try:
+            verify(self.program, self.program.body)
+        except OutOfScope as error:
+            raise Mistake(
+                "this uses a slice, a range or a function that was made in a loop that has ended",
+                "Take numbers out of the loop, and make it from those.",
+            ).at(error.args[0]) from None
         self.result.guards = self.translator.captures.guards
 
     def _run(self, arguments: Sequence[Any]) -> None:

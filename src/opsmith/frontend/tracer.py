@@ -13,8 +13,9 @@ from ..ir.cost import cost
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer, Program
 from ..ir.types import I64, Type
+from ..language.dtypes import loaded
 from ..language.errors import Mistake, NeedsConstant, located
-from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine
+from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Vectors
 from ..language.memory import MAX_LOCAL_BYTES
 from ..language.number import Number, truth
 from ..language.tensor import Size, View, contiguous_strides, size_expr
@@ -47,8 +48,8 @@ def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
 
 
 class Tracer(Machine):
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, vectors: Vectors) -> None:
+        self.program, self.vectors = program, vectors
         self.body = program.body
         self.checked = True
         self.loop_depth = 0
@@ -202,7 +203,10 @@ class Tracer(Machine):
             firsts = [first for first, _ in columns]
             self.emit(nodes.Loop(firsts, [], [counter, *carried], [body], location, count=count))
             raise Unreachable
-        raise Mistake("the types in this loop never settle", "Cast the values that it carries.")
+        raise Mistake(
+            "the types in this loop never settle",
+            "Cast the numbers that it carries. An om.local array cannot outlive its iteration.",
+        )
 
     def _carry(self, start: Values, then: Values) -> tuple[Values, list[Expr], list[list[Expr]]]:
         leaves: list[Expr] = []
@@ -243,7 +247,8 @@ class Tracer(Machine):
     def fail_unless(self, holds: Expr, exception: failures.Deferred, explicit: bool) -> None:
         if holds.equals(True) or holds in self._known:
             return
-        self._known[holds] = []
+        if not explicit:  # its message may need data, and then plan would not make the check
+            self._known[holds] = []
         exprs, rebuild = failures.split(exception)
         self.emit(nodes.Check([holds, *exprs], failure=self._failure(exprs, rebuild, explicit)))
         if holds.equals(False):
@@ -280,6 +285,31 @@ class Tracer(Machine):
         failure = nodes.Failure(nodes.RESPECIALISE, self.program.pool.location, [], RuntimeError)
         self.static_checks.append(nodes.Check([value.eq(known)], failure=failure))
         return known.value
+
+    # Explicit vectors
+
+    def lane_numbers(self, lanes: int) -> list[Expr]:
+        lane = self.program.lane
+        if lane.hi + 1 != lanes and lane.hi:
+            raise Mistake(
+                f"this vector has {lanes} lanes, and an earlier one {lane.hi + 1}",
+                "All vectors in one operator have the same number of lanes.",
+            )
+        lane.hi = lanes - 1  # nothing has used the leaf before its first vector
+        return [lane]
+
+    def masked(self, on: Expr, type: Type, run: Callable[[], list[Expr]]) -> list[Expr]:
+        zeros = loaded([ir.const(0, type.component)] * type.components)
+
+        def ran() -> Values:
+            return {"": Number(run() or zeros.parts)}
+
+        return list(self.branch(on, ran, lambda: {"": zeros})[""].parts)
+
+    def across_lanes(self, op: str, values: list[Expr]) -> Expr:
+        result = ir.leaf(values[0].type)
+        self.emit(nodes.Across(values, [result], op=op))
+        return result
 
     # Memory
 

@@ -16,14 +16,15 @@ from typing import Any, TypeVar
 from ..ir.expr import Expr
 from ..ir.location import Location
 from ..language.errors import Mistake
-from ..language.number import describe, truth
+from ..language.loops import MAX_UNROLL, too_long
+from ..language.machine import require
+from ..language.number import Number, describe, truth
 from ..language.tensor import View
 from .capture import Captures
 from .joins import Unavailable, Values, number_types
 from .source import Site, Source, site
 from .tracer import UNNAMED, Junction, Tracer
 
-MAX_UNROLL = 1024
 MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining and unrolling
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -130,6 +131,7 @@ class Translator:
             what, remedy = _OUTSIDE.get(type(node), (type(node).__name__, "Write it another way."))
             raise Mistake(f"{what} is not part of the kernel language", remedy)
         value = handler(self, node)
+        self.captures.record(value)
         self.pool.location = outer
         return value
 
@@ -183,6 +185,13 @@ class Translator:
         if isinstance(target, ast.Name):
             self.bind(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
+            if isinstance(value, View) and value.ndim and isinstance(value.shape[0], Number):
+                count, message = len(target.elts), "cannot unpack {} values into {} names"
+                if not any(isinstance(part, ast.Starred) for part in target.elts):
+                    require(
+                        truth(value.shape[0] == count), ValueError, message, value.shape[0], count
+                    )
+                    value = [value[k] for k in range(count)]
             for part, item in zip(target.elts, _unpacked(target.elts, items(value)), strict=True):
                 self.assign(part.value if isinstance(part, ast.Starred) else part, item)
         elif isinstance(target, ast.Subscript):
@@ -221,13 +230,6 @@ def assignable(value: Any) -> View:
             "For a small array that changes, use om.local(shape, dtype).",
         )
     return value
-
-
-def too_long() -> Mistake:
-    return Mistake(
-        f"this would unroll past the limit of {MAX_UNROLL} items",
-        "Keep the data in a tensor, and loop over a range or om.foreach.",
-    )
 
 
 def items(value: Any) -> list[Any]:

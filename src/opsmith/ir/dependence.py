@@ -45,6 +45,8 @@ class Dependence:
                     self._flow(statement.args, enclosing[-1].params[1:])
                 case nodes.Yield() if varies and enclosing:
                     self.leaves |= dependencies(enclosing[-1].results)
+                case nodes.Across() if not self._is_source(statement):
+                    pass  # its result is the same in every lane
                 case _ if varies or self._is_source(statement):
                     self.leaves |= dependencies(statement.results)
             for inner in statement.bodies:

@@ -144,6 +144,13 @@ class Foreach(Statement):
     ordered: bool = False
 
 
+@dataclass(eq=False, kw_only=True)
+class Across(Statement):
+    """Combine the values that `args[0]` has in the lanes of an explicit vector, by halves."""
+
+    op: str
+
+
 class Result(Statement):
     """Ends a program: `args` are the sizes of all axes of all outputs."""
 
@@ -155,6 +162,8 @@ class Program:
     name: str
     location: Location
     pool: Pool
+    # The lane of explicit vectors, from 0 to `lane.hi`. What depends on it has a value in each.
+    lane: Expr
     body: Body = field(default_factory=list)
     strict: bool = False
     # Each tensor argument's sizes and strides, then the strides of each `out=` tensor that is

@@ -17,6 +17,8 @@ def format_program(program: Program) -> str:
         f"{'strict ' * program.strict}operator {program.name}  # {program.location}",
         f"layout {layout}",
         f"scalars {scalars}",
+        *[f"vectors {printer.name(program.lane)} below {program.lane.hi + 1}"]
+        * bool(program.lane.hi),
         *(f"argument {_declared(buffer)}" for buffer in program.arguments),
         *(f"output {_declared(buffer)} rank {rank}" for buffer, rank in program.outputs),
     ]
@@ -72,6 +74,8 @@ class _Printer:
                 words += [statement.op, _declared(statement.buffer)]
             case nodes.Access():
                 words.append(f"@{statement.buffer.name}.{statement.buffer.number}")
+            case nodes.Across():
+                words.append(statement.op)
             case nodes.Allocate():
                 words.append(_declared(statement.buffer))
             case nodes.Check() | nodes.Bounds():

@@ -1,4 +1,4 @@
-"""What valid IR is. A failure here is a fault in the compiler, never in a user's operator."""
+"""What valid IR is. After the frontend, a failure here is a fault in the compiler."""
 
 from __future__ import annotations
 
@@ -12,8 +12,12 @@ class InvalidProgram(Exception):
     pass
 
 
+class OutOfScope(InvalidProgram):
+    """Its argument is the location of the use."""
+
+
 def verify(program: Program, body: Body) -> None:
-    _body(body, program.parameters, [], None)
+    _body(body, program.parameters | program.lane.depends, [], None)
     for expr in operations(nodes.arguments(body)):
         if not _well_typed(expr):
             raise InvalidProgram(f"{expr.location}: {expr.op} of {_types(expr.args)}")
@@ -36,7 +40,7 @@ def _body(body: Body, visible: int, blocks: list[Statement], yields: list[Type] 
     for statement in body:
         problem = _problem(statement, blocks, yields if statement is body[-1] else None)
         if dependencies(statement.args) & ~visible:
-            problem = "uses a value outside its scope"
+            raise OutOfScope(statement.location)
         if problem:
             raise InvalidProgram(f"{statement.location}: {type(statement).__name__} {problem}")
         inside = visible | dependencies(statement.params)

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 
+from ..ir import expr as ir
 from ..ir.types import C128, F64, I64
-from . import maths, reductions
+from . import maths, reductions, simd
 from .arithmetic import unified_floats
 from .dtypes import DType, find_dtype
 from .errors import Mistake
-from .loops import Range
-from .number import Number, NumberType, convert, is_literal, parts_as, truth, type_of
+from .loops import Items, Range, as_range
+from .machine import require
+from .number import Number, NumberType, as_number, convert, is_literal, parts_as, truth, type_of
 from .tensor import View
+from .vector import Vector, has_vector, in_each_lane
 
 Function = Callable[..., Any]
 
@@ -51,6 +55,35 @@ def _length(x: Any) -> Any:
     return x.shape[0] if isinstance(x, View) else len(x)
 
 
+def _zip(*sequences: Any, strict: bool = False) -> Any:
+    found = [steps for steps in map(as_range, sequences) if steps is not None]
+    if len(found) < len(sequences):
+        return zip(*sequences, strict=strict)
+    lengths = tuple(map(_length, found))
+    if strict:
+        same = ir.all_of(truth(length == lengths[0]) for length in lengths)
+        require(same, ValueError, "zip() is given lengths {}", lengths)
+    return Items(
+        0,
+        reduce(maths.minimum, lengths),
+        1,
+        lambda k: tuple(s.at(as_number(k).expr) for s in found),
+    )
+
+
+def _enumerate(sequence: Any, start: Any = 0) -> Any:
+    steps = as_range(sequence)
+    if steps is None:
+        return enumerate(sequence, start)
+    return Items(0, steps.count, 1, lambda k: (start + k, steps.at(as_number(k).expr)))
+
+
+def _round(x: Any, digits: Any = None) -> Any:
+    if digits is not None:
+        raise Mistake("round takes no digits in a kernel", "Scale it: round(x * 100) / 100.")
+    return _whole(maths.round)(x)
+
+
 def _extreme(pick: Function) -> Function:
     return lambda *values: reduce(pick, values[0] if len(values) == 1 else values)
 
@@ -80,9 +113,11 @@ _RUN_TIME: dict[Any, Function] = {
     all: lambda values: Number([reduce(operator.and_, map(truth, values))]),
     pow: operator.pow,
     divmod: lambda a, b: (a // b, a % b),
-    round: _whole(maths.round),
+    round: _round,
     range: Range.of,
-    reversed: lambda x: x.backwards() if isinstance(x, Range) else tuple(reversed(x)),
+    reversed: lambda x: tuple(reversed(x)) if (steps := as_range(x)) is None else steps.backwards(),
+    zip: _zip,
+    enumerate: _enumerate,
     isinstance: _isinstance,
     math.fabs: lambda x: abs(unified_floats(x)[0]),
     math.log: _log,
@@ -94,14 +129,14 @@ _RUN_TIME: dict[Any, Function] = {
         tanh erf fma isnan isinf isfinite copysign fmod""".split()
         if hasattr(math, name)
     },
-    **{function: function for function in (tuple, list, zip, enumerate, slice)},
+    **{function: function for function in (tuple, list, slice)},
     **{
         getattr(operator, name): getattr(operator, name)
         for name in """add sub mul truediv floordiv mod pow neg pos abs lt le gt
         ge eq ne and_ or_ xor invert lshift rshift""".split()
     },
 }
-_COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable}
+_COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable, itertools.product}
 
 # Over a generator, these are the reductions.
 _REDUCTIONS: dict[Any, reductions.Reduction] = {
@@ -123,7 +158,7 @@ def reduction_for(function: Any) -> reductions.Reduction | None:
 def is_compile_time(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_compile_time, value))
-    return not isinstance(value, Number | View | Range | np.generic)
+    return not isinstance(value, Number | Vector | View | Range | np.generic)
 
 
 def is_intrinsic(function: Any) -> bool:
@@ -132,7 +167,17 @@ def is_intrinsic(function: Any) -> bool:
     return isinstance(function, DType) or module.startswith(__package__)
 
 
-def meaning(function: Any, args: tuple[Any, ...] | list[Any]) -> Function | None:
+def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
+    """Call an intrinsic, or a `meaning`. One of numbers applies to each lane of a vector."""
+    takes_vectors = getattr(function, "__module__", "") == simd.__name__ or isinstance(
+        function, type
+    )
+    if has_vector(args) and not takes_vectors:
+        return in_each_lane(partial(function, **keywords), args)
+    return function(*args, **keywords)
+
+
+def meaning(function: Any, args: list[Any]) -> Function | None:
     """What to call in place of a function that Python or NumPy provides, if kernels have it."""
     if isinstance(function, type) and issubclass(function, np.generic):
         return find_dtype(function)

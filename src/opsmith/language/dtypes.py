@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ir import expr as ir
 from ..ir.evaluate import numpy_dtype
-from ..ir.types import TYPES, Kind, Type
+from ..ir.types import BF16, F16, F32, TYPES, Kind, Type
 from .errors import Mistake
 from .number import Number, describe, parts_as
 
@@ -25,6 +25,7 @@ class DType:
         self._type = type
         self.name = type.name
         self.itemsize = type.size
+        self.kind = "u" if type.is_int and not type.signed else "bifc"[type.kind]
         self.dtype = numpy_dtype(type)
 
     def __call__(self, value: Any = 0, imag: Any = None) -> Any:
@@ -91,6 +92,19 @@ def element_type(given: Any) -> Type:
 def compute_dtype(dtype: Any) -> DType:
     """The dtype in which elements of `dtype` compute: int32 or float32 for the narrow ones."""
     return DTYPES[element_type(dtype).computed_as]
+
+
+def result_type(*dtypes: Any) -> DType:
+    """The dtype that NumPy gives for arithmetic on arrays of these dtypes."""
+    types = set(map(element_type, dtypes))
+    if not types:
+        raise Mistake("om.result_type takes at least one dtype", "Give it tensors' .dtype.")
+    # NumPy does not know bfloat16, which acts as float16 does, except that neither holds the other.
+    stand_in = F32 if F16 in types else F16
+    found = element_type(
+        np.result_type(*(numpy_dtype(stand_in if t is BF16 else t) for t in types))
+    )
+    return DTYPES[BF16 if found is F16 and BF16 in types else found]
 
 
 class FloatInfo(NamedTuple):

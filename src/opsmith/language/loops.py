@@ -1,18 +1,19 @@
-"""What loops iterate over: `range` and `om.foreach`."""
+"""What loops iterate over: `range`, `om.foreach` and `om.unroll`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
-from ..ir.intervals import exact_interval
-from ..ir.types import I64
+from ..ir.types import I64, U64
 from .errors import Mistake
 from .machine import require
-from .number import Number, as_number, integer_expr, is_literal, is_number, weak
+from .number import as_number, integer_expr, is_literal, is_number, known_integer, weak
+
+MAX_UNROLL = 1024
 
 
 def trip_count(start: Any, stop: Any, step: Any) -> Any:
@@ -22,11 +23,12 @@ def trip_count(start: Any, stop: Any, step: Any) -> Any:
     first, last, stride = (integer_expr(n, "a range's bound") for n in (start, stop, step))
     low, high = ir.select(stride > 0, first, last), ir.select(stride > 0, last, first)
     span = high - low
-    if not (low.equals(0) or (span.op in ("add", "sub") and exact_interval(span))):
-        span = ir.select(high > low, ir.select(span < 0, I64.highest, span), 0)
-    if abs(stride).equals(1):
-        return weak(span)
-    return weak(ir.select(span > 0, (span - 1) // abs(stride) + 1, 0))
+    if I64.lowest <= high.lo - low.hi and high.hi - low.lo <= I64.highest:
+        return weak(
+            span if abs(stride).equals(1) else ir.select(span > 0, (span - 1) // abs(stride) + 1, 0)
+        )
+    count = ir.cast(span - 1, U64) // ir.cast(abs(stride), U64)  # the span itself may not fit
+    return weak(ir.select(high > low, ir.cast(count.min(I64.highest - 1), I64) + 1, 0))
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,42 @@ class Range:
     def extent(self) -> Expr:
         return integer_expr(self.count, "a range's length")
 
-    def at(self, position: Expr) -> Number:
+    def at(self, position: Expr) -> Any:
         return weak(as_number(self.start).expr + position * as_number(self.step).expr)
 
     def backwards(self) -> Range:
         return Range(self.start + (self.count - 1) * self.step, self.count, -self.step)
 
+    def __bool__(self) -> bool:
+        return bool(self.count > 0)
+
     def __iter__(self) -> Iterator[Any]:
         return (self.start + k * self.step for k in range(self.count))
+
+
+@dataclass(frozen=True)
+class Items(Range):
+    """The items that a range of positions gives: a tensor's rows, or several such zipped."""
+
+    item: Callable[[Any], Any]
+
+    noun = "sequence of run-time length"
+
+    def at(self, position: Expr) -> Any:
+        return self.item(super().at(position))
+
+    def backwards(self) -> Range:
+        return Items(self.start + (self.count - 1) * self.step, self.count, -self.step, self.item)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, super().__iter__())
 
 
 def as_range(value: Any) -> Range | None:
     if isinstance(value, range):
         return Range.of(value.start, value.stop, value.step)
+    if getattr(value, "ndim", 0) and not is_number(value):
+        return Items(0, value.shape[0], 1, value.__getitem__)
     return value if isinstance(value, Range) else None
 
 
@@ -89,13 +114,35 @@ class Space:
         )
 
 
-def foreach(extent: Any, /) -> Any:
+def foreach(extent: Any, /, *others: Any) -> Any:
     """Independent iterations over a shape, which gives tuples, or over an int or a range."""
     many = isinstance(extent, tuple | list)
     axes = []
     for item in extent if many else [extent]:
         axis = as_range(item)
-        if axis is None and not is_number(item):
-            raise Mistake("om.foreach takes a shape, an int or a range", "Try om.foreach(x.shape).")
-        axes.append(axis or Range.of(item))
+        if others or isinstance(axis, Items) or (axis is None and not is_number(item)):
+            raise Mistake(
+                "om.foreach takes one shape, int or range",
+                "Try om.foreach(x.shape), om.foreach((rows, n)) or om.foreach(range(1, n)).",
+            )
+        axes.append(Range.of(item) if axis is None else axis)
     return Space(tuple(axes), many)
+
+
+def unroll(*bounds: Any) -> tuple[int, ...]:
+    """`range`, or the range that it is given, as compile-time integers: a loop is written out."""
+    steps = as_range(bounds[0]) if len(bounds) == 1 else None
+    steps = Range.of(*bounds) if steps is None else steps
+    count, start, step = (
+        known_integer(n, "the range of om.unroll") for n in (steps.count, steps.start, steps.step)
+    )
+    if count > MAX_UNROLL:
+        raise too_long()
+    return tuple(start + k * step for k in range(count))
+
+
+def too_long() -> Mistake:
+    return Mistake(
+        f"this would unroll past the limit of {MAX_UNROLL} items",
+        "Keep the data in a tensor, and loop over a range or om.foreach.",
+    )

@@ -6,10 +6,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..ir.expr import Expr
-from .errors import Mistake
 
 if TYPE_CHECKING:
     from ..ir.types import Type
@@ -19,7 +18,16 @@ AtomicOp = Literal["add", "min", "max"]
 INDEX_MESSAGE = "index {} is out of range for axis {} of {}, which has shape {}"
 
 
+class Vectors(NamedTuple):
+    """The device's vector registers."""
+
+    bits: int
+    registers: int
+
+
 class Machine(ABC):
+    vectors: Vectors
+
     @abstractmethod
     def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
         """Raise `error(message.format(*details))` unless the condition holds."""
@@ -47,6 +55,18 @@ class Machine(ABC):
     def static(self, value: Expr) -> Any:
         """Specialise on `value`, and return it as a Python number."""
 
+    @abstractmethod
+    def lane_numbers(self, lanes: int) -> list[Expr]:
+        """What stands for the lanes of an explicit vector: each one's number, or one unknown."""
+
+    @abstractmethod
+    def masked(self, on: Expr, type: Type, run: Callable[[], list[Expr]]) -> list[Expr]:
+        """What `run` gives if the lane is on; otherwise it does not run, and zeros stand in."""
+
+    @abstractmethod
+    def across_lanes(self, op: str, values: list[Expr]) -> Expr:
+        """Combine the upper half of the lanes with the lower, until one is left."""
+
     @contextmanager
     def running(self) -> Iterator[None]:
         previous, _thread.machine = _thread.machine, self
@@ -69,8 +89,8 @@ def machine() -> Machine:
     return _thread.machine
 
 
-def outside_operator() -> Mistake:
-    return Mistake("this works only inside an operator", "Decorate the function with @om.op.")
+def outside_operator() -> TypeError:
+    return TypeError("this works only inside an operator. Decorate the function with @om.op.")
 
 
 def require(holds: Expr, error: type[Exception], message: str, *details: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import expr as ir
-from ..ir.types import U32, U64, Kind, integer
+from ..ir.types import I64, U32, U64, Kind, Type, integer
 from . import arithmetic, complexes
 from .arithmetic import real_only, unified, unified_floats
 from .dtypes import element_type, loaded
@@ -95,9 +95,16 @@ def fmod(x: Any, y: Any) -> Any:
     return _real_function("fmod", x, y)
 
 
+def _saturated(value: Any, type: Type) -> Any:
+    """A weak limit such as sys.maxsize must not wrap into the other operand's range."""
+    if not (isinstance(value, Number) and value.type is I64 and type.is_int):
+        return value
+    return Number([value.expr.max(type.lowest).min(min(type.highest, I64.highest))], value.weak)
+
+
 def _extreme(op: str, x: Any, y: Any) -> Any:
     type = common_type(x, y)
-    a, b = convert(x, type), convert(y, type)
+    a, b = (convert(_saturated(side, type.type), type) for side in (x, y))
     if type.type.kind is Kind.BOOL:
         op = "and" if op == "min" else "or"
     result = Number([ir.apply(op, real_only("order", a), b.expr)], type.weak)

@@ -155,13 +155,14 @@ def type_of(value: Any) -> NumberType:
     if isinstance(value, Number):
         return NumberType(value.type, value.weak)
     if not is_number(value):
-        whole = hasattr(value, "shape")
-        raise Mistake(
-            f"expected a number, but this is {describe(value)}",
-            "Kernels compute on elements: index it fully, in a loop over om.foreach(x.shape)."
-            if whole
-            else "Use an element of a tensor, a scalar parameter or a literal.",
-        )
+        remedy = "Use an element of a tensor, a scalar parameter or a literal."
+        if hasattr(value, "shape"):
+            remedy = (
+                "Kernels compute on elements: index it fully, in a loop over om.foreach(x.shape)."
+            )
+        elif hasattr(value, "lanes"):
+            remedy = "Write it with om.simd.store, or combine its lanes with om.simd.sum."
+        raise Mistake(f"expected a number, but this is {describe(value)}", remedy)
     if isinstance(value, np.generic):
         type = _BY_NAME[value.dtype.name].computed_as
         return NumberType(type, type is BOOL)
@@ -271,7 +272,7 @@ def integer_expr(value: Any, what: str) -> Expr:
     if not is_number(value) or type_of(value).type.kind is not Kind.INT:
         raise Mistake(
             f"{what} must be an integer, but this is {describe(value)}",
-            "Use // in place of /, or convert it with int()."
+            "Convert it with int(), or divide with // in place of /."
             if is_number(value)
             else "Give an integer, such as x.shape[0].",
         )

@@ -15,7 +15,17 @@ from .errors import Mistake
 from .loops import trip_count
 from .machine import machine, require
 from .maths import maximum, minimum, where
-from .number import Number, as_number, describe, integer_expr, is_literal, parts_as, type_of, weak
+from .number import (
+    Number,
+    as_number,
+    describe,
+    integer_expr,
+    is_literal,
+    known_integer,
+    parts_as,
+    type_of,
+    weak,
+)
 
 Size = Any  # an int if it is known at compile time, else a weak integer Number
 
@@ -98,7 +108,9 @@ class View(Tensor):
         raise Mistake("a tensor is not true or false", "Test an element, or `x is not None`.")
 
     def __iter__(self) -> Any:
-        raise Mistake("a tensor cannot be iterated", "Loop over om.foreach(x.shape) and index it.")
+        if not self.ndim:
+            raise Mistake("a tensor of rank 0 cannot be iterated", "Read its element with x[()].")
+        return (self[k] for k in range(known_integer(self.shape[0], "this tensor's length")))
 
     def address(self, index: Sequence[Expr]) -> Expr:
         """The offset in memory of an index that is in range."""
@@ -120,13 +132,16 @@ class View(Tensor):
     def __setitem__(self, key: Any, value: Any) -> None:
         machine().store(self, self.writable_element(key), stored_parts(value, self.type))
 
-    def writable_element(self, key: Any) -> Expr:
+    def require_writable(self) -> None:
         if not self.writable:
             raise Mistake(
                 f"{self.name} is read-only",
                 "Write to a tensor from om.empty, or annotate the parameter as om.MutableTensor. "
                 "A broadcast view is always read-only.",
             )
+
+    def writable_element(self, key: Any) -> Expr:
+        self.require_writable()
         view, is_element = self._select(key)
         if not is_element:
             raise Mistake(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.affine import slopes
@@ -16,7 +18,11 @@ def in_place_pairs(program: Program) -> list[tuple[int, int]]:
     Run this before the passes, while loops still have the tensors' axes.
     """
     buffers = program.arguments + [buffer for buffer, _ in program.outputs]
-    ranks = [len(buffer.shape) for buffer in program.arguments] + [r for _, r in program.outputs]
+    sizes = iter(
+        [n for s in nodes.walk(program.body) if isinstance(s, nodes.Result) for n in s.args]
+    )
+    shapes = [buffer.shape for buffer in program.arguments]  # as the caller sees them
+    shapes += [list(islice(sizes, rank)) for _, rank in program.outputs]
     accesses = [s for s in nodes.walk(program.body) if isinstance(s, nodes.Access)]
     pairs = []
     with program.pool.active():
@@ -24,7 +30,7 @@ def in_place_pairs(program: Program) -> list[tuple[int, int]]:
             inside = set(nodes.walk([loop]))
             elsewhere = {access.buffer for access in accesses if access not in inside}
             here = {access.buffer for access in accesses} - elsewhere
-            own = [(k, b) for k, b in enumerate(buffers) if b in here and ranks[k] == len(b.shape)]
+            own = [(k, b) for k, b in enumerate(buffers) if b in here and shapes[k] == b.shape]
             pairs += [
                 (read, written)
                 for written, target in own

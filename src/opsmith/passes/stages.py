@@ -28,7 +28,9 @@ def split_stages(program: Program) -> Stages:
 class _Splitter:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.data = Dependence(program.body, 0, lambda s: isinstance(s, nodes.Access))
+        self.data = Dependence(
+            program.body, program.lane.depends, lambda s: isinstance(s, nodes.Access | nodes.Across)
+        )
         self.planned: set[Statement] = set()  # these leave the launch
         self.copies: dict[Statement, Statement] = {}
         self.workspaces: list[Buffer] = []

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from .. import _native
-from ..compiler import inspection, settings
+from ..compiler import driver, inspection, settings
 from ..frontend.definition import NO_DEFAULT, Definition
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
@@ -87,7 +87,9 @@ class Operator(_native.Dispatcher):
         return arguments.deliver(result)
 
     def _specialise(self, arguments: Arguments, interpreting: bool = False) -> Specialisation:
-        return specialise(self._definition, *arguments.described(), interpreting)
+        return specialise(
+            self._definition, driver.host_vectors(), *arguments.described(), interpreting
+        )
 
     def _dispatch(self, arguments: Arguments, mode: _native.Mode = _RUN_DESPITE_OVERLAP) -> Any:
         parameters, values, outs = (
@@ -114,7 +116,9 @@ class Operator(_native.Dispatcher):
 
         specialisation = self._specialise(arguments, interpreting=True)
         split_stages(specialisation.program)  # for the mistakes that it finds
-        results = interpret(self._definition, arguments.values, specialisation.hints)
+        results = interpret(
+            self._definition, driver.host_vectors(), arguments.values, specialisation.hints
+        )
         given = list(zip(arguments.outs or (), results, strict=False))
         for out, result in given:
             if out.shape != result.shape:

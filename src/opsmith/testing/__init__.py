@@ -1,5 +1,6 @@
-"""Tools for testing your own operators."""
+"""Tools for testing and timing your own operators."""
 
 from .check import check_op
+from .timing import Timing, benchmark
 
-__all__ = ["check_op"]
+__all__ = ["Timing", "benchmark", "check_op"]

@@ -17,6 +17,9 @@ from ..runtime.interop import Array
 from ..runtime.operator import Operator
 from .trials import LAYOUTS, laid_out, other_shapes, other_values
 
+_ADVICE = (
+    "\nIf such input is not valid, `assert` that, or pass vary_shapes or vary_values as False."
+)
 _MOST_INTERPRETED = 2048  # elements; the interpreter takes microseconds for each operation
 
 
@@ -124,9 +127,10 @@ class _Checker:
             except Exception as error:
                 if may_skip and is_explicit(error) and not layout:
                     return
-                error.add_note(f"check_op called {self.op.name} {context}")
+                error.add_note(f"check_op called {self.op.name} {context}{_ADVICE * may_skip}")
                 raise
             self.interpretations_left -= interpreted
+            results = results if got else []  # an update in place is compared below
             if len(got) != len(results):
                 raise AssertionError(
                     f"{self.op.name} gives {len(got)} results, and the reference {len(results)}"

@@ -10,9 +10,10 @@ from ...ir.nodes import Body, Statement
 from ...ir.types import BOOL, I64
 from .emitter import Emitter, handles
 from .function import Variable
+from .lanes import is_loop
 from .values import Parts, Register, assign
 
-SHORT_LOOP = 64  # a loop this short need not poll
+SHORT_LOOP = 1024  # an innermost loop this short need not poll
 _CHEAP_EXIT = 12
 
 
@@ -139,6 +140,9 @@ def _loop(e: Emitter, loop: nodes.Loop) -> None:
     carried = [Register(values, p.type, values.varies(p)) for p in loop.params[1:]]
     live = Register(values, BOOL, vector=True) if e.is_leaky(loop) else None
     counter.set("0")
+    polls = loop.count is None or loop.count.hi > SHORT_LOOP or any(map(is_loop, nodes.walk(body)))
+    if loop.count and not polls:
+        e.charge(max(loop.count.hi, 0))
     assign(carried, loop.args)
     if live:
         live.set(e.live())
@@ -150,7 +154,7 @@ def _loop(e: Emitter, loop: nodes.Loop) -> None:
         if live:
             live.set(e.live())
         counter.set(values.scalar(values.fresh(I64, counter.get()) + 1))
-        if loop.count is None or loop.count.hi > SHORT_LOOP:
+        if polls:
             e.poll(e.unit.layout.flat_cost(body))
         f.jump(head)
 
@@ -163,7 +167,7 @@ def _loop(e: Emitter, loop: nodes.Loop) -> None:
         e.on_yield.append(repeat)
         e.run(body)
         e.on_yield.pop()
-        f.stop(0)  # only a plan gets here, on a path that the launch will find to fail
+        f.stop(0)  # only a plan gets here, past a failure that needs data; it gives no sizes
 
 
 @handles(nodes.Yield)

@@ -26,15 +26,14 @@ class Emitted(NamedTuple):
 def emit(program: Program, stages: Stages, target: Target) -> Emitted:
     with program.pool.active():
         unit = Unit(program, Module(target, program.location), Lowering(target), Layout(target))
-        plan = _entry(unit, "opsmith_plan", "ptr %sizes, ptr %workspaces", stages.plan)
-        plan.planned = stages.workspaces
+        plan = _entry(unit, "opsmith_plan", "ptr %sizes, ptr %bytes", stages.plan)
+        plan.planned = [buffer for buffer, _ in program.outputs] + stages.workspaces
         plan.run(stages.plan)
         plan.f.finish()
 
         launch = _entry(unit, "opsmith_launch", "ptr noalias readonly %buffers", stages.launch)
         launch.may_use_threads = True
-        buffers = program.arguments + [buffer for buffer, _ in program.outputs] + stages.workspaces
-        for position, buffer in enumerate(buffers):
+        for position, buffer in enumerate(program.arguments + plan.planned):
             pointer = launch.f.element("ptr", "%buffers", position)
             launch.pointers[buffer] = launch.f.let(f"load ptr, ptr {pointer}")
         launch.run(stages.launch)
@@ -45,7 +44,7 @@ def emit(program: Program, stages: Stages, target: Target) -> Emitted:
 def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
     program = unit.program
     unit.homes = find_homes(body, unit.lower)
-    unit.layout.choose(body)
+    unit.layout.choose(body, program.lane)
     e = Emitter(unit, name, f"ptr noalias readonly %parameters, {parameters}", program.location)
     for position, parameter in enumerate(program.layout + program.scalars):
         if not parameter.is_const:

@@ -15,6 +15,7 @@ from ...ir.location import Location
 from ...ir.nodes import Body, Buffer, Program, Statement
 from ...ir.types import BOOL
 from .function import Function, Variable
+from .instructions import Instructions
 from .lanes import Lanes, Layout
 from .llvm_text import Module
 from .lowering import Lowering
@@ -57,8 +58,9 @@ class Emitter:
         self.f = Function(unit.module, name, f"ptr %context, {parameters}", location)
         self.values = Values(self.f, unit.lower, unit.homes)
         self.pointers: dict[Buffer, str] = {}
-        self.planned: list[Buffer] | None = None  # in plan: the workspaces whose sizes it reports
+        self.planned: list[Buffer] | None = None  # in plan: the buffers whose bytes it reports
         self.may_use_threads = False
+        self.partials = ""  # one array serves all the reductions that threads share
         self.lanes: Lanes | None = None
         self.first_lane: Expr | None = None  # its index
         self.mask: Parts | None = None  # None while all lanes are on
@@ -67,6 +69,15 @@ class Emitter:
         self.on_yield: list[Callable[[list[Expr]], None]] = []
         self._fuel = Variable(self.f, "i64")
         self._fuel.set(str(_FUEL))
+        if explicit := unit.layout.explicit:
+            self.use_lanes(explicit)
+            self.values.bind(explicit.index, "0")
+            self.values.bind(explicit.index, self.values.lane_numbers("i64"))
+
+    def use_lanes(self, lanes: Lanes | None) -> None:
+        values, self.lanes, self.mask = self.values, lanes, None
+        values.many = Instructions(self.f, lanes.width if lanes else 0)
+        values.parts, values.varying = (lanes.parts, lanes.dependence.leaves) if lanes else (1, 0)
 
     def run(self, body: Body) -> bool:
         """Emit statements in the current scope. False if control does not reach their end."""

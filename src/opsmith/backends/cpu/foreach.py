@@ -24,7 +24,9 @@ _UNKNOWN_TRIPS = 256
 
 @handles(nodes.Foreach)
 def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
-    threaded = e.may_use_threads and not loop.ordered
+    vectors_from_outside = ir.dependencies(nodes.arguments([loop])) & e.values.varying
+    vectors_from_outside &= ~(nodes.bound_in(loop) | e.unit.program.lane.depends)
+    threaded = e.may_use_threads and not loop.ordered and not vectors_from_outside
     _explain(e, loop, threaded)
     total = _share(e, loop) if threaded else _nest(e, loop)
     if reducer := reducer_of(e, loop):
@@ -37,12 +39,13 @@ def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
     if lanes := e.unit.layout.lanes.get(loop):
         gets.append(f"the lanes ({lanes.parts} x {lanes.width}, {e.target.simd})")
     what = f"om.{loop.reduction}" if loop.reduction else "foreach"
-    order = "runs in order" + " in each lane" * bool(e.lanes)
+    order = "runs in order" + " in each lane" * (e.lanes is not e.unit.layout.explicit)
     e.note(f"{what} {'gets ' + ' and '.join(gets) if gets else order}")
 
 
 def _nest(e: Emitter, loop: nodes.Foreach) -> State:
-    rows = Rows(e, loop)
+    rows, may_use_threads = Rows(e, loop), e.may_use_threads
+    e.may_use_threads &= rows.lanes is None
     with ExitStack() as axes:
         for index, extent in zip(loop.params[:-1], loop.args[:-1], strict=True):
             end = e.values.scalar(_longest(e, extent))
@@ -50,6 +53,7 @@ def _nest(e: Emitter, loop: nodes.Foreach) -> State:
             axes.enter_context(within_extent(e, index, extent))
             e.poll(4)
         rows.run(ir.const(0), _longest(e, loop.args[-1]))
+    e.may_use_threads = may_use_threads
     return rows.total() if loop.reduction else []
 
 
@@ -92,7 +96,9 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
     work = (_work(layout, loop.bodies[0], nodes.bound_in(loop)) + 1) * (
         1 / lanes.width if lanes else 1
     )
-    partials = f.slot(f"[{_MAX_CHUNKS * _PARTIAL_WORDS} x i64]") if reducer else "null"
+    if reducer and not e.partials:
+        e.partials = f.slot(f"[{_MAX_CHUNKS * _PARTIAL_WORDS} x i64]")
+    partials = e.partials if reducer else "null"
     chunks = e.service(
         "parallel",
         "i64",
@@ -123,7 +129,7 @@ def _set_word(e: Emitter, type: str, array: str, position: int, value: str) -> N
 
 def _outline(e: Emitter, loop: nodes.Foreach) -> tuple[str, str]:
     """Make the function that runs a range of iterations, and the array of what it reads."""
-    roots, own = nodes.arguments([loop]), nodes.bound_in(loop)
+    roots, own = nodes.arguments([loop]), nodes.bound_in(loop) | e.unit.program.lane.depends
     operands = [*roots, *(arg for expr in ir.operations(roots) for arg in expr.args)]
     leaves = list(dict.fromkeys(x for x in operands if x.op == "leaf" and not x.depends & own))
     used = [s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Access)]

@@ -35,7 +35,7 @@ class Instructions:
         return (
             "i1"
             if target.mask_registers or not self.lanes
-            else f"i{target.vector_bits // self.lanes}"
+            else f"i{min(target.vector_bits // self.lanes, 64)}"
         )
 
     def element(self, type: Type) -> str:
@@ -59,7 +59,8 @@ class Instructions:
             f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer"
         )
 
-    def as_scalar(self, element: str, type: Type) -> str:
+    def first_lane(self, vector: str, type: Type) -> str:
+        element = self.f.let(f"extractelement {self.type(type)} {vector}, i32 0")
         if self.element(type) == scalar_type(type):
             return element
         return self.f.let(f"icmp ne {self.element(type)} {element}, 0")
@@ -98,7 +99,18 @@ class Instructions:
             if source.is_float:
                 test = f"fcmp {_FLOAT_COMPARISONS[op]}"
             return self.mask(self.f.let(f"{test} {type} {args[0]}, {args[1]}"))
+        if op in ("quotient", "shl", "shr") and not expr.args[1].is_const:
+            args = [args[0], self._harmless(op, source, args[1])]
         return (self._float if source.is_float else self._integer)(op, source, type, args)
+
+    def _harmless(self, op: str, source: Type, operand: str) -> str:
+        """Intervals hold only in lanes that are on, and the others must not trap either."""
+        let, type, one = self.f.let, self.type(source), self.constant(1, source)
+        if op != "quotient":
+            return let(f"and {type} {operand}, {self.constant(source.bits - 1, source)}")
+        shifted = let(f"add {type} {operand}, {self.constant(int(source.signed), source)}")
+        traps = let(f"icmp ule {type} {shifted}, {self.constant(int(source.signed), source)}")
+        return let(f"select {self.predicate_type} {traps}, {type} {one}, {type} {operand}")
 
     def _float(self, op: str, _: Type, type: str, args: list[str]) -> str:
         let = self.f.let

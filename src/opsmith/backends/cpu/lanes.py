@@ -16,7 +16,7 @@ from ...ir.nodes import Body, Buffer, Statement
 from .target import Target
 
 _USUAL_TRIPS = 64
-_PRIVATE_BYTES = 256 * 1024  # the most stack that all lanes' om.local arrays may take
+_PRIVATE_BYTES = 512 * 1024  # the most stack that all lanes' om.local arrays may take
 _ACROSS_LANES = 16  # the cost of finishing a reduction
 
 
@@ -58,12 +58,26 @@ class Layout:
     """The choices for one stage, and the costs behind them."""
 
     target: Target
+    explicit: Lanes | None = None  # those of om.simd's vectors, which no loop owns
     lanes: dict[Statement, Lanes] = field(default_factory=dict)
     costs: dict[Statement, int] = field(default_factory=dict)  # without their inner statements
 
-    def choose(self, body: Body) -> None:
+    def choose(self, body: Body, lane: Expr) -> None:
+        if lane.hi:
+            width = min(lane.hi + 1, self.target.vector_bits // 32)
+            dependence = Dependence(body, lane.depends, lambda _: False)
+            self.explicit = Lanes(lane, dependence, set(), width, (lane.hi + 1) // width)
         self._count(body, -1, set())
+        self._local_bytes = sum(
+            s.buffer.local_bytes
+            for s in nodes.walk(body)
+            if isinstance(s, nodes.Allocate) and s.buffer.role == "local"
+        )
         self.lanes |= self._best(body)[1]
+
+    def is_explicit(self, statement: Statement) -> bool:
+        varies = self.explicit is not None and self.explicit.dependence.varies(*statement.args)
+        return varies or isinstance(statement, nodes.Across)
 
     def flat_cost(self, body: Body) -> int:
         """Of one pass through `body`, without its inner loops."""
@@ -120,9 +134,9 @@ class Layout:
         return total
 
     def _candidate(self, loop: nodes.Foreach) -> Lanes | None:
-        if loop.ordered or loop.args[-1].hi <= 1:
-            return None
         inside = list(nodes.walk(loop.bodies[0]))
+        if loop.ordered or loop.args[-1].hi <= 1 or any(map(self.is_explicit, inside)):
+            return None
         private = {s.buffer for s in inside if isinstance(s, nodes.Allocate)}
 
         def differs(statement: Statement) -> bool:
@@ -137,7 +151,7 @@ class Layout:
             if e.type.is_float and dependence.varies(e)
         ]
         width = self.target.vector_bits // max(min((type.bits for type in data), default=64), 32)
-        if sum(buffer.local_bytes for buffer in private) * width > _PRIVATE_BYTES:
+        if private and self._local_bytes * width > _PRIVATE_BYTES:
             return None
         return Lanes(loop.params[-1], dependence, private, width)
 
@@ -151,8 +165,8 @@ class Layout:
             parts = 4 if size <= 2 * self.target.registers else 2 if size <= 120 else 1
         else:
             parts = 4 if each <= 12 else 2 if each <= 80 else 1
-        private_bytes = sum(buffer.local_bytes for buffer in lanes.private) * lanes.width
-        most = min(loop.args[-1].hi // lanes.width, _PRIVATE_BYTES // max(8 * private_bytes, 1))
+        private_bytes = self._local_bytes * lanes.width * bool(lanes.private)
+        most = min(loop.args[-1].hi // lanes.width, _PRIVATE_BYTES // max(16 * private_bytes, 1))
         return max(min(parts, most), 1)
 
 

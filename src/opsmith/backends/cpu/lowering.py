@@ -51,7 +51,6 @@ class Lowering:
 
 
 def _floor_quotient(a: Expr, b: Expr) -> Expr:
-    """No lane may trap, not even one that is switched off."""
     if not b.is_const and conversions.is_small(a):  # vectors divide only floats
         quotient = ir.apply("floor", ir.cast(a, F64) / ir.cast(b, F64))
         return select(b.eq(0), 0, ir.cast(conversions.whole_to_integer(quotient), a.type))

@@ -38,19 +38,19 @@ def straight(e: Emitter, stride: Stride) -> Expr:
 def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
     buffer, f = statement.buffer, e.f
     if buffer.role == "local":
-        size = buffer.local_bytes * (all_lanes(e) if e.lanes else 1)
+        size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
         pointer = e.pointers[buffer] = f.slot(f"[{size} x i8]", 64)
-        f.call(
-            "void",
-            "llvm.memset.p0.i64",
-            ("ptr", pointer),
-            ("i8", "0"),
-            ("i64", str(size)),
-            ("i1", "false"),
-        )
-    elif e.planned is not None and buffer in e.planned:
+        if e.mask and len(e.on_yield) > 1:  # lanes that have left this loop may still hold theirs
+            zeros = [ir.const(0, buffer.type.component)] * buffer.type.components
+            with f.counting("0", str(buffer.local_bytes // buffer.type.size)) as position:
+                offset = e.values.fresh(I64, position)
+                _Access(e, nodes.Store([offset, *zeros], buffer=buffer)).emit()
+        else:
+            arguments = ("ptr", pointer), ("i8", "0"), ("i64", str(size)), ("i1", "false")
+            f.call("void", "llvm.memset.p0.i64", *arguments)
+    elif e.planned is not None:
         size_in_bytes = math.prod(statement.args, start=ir.const(buffer.type.size))
-        pointer = f.element("i64", "%workspaces", e.planned.index(buffer))
+        pointer = f.element("i64", "%bytes", e.planned.index(buffer))
         f.do(f"store i64 {e.values.scalar(size_in_bytes)}, ptr {pointer}")
 
 
@@ -114,7 +114,10 @@ class _Access:
         e, stride, scalar = self.e, self.stride, self.values.scalar
         verb = f"{'writes' if self.stored else 'reads'} {self.buffer.name}"
         slow = "scatter" if self.stored else "gather"
-        if stride is None or not stride.may_be_contiguous or stride.step.equals(0):
+        if stride and stride.step.equals(0):
+            if e.mask is None:
+                e.note(f"all lanes write one element of {self.buffer.name}: THIS IS A RACE")
+        elif stride is None or not stride.may_be_contiguous:
             why = "its index is not linear" if stride is None else "its stride is not 1"
             e.note(f"{verb} with a {slow}, as {why} in the lanes' axis")
         elif stride.bends or stride.step.lo < 0 < stride.step.hi:
@@ -312,7 +315,7 @@ def _atomic(e: Emitter, statement: nodes.Atomic) -> None:
         pointer = f.element(element, e.pointers[statement.buffer], offset)
         return f.let(f"atomicrmw {op} ptr {pointer}, {element} {value} monotonic")
 
-    if e.lanes is None:
+    if not values.varies(*statement.results):
         values.bind(
             statement.results[0], update(values.scalar(access.offset), values.scalar(operand))
         )

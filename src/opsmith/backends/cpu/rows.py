@@ -11,13 +11,12 @@ from ...ir import nodes
 from ...ir.affine import slopes
 from ...ir.expr import Expr
 from ...ir.types import I32, I64
+from .across import across_lanes
 from .control import SHORT_LOOP
 from .emitter import Emitter
-from .instructions import Instructions
 from .lanes import is_loop
-from .llvm_text import constants
 from .reducers import Reducer, State, reducer_for
-from .values import Parts, Register, assign
+from .values import Register, assign
 
 
 def reducer_of(e: Emitter, loop: nodes.Foreach) -> Reducer | None:
@@ -52,14 +51,15 @@ class Rows:
 
     @contextmanager
     def _in_lanes(self) -> Iterator[None]:
-        e, values, lanes = self.e, self.values, self.lanes
-        if lanes is None:
+        e = self.e
+        if self.lanes is None:
             yield
             return
-        e.lanes, values.varying = lanes, lanes.dependence.leaves
-        values.many, values.parts = Instructions(e.f, lanes.width), lanes.parts
+        outer, varying = e.lanes, e.values.varying
+        e.use_lanes(self.lanes)
         yield
-        e.lanes, e.mask, values.varying, values.many, values.parts = None, None, 0, values.one, 1
+        e.use_lanes(outer)
+        e.values.varying = varying
 
     def total(self) -> State:
         assert self.reducer is not None
@@ -93,37 +93,9 @@ class Rows:
         if self.lanes is None:
             return [register.read() for register in self.state]
         with self._in_lanes():
-            many, width = values.many, self.lanes.width
-            lane = ir.cast(values.fresh(I32, self._lane_numbers("i32")), I64)
+            lane = ir.cast(values.fresh(I32, values.lane_numbers("i32")), I64)
             state = reducer.in_lane([register.read() for register in self.state], lane)
-            rows = list(zip(*map(values.vector, state), strict=True))
-            values.parts = 1
-            states = [
-                [values.fresh(x.type, [part]) for x, part in zip(state, row, strict=True)]
-                for row in rows
-            ]
-            while len(states) > 1:
-                states = [*states[2:], reducer.across(*states[:2])]
-            (state,), distance = states, width
-            while distance := distance // 2:
-                pattern = [k ^ distance for k in range(width)]
-                swapped = [
-                    many.shuffle(many.type(x.type), values.vector(x)[0], pattern) for x in state
-                ]
-                state = reducer.across(
-                    state, [values.fresh(x.type, [v]) for x, v in zip(state, swapped, strict=True)]
-                )
-            firsts = [
-                self.f.let(f"extractelement {many.type(x.type)} {values.vector(x)[0]}, i32 0")
-                for x in state
-            ]
-            firsts = [many.as_scalar(first, x.type) for first, x in zip(firsts, state, strict=True)]
-        return [values.fresh(x.type, first) for x, first in zip(state, firsts, strict=True)]
-
-    def _lane_numbers(self, element: str) -> Parts:
-        width = self.values.many.lanes
-        starts = range(0, self.values.parts * width, width)
-        return [constants(range(k, k + width), element).partition("> ")[2] for k in starts]
+            return across_lanes(values, state, reducer.across)
 
     def _span(self, begin: Expr, end: Expr) -> None:
         e, f, values, lanes = self.e, self.f, self.values, self.lanes
@@ -149,13 +121,13 @@ class Rows:
             values.scalar(begin), values.scalar(end), many.lanes * values.parts
         ) as counter:
             first = e.first_lane = values.fresh(I64, counter)
-            starts = zip(values.vector(first), self._lane_numbers("i64"), strict=True)
+            starts = zip(values.vector(first), values.lane_numbers("i64"), strict=True)
             values.bind(self.index, counter)
             values.bind(self.index, [f.let(f"add {many.type(I64)} {a}, {b}") for a, b in starts])
             e.mask = None
             if limit is not None:
                 type = I32 if many.lanes * 32 == e.target.vector_bits else I64
-                lane = values.fresh(type, self._lane_numbers(f"i{type.bits}"))
+                lane = values.fresh(type, values.lane_numbers(f"i{type.bits}"))
                 e.mask = values.vector(lane < ir.cast(limit - first, type))
             self._iteration(first - origin)
 

@@ -17,6 +17,7 @@ from ...ir.nodes import Body
 from ...ir.types import BOOL, Type
 from .function import Function, Variable
 from .instructions import Instructions
+from .llvm_text import constants
 from .lowering import Lowering
 
 Parts = list[str]
@@ -153,6 +154,11 @@ class Values:
                 exact = instructions.library_call(function, expr.type, args)
                 result.set(instructions.select(is_hard, type, exact, usual))
         return [result.get() for result in results]
+
+    def lane_numbers(self, element: str) -> Parts:
+        width = self.many.lanes
+        starts = range(0, self.parts * width, width)
+        return [constants(range(k, k + width), element).partition("> ")[2] for k in starts]
 
     # Masks
 

@@ -17,7 +17,7 @@ from ...ir.location import NOWHERE, Location
 from ...ir.types import Kind, Type
 from ...language.dtypes import element_type
 from ...language.errors import located
-from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine
+from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Vectors
 from ...language.tensor import Size, View
 from .memory import Clock, Memory
 from .rewrite import HOOKS
@@ -30,7 +30,8 @@ def view_of(array: np.ndarray[Any, Any], shape: tuple[Size, ...], writable: bool
 
 
 class EagerMachine(Machine):
-    def __init__(self) -> None:
+    def __init__(self, vectors: Vectors) -> None:
+        self.vectors = vectors
         self.clock = Clock()
         self.lines: dict[Any, list[str]] = {}  # the source of each file that has been entered
 
@@ -129,3 +130,14 @@ class EagerMachine(Machine):
 
     def static(self, value: Expr) -> Any:
         return value.value
+
+    def lane_numbers(self, lanes: int) -> list[Expr]:
+        return list(map(ir.const, range(lanes)))
+
+    def masked(self, on: Expr, type: Type, run: Callable[[], list[Expr]]) -> list[Expr]:
+        return run() if on.value else [ir.const(0, type.component.computed_as)] * type.components
+
+    def across_lanes(self, op: str, values: list[Expr]) -> Expr:
+        while half := len(values) // 2:
+            values = [ir.apply(op, values[k], values[k + half]) for k in range(half)]
+        return values[0]

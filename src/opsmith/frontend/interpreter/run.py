@@ -15,6 +15,7 @@ from ...ir import expr as ir
 from ...ir.evaluate import numpy_dtype
 from ...language import builtin
 from ...language.loops import Space, as_range
+from ...language.machine import Vectors
 from ...language.memory import copy_into
 from ...language.number import Number, integer_expr, weak
 from ...language.reductions import Reduction
@@ -33,9 +34,11 @@ from .rewrite import HOOKS, with_hooks
 Place = tuple[tuple[Site, ...], Site]  # the enclosing loops of a construct, and its own site
 
 
-def interpret(definition: Definition, arguments: Sequence[Any], hints: Hints) -> list[Any]:
+def interpret(
+    definition: Definition, vectors: Vectors, arguments: Sequence[Any], hints: Hints
+) -> list[Any]:
     """Run an operator on checked arguments, with NumPy arrays as its tensors."""
-    hooks = _Hooks(hints)
+    hooks = _Hooks(vectors, hints)
     with hooks.machine.running():
         given = zip(definition.parameters, arguments, strict=True)
         values = {parameter.name: _argument(parameter, value) for parameter, value in given}
@@ -78,9 +81,9 @@ class _Sequence:
 
 
 class _Hooks:
-    def __init__(self, hints: Hints) -> None:
+    def __init__(self, vectors: Vectors, hints: Hints) -> None:
         self.hints = hints
-        self.machine = EagerMachine()
+        self.machine = EagerMachine(vectors)
         self.path: Site = ()
         self.positions: dict[Site, int] = {}  # of the unrolled loops of the current call
         self.hooked = functools.cache(self._hooked)
@@ -106,7 +109,7 @@ class _Hooks:
         positions.pop(place[1], None)
         if isinstance(value, Space):
             return map(value.at, self.machine.indices([axis.extent.value for axis in value.axes]))
-        if steps and self._key(place) not in self.hints.unrolled:
+        if steps is not None and self._key(place) not in self.hints.unrolled:
             return (steps.at(ir.const(k)) for k in range(steps.extent.value))
 
         def unrolled() -> Iterator[Any]:
@@ -146,14 +149,16 @@ class _Hooks:
             return call_operator(
                 definition, list(args), keywords, lambda v: self.run_operator(definition, v, key)
             )
+        if isinstance(function, functools._lru_cache_wrapper):
+            return self._call(key, function.__wrapped__, args, keywords)
         if builtin.is_intrinsic(function):
-            return function(*args, **keywords)
+            return builtin.call(function, *args, **keywords)
         if isinstance(function, MethodType):
             return self._call(key, function.__func__, (function.__self__, *args), keywords)
         if isinstance(function, FunctionType):
             return self._enter(key, function, args, keywords)
         meaning = builtin.meaning(function, list(args)) if isinstance(function, Hashable) else None
-        result = (meaning or function)(*args, **keywords)
+        result = builtin.call(meaning or function, *args, **keywords)
         return tuple(result) if isinstance(result, Iterator) else result
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:

@@ -1,0 +1,144 @@
+"""Scaled dot-product attention, fused, with an online softmax.
+
+Lanes run along the queries, so the softmax needs no work across lanes, and both products are tiles
+whose right operand is already a row of vectors. Only one tile's worth of scores exists at a time.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import opsmith as om
+
+from .rules import require_kind
+from .tiles import VECTORS, tile_product, tile_shape
+
+MAX_HEAD_SIZE = 1024
+
+_MOST_STRIPS, _MOST_KEYS = 8, 96  # a strip is as many queries as a tile has columns
+_BLOCK_BYTES = 48 * 1024  # for each of the four local blocks, as far as the head size allows
+
+
+def _load_block(source: Any, block: Any) -> None:
+    for i in om.foreach(source.shape):
+        block[i] = source[i]
+
+
+def _score(queries: Any, keys: Any, count: Any, scores: Any) -> None:
+    height, lanes = tile_shape(scores.dtype)[0], om.simd.width(scores.dtype)
+    for top in range(0, count, height):
+        sums = tile_product(lambda row, k, top=top: keys[top + row, k], queries, keys.shape[1])
+        for row, v in [(row, v) for row in range(height) for v in range(VECTORS)]:
+            om.simd.store(scores, (top + row, v * lanes), sums[row][v])
+
+
+def _weigh(scores: Any, count: Any, tops: Any, totals: Any, fades: Any) -> None:
+    """Turn scores into weights, and find how far the weights of earlier keys must fade."""
+    for j in om.foreach(scores.shape[1]):
+        top = tops[j]
+        for key in range(count):
+            top = scores[key, j] if scores[key, j] > top else top  # a NaN still reaches the total
+        shift = top if top > -om.inf else 0
+        total = scores.dtype(0)
+        for key in range(count):
+            weight = om.exp(scores[key, j] - shift)
+            scores[key, j] = weight
+            total += weight
+        fades[j] = om.exp(tops[j] - shift)
+        tops[j], totals[j] = top, totals[j] * fades[j] + total
+
+
+def _accumulate(values: Any, weights: Any, count: Any, fades: Any, results: Any) -> None:
+    height, lanes = tile_shape(weights.dtype)[0], om.simd.width(weights.dtype)
+    for top in range(0, values.shape[1], height):
+        sums = tile_product(lambda row, key, top=top: values[key, top + row], weights, count)
+        for row, v in [(row, v) for row in range(height) for v in range(VECTORS)]:
+            at, fade = (top + row, v * lanes), om.simd.load(fades, v * lanes, lanes)
+            om.simd.store(results, at, om.simd.load(results, at, lanes) * fade + sums[row][v])
+
+
+def _attend(
+    q: Any, k: Any, v: Any, out: Any, first: Any, scale: Any, causal: bool, strips: int
+) -> None:
+    """Fill `out` for the queries `q`, the first of which is number `first`."""
+    dtype = om.compute_dtype(out.dtype)
+    height, width = tile_shape(dtype)
+    depth, breadth = om.static(q.shape[1]), om.ceildiv(om.static(v.shape[1]), height) * height
+    span = min(_BLOCK_BYTES // (dtype.itemsize * max(depth, breadth, 1)), _MOST_KEYS)
+    span = max(span // height, 1) * height
+    queries, results = (
+        om.local((strips, depth, width), dtype),
+        om.local((strips, breadth, width), dtype),
+    )
+    keys, values = om.local((span, depth), dtype), om.local((span, breadth), dtype)
+    scores, fades = om.local((span, width), dtype), om.local(width, dtype)
+    tops, totals = om.local((strips, width), dtype), om.local((strips, width), dtype)
+    used = om.ceildiv(q.shape[0], width)
+    for strip in range(used):
+        for d, j in om.foreach((depth, min(q.shape[0] - strip * width, width))):
+            queries[strip, d, j] = dtype(q[strip * width + j, d]) * scale
+        for j in om.foreach(width):
+            tops[strip, j] = -om.inf
+
+    for start in range(0, min(k.shape[0], first + q.shape[0]) if causal else k.shape[0], span):
+        _load_block(k[start : start + span], keys)
+        _load_block(v[start : start + span], values)
+        for strip in range(used):
+            count, query = min(k.shape[0] - start, span), first + strip * width
+            if causal:
+                count = min(count, query + width - start)
+            _score(queries[strip], keys, count, scores)
+            if causal:
+                for key in range(max(query + 1 - start, 0), count):
+                    for j in om.foreach(min(start + key - query, width)):
+                        scores[key, j] = -om.inf
+            _weigh(scores, count, tops[strip], totals[strip], fades)
+            _accumulate(values, scores, count, fades, results[strip])
+
+    for row, d in om.foreach(out.shape):
+        total = totals[row // width, row % width]
+        out[row, d] = results[row // width, d, row % width] / total if total != 0 else 0
+
+
+@om.op
+def attention(
+    q: om.Tensor,
+    k: om.Tensor,
+    v: om.Tensor,
+    causal: om.Const[bool] = False,
+    scale: float | None = None,
+) -> Any:
+    """softmax(q @ k.T * scale) @ v over the last two axes; the others broadcast.
+
+    With `causal`, query i sees keys 0 to i. `scale` is 1 / sqrt(q.shape[-1]) by default.
+    """
+    dtype = om.result_type(q.dtype, k.dtype, v.dtype)
+    require_kind("attention", dtype, "f")
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError(f"attention cannot combine shapes {q.shape}, {k.shape} and {v.shape}")
+    head = om.static(max(q.shape[-1], v.shape[-1], 1))
+    if head > MAX_HEAD_SIZE:
+        raise ValueError(
+            f"attention takes heads of up to {MAX_HEAD_SIZE}, not {q.shape} and {v.shape}"
+        )
+    batch = om.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    out = om.empty((*batch, q.shape[-2], v.shape[-1]), dtype)
+    qs, ks, vs = [om.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
+    factor = 1 / om.sqrt(max(q.shape[-1], 1)) if scale is None else scale
+    width = tile_shape(dtype)[1]
+    strips = max(
+        min(_BLOCK_BYTES // (head * width * om.compute_dtype(dtype).itemsize), _MOST_STRIPS), 1
+    )
+    for *i, block in om.foreach((*batch, om.ceildiv(q.shape[-2], strips * width))):
+        first, last = block * strips * width, (block + 1) * strips * width
+        _attend(
+            qs[*i, first:last],
+            ks[*i, :],
+            vs[*i, :],
+            out[*i, first:last],
+            first,
+            factor,
+            causal,
+            strips,
+        )
+    return out

@@ -1,0 +1,79 @@
+"""The k best elements of each line, by a heap whose root is the worst of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import opsmith as om
+
+from .rules import axis_of, lines_of, require_kind, with_size
+
+Beats = Callable[[Any, Any], Any]
+
+
+def _greater(a: Any, b: Any) -> Any:
+    """NaN is greater than any number, as when NumPy sorts."""
+    return ~(a <= b) & (b == b)
+
+
+def _sift_down(heap: Any, size: Any, slot: Any, value: Any, position: Any, beats: Beats) -> None:
+    values, positions = heap
+
+    def is_worse(a: Any, i: Any, b: Any, j: Any) -> Any:
+        return beats(b, a) | (~beats(a, b) & (i > j))
+
+    while 2 * slot + 1 < size:
+        left = 2 * slot + 1
+        right = min(left + 1, size - 1)
+        goes_right = is_worse(values[right], positions[right], values[left], positions[left])
+        child = om.where(goes_right, right, left)
+        if not is_worse(values[child], positions[child], value, position):
+            break
+        values[slot], positions[slot] = values[child], positions[child]
+        slot = child
+    values[slot], positions[slot] = value, position
+
+
+def _select(line: Any, heap: Any, k: Any, beats: Beats) -> None:
+    values, positions = heap
+    lanes = om.simd.width(line.dtype)
+    for j in range(k - 1, -1, -1):
+        _sift_down(heap, k, j, line[j], j, beats)
+    for start in range(k, line.size, lanes):
+        stop = min(start + lanes, line.size)
+        # Most stretches hold nothing better than the worst that we have.
+        if stop - start == lanes:
+            if not om.simd.any(beats(om.simd.load(line, start, lanes), values[0])):
+                continue
+        for j in range(start, stop):
+            if beats(line[j], values[0]):
+                _sift_down(heap, k, 0, line[j], j, beats)
+    for last in range(k - 1, 0, -1):
+        value, position = values[last], positions[last]
+        values[last], positions[last] = values[0], positions[0]
+        _sift_down(heap, last, 0, value, position, beats)
+
+
+@om.op
+def topk(x: om.Tensor, k: int, dim: om.Const[int] = -1, largest: om.Const[bool] = True) -> Any:
+    """The k largest or smallest elements along an axis, best first, and their positions.
+
+    Equal elements come in the order of their positions.
+    """
+    require_kind("topk", x.dtype, "biuf")
+    axis = axis_of(x, dim)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"cannot take {k} elements along dim {dim} of shape {x.shape}")
+    values = om.empty(with_size(x.shape, axis, k), x.dtype)
+    positions = om.empty_like(values, om.int64)
+    lines, best, places = [lines_of(tensor, axis) for tensor in (x, values, positions)]
+    if k > 0:
+        for i in om.foreach(lines.shape[:-1]):
+            _select(
+                lines[i],
+                (best[i], places[i]),
+                k,
+                _greater if largest else lambda a, b: _greater(b, a),
+            )
+    return values, positions

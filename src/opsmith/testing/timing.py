@@ -1,0 +1,89 @@
+"""`om.testing.benchmark`."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+_ROUNDS, _SAMPLES = 7, 3
+_SETTLE = 0.02  # seconds for a rival's threads to stop spinning
+_LEAST_WARM_UP = 0.005  # for sleeping threads and slowed cores to get going
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds for one call. `spread` is the samples' interquartile range, over their median."""
+
+    __module__ = "opsmith.testing"
+
+    median: float
+    spread: float
+    reference: Timing | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        """This time over the reference's, so less is faster; None without a reference."""
+        return self.median / self.reference.median if self.reference else None
+
+    def __str__(self) -> str:
+        units = ((1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
+        scale, unit = next((pair for pair in units if self.median >= pair[0]), units[-1])
+        digits = self.median / scale
+        text = f"{digits:.{2 if digits < 10 else 1 if digits < 100 else 0}f} {unit}"
+        text += f" (spread {self.spread:.0%})"
+        return f"{text}, {self.ratio:.3g} times the reference's {self.reference}" if self.reference else text
+
+
+def _seconds_each(function: Callable[[], Any], calls: int) -> float:
+    started = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - started) / calls
+
+
+def _calls_that_take(function: Callable[[], Any], seconds: float) -> int:
+    calls = 1
+    while (each := _seconds_each(function, calls)) * calls < seconds / 2:
+        calls *= 2
+    return max(round(seconds / each), 1)
+
+
+def alternate(rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool = True) -> list[Timing]:
+    """Time each for about `seconds`, in turns, so that a noisy machine slows them alike."""
+    for rival in rivals:
+        rival()  # it may compile
+    counts = [_calls_that_take(rival, seconds / (_ROUNDS * _SAMPLES)) for rival in rivals]
+    samples: list[list[float]] = [[] for _ in rivals]
+    for _ in range(_ROUNDS):
+        for rival, calls, own in zip(rivals, counts, samples, strict=True):
+            if settles and len(rivals) > 1:
+                time.sleep(_SETTLE)
+                _calls_that_take(rival, _LEAST_WARM_UP)
+            own += [_seconds_each(rival, calls) for _ in range(_SAMPLES)]
+    quartiles = [statistics.quantiles(own, n=4) for own in samples]
+    return [Timing(median, (upper - lower) / median) for lower, median, upper in quartiles]
+
+
+def benchmark(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    reference: Callable[..., Any] | None = None,
+    seconds: float = 0.2,
+    **keywords: Any,
+) -> Timing:
+    """Time `function(*args, **keywords)` after a warm-up, in turns with `reference` if given.
+
+    Each is sampled 21 times, for about `seconds` in all if a call is short enough.
+    """
+    functions = [function] if reference is None else [function, reference]
+    if not all(map(callable, functions)):
+        raise TypeError(f"benchmark takes functions, got {functions!r}")
+    if not (isinstance(seconds, int | float) and 0 < seconds < 1e6):
+        raise ValueError(f"benchmark: seconds= must be a positive number, got {seconds!r}")
+    ours, *theirs = alternate([partial(f, *args, **keywords) for f in functions], seconds)
+    return Timing(ours.median, ours.spread, *theirs)
