@@ -36,7 +36,9 @@ def make_inputs(shape: tuple[int, int]) -> dict[str, Any]:
 def _along(name: str, theirs: Callable[..., Any]) -> dict[str, Case]:
     ours = getattr(library, name)
     return {
-        f"{name}, dim {dim}": Case("x", lambda x, dim=dim: ours(x, dim), lambda x, dim=dim: theirs(x, dim))
+        f"{name}, dim {dim}": Case(
+            "x", lambda x, dim=dim: ours(x, dim), lambda x, dim=dim: theirs(x, dim)
+        )
         for dim in (0, 1)
     }
 
@@ -63,12 +65,20 @@ CASES = {
     "topk, 10": Case("x", lambda x: library.topk(x, 10)[0], lambda x: torch.topk(x, 10)[0]),
     **_along("softmax", torch.softmax),
     **_along("log_softmax", torch.log_softmax),
-    "layer_norm": Case("x row row", library.layer_norm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b)),
-    "rms_norm": Case("x row", library.rms_norm, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5)),
+    "layer_norm": Case(
+        "x row row", library.layer_norm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b)
+    ),
+    "rms_norm": Case(
+        "x row", library.rms_norm, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5)
+    ),
     "transpose": Case("x", library.transpose, lambda x: x.T.contiguous()),
-    "concatenate": Case("x y", lambda *xs: library.concatenate(xs, 1), lambda *xs: torch.cat(xs, 1)),
+    "concatenate": Case(
+        "x y", lambda *xs: library.concatenate(xs, 1), lambda *xs: torch.cat(xs, 1)
+    ),
     "gather": Case("x index", lambda x, i: library.gather(x, 1, i), lambda x, i: x.gather(1, i)),
     "scatter_add": Case(
-        "x index y", lambda x, i, y: library.scatter_add(x, 1, i, y), lambda x, i, y: x.scatter_add(1, i, y)
+        "x index y",
+        lambda x, i, y: library.scatter_add(x, 1, i, y),
+        lambda x, i, y: x.scatter_add(1, i, y),
     ),
 }

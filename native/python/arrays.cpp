@@ -16,13 +16,20 @@ namespace {
 constexpr int kDtypes = OPSMITH_COMPLEX128 + 1;
 constexpr size_t kSmallestPooled = 4096;  // NumPy makes smaller arrays faster than we can
 
-PyArray_Descr *descriptors[kDtypes];
+PyObject *find_numpy_dtype;
 int8_t builtin_dtypes[NPY_NTYPES_LEGACY];
+
+// Each is fetched when it is first needed: importing bfloat16's module takes most of a second.
+PyArray_Descr *descriptor(int dtype) {
+  static PyObject *known[kDtypes];
+  if (!known[dtype]) known[dtype] = nb::handle(find_numpy_dtype)(dtype).release().ptr();
+  return reinterpret_cast<PyArray_Descr *>(known[dtype]);
+}
 
 int dtype_of(PyArrayObject *array) {
   int number = PyArray_TYPE(array);
   if (number >= 0 && number < NPY_NTYPES_LEGACY) return builtin_dtypes[number];
-  return number == descriptors[OPSMITH_BFLOAT16]->type_num ? OPSMITH_BFLOAT16 : -1;
+  return number == descriptor(OPSMITH_BFLOAT16)->type_num ? OPSMITH_BFLOAT16 : -1;
 }
 
 // The first and last byte; the first is greater if there are none.
@@ -43,13 +50,12 @@ void free_block(PyObject *capsule) {
 
 }  // namespace
 
-void initialise_arrays(nb::list dtypes) {
+void initialise_arrays(nb::object numpy_dtype) {
   if (_import_array() < 0) throw nb::python_error();
+  find_numpy_dtype = numpy_dtype.release().ptr();
   std::fill_n(builtin_dtypes, NPY_NTYPES_LEGACY, -1);
   for (int dtype = 0; dtype < kDtypes; ++dtype) {
-    descriptors[dtype] =
-        reinterpret_cast<PyArray_Descr *>(nb::object(dtypes[dtype]).release().ptr());
-    if (dtype != OPSMITH_BFLOAT16) builtin_dtypes[descriptors[dtype]->type_num] = dtype;
+    if (dtype != OPSMITH_BFLOAT16) builtin_dtypes[descriptor(dtype)->type_num] = dtype;
   }
   builtin_dtypes[NPY_LONGLONG] = OPSMITH_INT64;
   builtin_dtypes[NPY_ULONGLONG] = OPSMITH_UINT64;
@@ -127,9 +133,9 @@ PyObject *new_array(const opsmith_layout &layout, void **data) {
     }
     PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void *>(bytes));
   }
-  Py_INCREF(descriptors[layout.dtype]);
+  Py_INCREF(descriptor(layout.dtype));
   PyObject *made =
-      PyArray_NewFromDescr(&PyArray_Type, descriptors[layout.dtype], layout.rank, layout.shape,
+      PyArray_NewFromDescr(&PyArray_Type, descriptor(layout.dtype), layout.rank, layout.shape,
                            nullptr, block, block ? NPY_ARRAY_CARRAY : 0, nullptr);
   auto *array = reinterpret_cast<PyArrayObject *>(made);
   if (!made) return nullptr;

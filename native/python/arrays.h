@@ -8,8 +8,8 @@ namespace opsmith::python {
 
 namespace nb = nanobind;
 
-// `dtypes` are NumPy's, in the order of opsmith_dtype.
-void initialise_arrays(nb::list dtypes);
+// `numpy_dtype` gives NumPy's dtype for an opsmith_dtype.
+void initialise_arrays(nb::object numpy_dtype);
 
 struct Array {
   PyObject *object;

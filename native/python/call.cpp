@@ -36,9 +36,8 @@ bool Call::add_array(PyObject *value, bool written) {
 bool Call::add_arrays(PyObject *sequence, bool written) {
   if (!PyList_CheckExact(sequence) && !PyTuple_CheckExact(sequence)) return false;
   // Another thread may empty a list while the launch runs, so hold on to its items.
-  held.push_back(nb::steal(PySequence_Tuple(sequence)));
-  if (!held.back()) throw nb::python_error();
-  nb::tuple items = nb::borrow<nb::tuple>(held.back());
+  nb::tuple items{nb::handle(sequence)};
+  held_ = held_ ? nb::make_tuple(items, held_) : items;
   key.push_back(items.size());
   for (nb::handle item : items) {
     if (!add_array(item.ptr(), written)) return false;

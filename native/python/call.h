@@ -1,10 +1,8 @@
 // The arguments of one call, in the form that the two-stage interface takes.
 #pragma once
 
-#include <vector>
-
 #include "arrays.h"
-#include "runtime/scratch.h"
+#include "runtime/small_vector.h"
 
 namespace opsmith::python {
 
@@ -18,30 +16,24 @@ struct Parameter {
 };
 
 class Call {
-  Scratch<4096> scratch_;
-
  public:
   // These return false, with no Python error, for anything unusual. Python then takes over.
   bool add(const Parameter &parameter, PyObject *value);
   bool add_outs(PyObject *given);
 
-  std::pmr::vector<Array> arrays = scratch_.vector<Array>(8);  // the tensors, then any outs
-  std::pmr::vector<opsmith_scalar> scalars = scratch_.vector<opsmith_scalar>(16);
-  std::pmr::vector<PyObject *> consts = scratch_.vector<PyObject *>(8);
-  std::pmr::vector<int64_t> key = scratch_.vector<int64_t>(24);
-  std::pmr::vector<nb::object> held = scratch_.vector<nb::object>(2);
+  SmallVector<Array, 8> arrays;  // the tensors, then any outs
+  SmallVector<opsmith_scalar, 16> scalars;
+  SmallVector<PyObject *, 8> consts;
+  SmallVector<int64_t, 24> key;
   int out_count = 0;
   PyObject *outs = nullptr;
-
-  template <class T>
-  std::pmr::vector<T> temporary(size_t capacity) {
-    return scratch_.vector<T>(capacity);
-  }
 
  private:
   bool add_array(PyObject *value, bool written);
   bool add_arrays(PyObject *sequence, bool written);
   bool add_scalar(int dtype, PyObject *value);
+
+  nb::object held_;  // nested tuples of what must stay alive
 };
 
 }  // namespace opsmith::python

@@ -131,7 +131,7 @@ bool Variant::may_overlap(const Call &call) const {
 
 PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const {
   int tensor_count = static_cast<int>(call.arrays.size()) - call.out_count;
-  auto layouts = call.temporary<opsmith_layout>(call.arrays.size());
+  SmallVector<opsmith_layout, 8> layouts;
   for (const Array &array : call.arrays) layouts.push_back(array.layout());
   Patience patience;
   opsmith_error error;
@@ -168,7 +168,7 @@ PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const {
   }
   if (mode == Mode::kRun && may_overlap(call)) return Py_NewRef(Py_Ellipsis);
 
-  auto addresses = call.temporary<void *>(call.arrays.size() + output_count);
+  SmallVector<void *, 16> addresses;
   for (const Array &array : call.arrays) addresses.push_back(array.data);
   nb::object result = nb::borrow(call.outs ? call.outs : Py_None);
   if (!call.outs && returns_tuple && !(result = nb::steal(PyTuple_New(output_count))))

@@ -6,7 +6,7 @@
 
 #include "executor_cache.h"
 #include "kernel_run.h"
-#include "scratch.h"
+#include "small_vector.h"
 
 namespace opsmith {
 namespace {
@@ -42,6 +42,7 @@ class KernelExecutor final : public SharedExecutor {
                     error);
     }
     describe_outputs(args);
+    output_bytes_.assign(bytes.begin(), bytes.begin() + output_count);
     for (size_t k = output_count; k < bytes.size(); ++k) {
       offsets_.push_back(workspace_size);
       if ((workspace_size += (bytes[k] + OPSMITH_ALIGNMENT - 1) & -OPSMITH_ALIGNMENT) >> 62) {
@@ -85,12 +86,12 @@ class KernelExecutor final : public SharedExecutor {
     if (args.size < sizeof args || args.stream) {
       return refuse(OPSMITH_BAD_ARGUMENT, kernel, "the launch's arguments are not valid", error);
     }
-    Scratch<1024> scratch;
-    auto parameters = scratch.vector<int64_t>(layout_.size() + kernel.scalar_count);
-    parameters.assign(layout_.begin(), layout_.end());
+    SmallVector<int64_t, 64> parameters;
+    for (int64_t word : layout_) parameters.push_back(word);
     for (int k = 0; k < kernel.scalar_count; ++k) parameters.push_back(args.scalars[k].integer);
-    auto buffers = scratch.vector<void *>(kernel.tensors.size() + output_count + offsets_.size());
-    buffers.assign(args.tensors, args.tensors + kernel.tensors.size());
+    for (int64_t bytes : output_bytes_) parameters.push_back(bytes);
+    SmallVector<void *, 16> buffers;
+    for (size_t k = 0; k < kernel.tensors.size(); ++k) buffers.push_back(args.tensors[k]);
     for (int k = 0; k < output_count; ++k) buffers.push_back(args.outputs[k]);
     for (int64_t offset : offsets_) buffers.push_back(static_cast<char *>(args.workspace) + offset);
     KernelRun run(args.checkpoint, error);
@@ -101,7 +102,7 @@ class KernelExecutor final : public SharedExecutor {
   }
 
   std::shared_ptr<const Kernel> kernel_;
-  std::vector<int64_t> layout_, sizes_, strides_, offsets_;
+  std::vector<int64_t> layout_, sizes_, strides_, output_bytes_, offsets_;
   std::vector<opsmith_layout> layouts_;
 };
 
@@ -139,8 +140,7 @@ class KernelOperator final : public opsmith_operator {
     if (!accepts(args)) {
       return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "it was compiled for other arguments", error);
     }
-    Scratch<1024> scratch;
-    auto key = scratch.vector<int64_t>(128);
+    SmallVector<int64_t, 64> key;
     for (const auto *tensor = args.tensors; tensor < args.tensors + args.tensor_count; ++tensor) {
       for (int axis = 0; axis < tensor->rank; ++axis) key.push_back(tensor->shape[axis]);
       for (int axis = 0; axis < tensor->rank; ++axis) key.push_back(tensor->strides[axis]);

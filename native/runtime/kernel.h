@@ -29,8 +29,8 @@ struct KernelContext {
 };
 
 // `parameters` are each tensor's sizes and strides, the strides of each strided output, and then
-// the scalars. `buffers` are the tensors, the outputs and the workspaces; plan gives the bytes of
-// the last two.
+// the scalars; launch also gets each output's bytes. `buffers` are the tensors, the outputs and the
+// workspaces; plan gives the bytes of the last two.
 using PlanFunction = int (*)(KernelContext *, const int64_t *parameters, int64_t *output_sizes,
                              int64_t *buffer_bytes);
 using LaunchFunction = int (*)(KernelContext *, const int64_t *parameters, void *const *buffers);

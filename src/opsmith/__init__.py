@@ -1,6 +1,6 @@
 """Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.
 
-The public interface is what `__all__` lists here and in `opsmith.testing`.
+The public interface is what `__all__` lists here, and in `simd`, `library` and `testing`.
 """
 
 from math import inf
@@ -60,6 +60,7 @@ from .language.parameters import Const
 from .language.reductions import all, any, argmax, argmin, max, min, prod, sum
 from .language.tensor import MutableTensor, Tensor
 from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxis, reshape
+from .runtime.autotune import autotune
 from .runtime.operator import Operator, op
 from .runtime.tensor_type import TensorType
 
@@ -93,6 +94,7 @@ __all__ = [
     "atomic_add",
     "atomic_max",
     "atomic_min",
+    "autotune",
     "bfloat16",
     "bitcast",
     "bool",

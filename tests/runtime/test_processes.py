@@ -150,5 +150,7 @@ def test_a_signal_handler_that_returns_does_not_cancel(script, run):
 
 
 def test_importing_loads_no_heavy_library(run):
-    check = "import sys, opsmith; print({'llvmlite', 'torch', 'rich', 'typer'} & set(sys.modules))"
+    check = (
+        "import sys, opsmith; print({'llvmlite', 'ml_dtypes', 'torch', 'rich'} & set(sys.modules))"
+    )
     assert run([sys.executable, "-c", check]) == "set()"

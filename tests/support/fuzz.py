@@ -12,12 +12,23 @@ from unittest import mock
 
 import numpy as np
 
-from opsmith.backends.cpu import foreach
+from opsmith.backends.cpu import emit, foreach, memory, sweeps
 from opsmith.frontend.statements import is_explicit
 from opsmith.ir import expr, types
+from opsmith.passes import split, tile
 from support.guarded import guarded
 from support.levels import LEVELS, compiling_for
 from support.random_operators import RandomOperator
+
+# With these, tiny tensors take the paths that are meant for large ones.
+AS_IF_LARGE = [
+    (foreach, {"_work": lambda *_: expr.const(3e4, types.F64)}),
+    (tile, {"_SIDE": 9}),
+    (split, {"_SHORTEST": 2, "_WHOLE_VECTORS": 3}),
+    (sweeps, {"_NARROWEST": 9, "_LEAST_ROWS": 1, "_LEAST_COLUMNS": 2, "_LEAST_ELEMENTS": 1}),
+    (emit, {"STREAMED_BYTES": 1}),
+    (memory, {"_SHORTEST_STREAM": 1}),
+]
 
 
 def load(case, folder, seed):
@@ -53,10 +64,9 @@ def check(seed, folder):
         patches.enter_context(
             compiling_for(case.pick([*LEVELS.values(), *list(LEVELS.values())[2:]]))
         )
-        if case.chance(0.5):  # make even tiny loops split into chunks for the threads
-            patches.enter_context(
-                mock.patch.object(foreach, "_work", lambda *_: expr.const(3e4, types.F64))
-            )
+        for module, values in AS_IF_LARGE:
+            if case.chance(0.5):
+                patches.enter_context(mock.patch.multiple(module, **values))
         try:
             results = operator(*arguments, out=outs)
         except Exception as error:

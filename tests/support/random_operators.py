@@ -7,6 +7,7 @@ must match the interpreter bit for bit. Each has at most one kind of check that 
 import random
 from contextlib import contextmanager
 
+import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import numpy as np
 
 import opsmith as om
@@ -93,7 +94,9 @@ class RandomOperator:
                 ]
             )
         if own and self.chance(0.7):
-            return self.pick([own] * 5 + [f"{size} - 1 - {own}", f"{own} // 2"])
+            return self.pick(
+                [own] * 5 + [f"{size} - 1 - {own}", f"{own} // 2", f"min({own} * 2, {size} - 1)"]
+            )
         if depth and self.chance(0.25):
             return f"int({self.value(self.pick(INTEGERS), depth - 1)}) % {size}"
         moved = f"{own or counter} + {self.pick([shift, counter])}"
@@ -183,7 +186,7 @@ class RandomOperator:
         uneven = f"int({self.value('int32', depth - 1)}) % {self.pick([3, 5, 11])}"
         return self.pick(["m", "m", "3", "s", "s + 2", f"{self.pick(self.counters)} % 4", uneven])
 
-    def reduction(self, depth):
+    def reduction(self, depth, along_an_axis=False):
         name = self.pick(["sum", "sum", "prod", "min", "max", "argmin", "argmax", "any", "all"])
         dtype = self.pick(INTEGERS if name == "prod" else [*INTEGERS, *FLOATS, "bool"])
         k, other, extent = self.name("k"), self.name("k"), self.extent(depth)
@@ -192,7 +195,7 @@ class RandomOperator:
         with self.scope(loops=self.loops + 1):
             self.counters += [k] * 3
             clause = f"for {k} in {self.pick(['om.foreach', 'om.foreach', 'range'])}({extent})"
-            if self.axes and self.loops == 1 and self.chance(0.4):  # along an axis of the tensors
+            if along_an_axis or (self.axes and self.loops == 1 and self.chance(0.4)):
                 axis = self.random.randrange(len(self.axes))
                 self.axes[axis], clause = k, f"for {k} in om.foreach(n{axis})"
             elif self.chance(0.2):
@@ -201,6 +204,10 @@ class RandomOperator:
             if name[-3:] not in ("min", "max") and self.chance(0.25):
                 clause += f" if {self.value('bool', 1)}"
             term = self.value(dtype, depth - 1)
+            if along_an_axis and dtype != "bool":
+                term += " + " + self.cast(
+                    f"a[{', '.join(self.axes)}]", self.dtypes["a"] + "?", dtype
+                )
         if name == "sum" and dtype in FLOATS:
             term = f"om.{dtype}(om.int8({term}))"
         text = f"om.{name}({term} {clause})"
@@ -276,9 +283,9 @@ class RandomOperator:
     def jump(self, kind):
         self.line(f"return {self.value(self.returns, 1)}" if kind == "return" else kind)
 
-    def declare(self):
+    def declare(self, value=None):
         name, dtype = self.name("v"), self.pick(COMPUTED)
-        self.line(f"{name} = {self.value(dtype)}")
+        self.line(f"{name} = {self.cast(*value, dtype) if value else self.value(dtype)}")
         self.variables[name] = dtype
         self.assignable.append(name)
 
@@ -320,7 +327,9 @@ class RandomOperator:
         with self.scope(header, assignable=[], jumps=["continue"], arrays={}):
             self.axes += names
             self.counters += names * 2
-            if self.chance(0.7):
+            if last == len(self.shape) and self.chance(0.25):  # the commonest kind of operator
+                self.declare(self.reduction(2, along_an_axis=True))
+            elif self.chance(0.7):
                 self.declare()
                 self.statements(4, self.pick([0, 1, 2, 3]))
             if last < len(self.shape):
@@ -336,6 +345,8 @@ class RandomOperator:
     def write_operator(self):
         self.line(f"{''.join(f'n{k}, ' for k in range(len(self.shape)))}= a.shape")
         self.line("m = table.size")
+        if self.chance(0.15):  # which makes strides constant
+            self.line(f"assert n{len(self.shape) - 1} == {self.shape[-1]}")
         self.line(f"out = om.zeros(a.shape, om.{self.dtypes['out']})")
         self.line("count_add, count_min, count_max = [om.zeros(5, om.int32) for _ in range(3)]")
         if uses_workspace := self.chance(0.2):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__, _native
-from ..compiler import cache, driver, settings
+from ..compiler import cache, driver, host, settings
 from .demo import run_demo
 
 app = typer.Typer(
@@ -22,8 +22,6 @@ app = typer.Typer(
 )
 cache_app = typer.Typer(help="Manage the cache of compiled operators.", no_args_is_help=True)
 app.add_typer(cache_app, name="cache")
-
-_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "bmi", "amx", "asimd", "sve", "bf16")
 
 
 def _show_version(asked: bool) -> None:
@@ -54,25 +52,16 @@ def _summary(files: dict[Path, int]) -> str:
     return f"{len(files)} {noun}, {sum(files.values()) / 2**20:.1f} MiB"
 
 
-def _cpu() -> dict[str, str]:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        return {}
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-
-
 @app.command()
 def info() -> None:
     """Show the CPU's features, the threads and the cache."""
-    cpu, target = _cpu(), driver.host_target()
-    flags = cpu.get("flags", cpu.get("Features", "")).split()
+    target = driver.host_target()
     libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "llvmlite"))
     used = _summary(cache.entries())
     rows = {
         "opsmith": f"{__version__} (Python {platform.python_version()}, {libraries})",
-        "cpu": cpu.get("model name", platform.machine()),
-        "features": " ".join(flag for flag in flags if flag.startswith(_FEATURES)),
+        "cpu": host.cpu_name(),
+        "features": " ".join(host.cpu_features()),
         "code": f"{target.simd} ({target.name}), {target.vector_bits // 32} float32 lanes",
         "threads": settings.thread_count(),
         "cache": f"{settings.cache_folder()} ({used} of {cache.MAX_BYTES >> 20} MiB)",
@@ -84,7 +73,7 @@ def info() -> None:
 
 @cache_app.command()
 def clear() -> None:
-    """Delete the compiled operators. They are compiled again when needed."""
+    """Delete the compiled operators and tuning choices. They are made again when needed."""
     print(f"Deleted {_summary(cache.clear())} from {settings.cache_folder()}")
 
 

@@ -12,14 +12,17 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .types import BF16, BOOL, F32, F64, Type
 
 
 def numpy_dtype(type: Type) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if type is BF16 else type.name)
+    if type is BF16:
+        import ml_dtypes  # only now, as it takes most of a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(type.name)
 
 
 def fit(value: Any, type: Type) -> Any:

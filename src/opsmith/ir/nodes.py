@@ -59,9 +59,10 @@ Body = list[Statement]
 
 @dataclass(eq=False, kw_only=True)
 class Allocate(Statement):
-    """Give `buffer` the shape `args`. A local buffer is zeroed."""
+    """Give `buffer` the shape `args`. Only a local buffer is `zeroed`."""
 
     buffer: Buffer
+    zeroed: bool = True
 
 
 @dataclass(eq=False, kw_only=True)
@@ -142,6 +143,7 @@ class Foreach(Statement):
 
     reduction: str | None = None
     ordered: bool = False
+    remark: str = ""  # what a pass has done to it, for `op.explain`
 
 
 @dataclass(eq=False, kw_only=True)
@@ -188,6 +190,26 @@ def walk(body: Sequence[Statement]) -> Iterator[Statement]:
         yield statement
         for inner in statement.bodies:
             yield from walk(inner)
+
+
+def is_loop(statement: Statement) -> bool:
+    return isinstance(statement, Foreach | Loop)
+
+
+def outermost_foreaches(body: Body) -> list[Foreach]:
+    found = []
+    for statement in body:
+        if isinstance(statement, Foreach):
+            found.append(statement)
+        else:
+            found += [loop for inner in statement.bodies for loop in outermost_foreaches(inner)]
+    return found
+
+
+def replace_statement(body: Body, old: Statement, new: Statement) -> None:
+    bodies = [body, *(inner for statement in walk(body) for inner in statement.bodies)]
+    parent = next(candidate for candidate in bodies if old in candidate)
+    parent[parent.index(old)] = new
 
 
 def arguments(body: Body) -> list[Expr]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from types import NoneType
 from typing import Any, NamedTuple, Union
 
-import ml_dtypes
 import numpy as np
 
 from ..ir import expr as ir
@@ -26,7 +25,10 @@ class DType:
         self.name = type.name
         self.itemsize = type.size
         self.kind = "u" if type.is_int and not type.signed else "bifc"[type.kind]
-        self.dtype = numpy_dtype(type)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._type)
 
     def __call__(self, value: Any = 0, imag: Any = None) -> Any:
         type = self._type
@@ -128,8 +130,9 @@ def finfo(dtype: Any) -> FloatInfo:
     type = element_type(dtype).component
     if not type.is_float:
         raise Mistake(f"om.finfo takes a floating-point dtype, not {type}", "Use om.iinfo.")
-    info = ml_dtypes.finfo(numpy_dtype(type))  # type: ignore[no-untyped-call]
-    return FloatInfo(type.bits, *(float(getattr(info, name)) for name in FloatInfo._fields[1:]))
+    eps, tiny = 2.0 ** (1 - type.precision), 2.0 ** (1 - type.max_exponent)
+    largest = (2 - eps) * 2.0**type.max_exponent
+    return FloatInfo(type.bits, eps, -largest, largest, tiny, tiny, tiny * eps)
 
 
 def iinfo(dtype: Any) -> IntegerInfo:

@@ -5,21 +5,27 @@ from __future__ import annotations
 from ..ir.nodes import Program
 from ..ir.verifier import verify
 from .collapse import collapse_axes
+from .constants import propagate_constants
 from .dead_code import remove_dead_code
 from .fuse import fuse_multiply_add
 from .hoist import hoist_checks
 from .nests import merge_nests, order_axes
 from .prove import remove_proved_checks
+from .split import split_reductions
+from .tile import tile_loops
 
 PASSES = (
+    propagate_constants,
     remove_dead_code,
     remove_proved_checks,
     hoist_checks,
     remove_dead_code,
     merge_nests,
     order_axes,
+    tile_loops,
     collapse_axes,
     fuse_multiply_add,
+    split_reductions,
 )
 
 

@@ -7,7 +7,6 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -23,8 +22,8 @@ from .tensor_type import TensorType
 _NUMBERS = {
     Kind.BOOL: (bool, np.bool_),
     Kind.INT: (numbers.Integral, np.bool_),
-    Kind.FLOAT: (numbers.Real, np.bool_, ml_dtypes.bfloat16),
-    Kind.COMPLEX: (numbers.Complex, np.bool_, ml_dtypes.bfloat16),
+    Kind.FLOAT: (numbers.Real, np.bool_),
+    Kind.COMPLEX: (numbers.Complex, np.bool_),
 }
 
 
@@ -81,6 +80,8 @@ class Arguments:
                 self._array(f"`{parameter.name}[{k}]`", v, parameter.mutable)
                 for k, v in enumerate(value)
             ]
+        if parameter.kind == "scalar" and type(value).__name__ == "bfloat16":
+            value = float(value)
         if parameter.kind == "scalar" and isinstance(value, _NUMBERS[parameter.type.kind]):
             return self._number(label, parameter, value)
         try:

@@ -83,7 +83,7 @@ def like(model: Any, array: Array) -> Any:
     """`array` as the kind of tensor that `model` is, where its library says how to make one."""
     if model is None or isinstance(model, np.ndarray | np.generic):
         return array
-    is_bfloat16 = array.dtype == numpy_dtype(BF16)
+    is_bfloat16 = array.dtype.name == BF16.name
     if is_torch(model):
         torch = sys.modules["torch"]
         made = torch.from_numpy(array.view(np.int16) if is_bfloat16 else array)

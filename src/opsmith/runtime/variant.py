@@ -11,7 +11,7 @@ from ..frontend.specialise import Specialisation
 from ..ir.evaluate import fit, numpy_dtype
 from ..ir.types import TYPES
 
-_native.initialise_arrays([numpy_dtype(type) for type in TYPES])
+_native.initialise_arrays(lambda number: numpy_dtype(TYPES[number]))
 
 
 class _TensorSpec(NamedTuple):

@@ -1,6 +1,6 @@
 """Tools for testing and timing your own operators."""
 
+from ..runtime.timing import Timing, benchmark
 from .check import check_op
-from .timing import Timing, benchmark
 
 __all__ = ["Timing", "benchmark", "check_op"]

@@ -6,11 +6,10 @@ from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.cost import cost
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Statement
+from ...ir.nodes import Body, Statement, is_loop
 from ...ir.types import BOOL, I64
 from .emitter import Emitter, handles
 from .function import Variable
-from .lanes import is_loop
 from .values import Parts, Register, assign
 
 SHORT_LOOP = 1024  # an innermost loop this short need not poll

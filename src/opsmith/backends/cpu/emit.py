@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...ir import expr as ir
+from ...ir import nodes
 from ...ir.location import Location
 from ...ir.nodes import Body, Program
-from ...ir.types import F64, I64
+from ...ir.types import BOOL, F64, I64
 from ...passes.stages import Stages
-from . import checks, control, foreach, memory  # noqa: F401 - importing them registers their statements
+from . import allocation, atomics, checks, control, foreach  # noqa: F401 - importing them registers their statements
 from .emitter import Emitter, Unit
 from .lanes import Layout
 from .llvm_text import Module, scalar_type
 from .lowering import Lowering
+from .memory import STREAMED_BYTES
+from .sweeps import sweep_rows
 from .target import Target
 from .values import find_homes
 
@@ -36,6 +39,7 @@ def emit(program: Program, stages: Stages, target: Target) -> Emitted:
         for position, buffer in enumerate(program.arguments + plan.planned):
             pointer = launch.f.element("ptr", "%buffers", position)
             launch.pointers[buffer] = launch.f.let(f"load ptr, ptr {pointer}")
+        _find_streams(launch, stages.launch)
         launch.run(stages.launch)
         launch.f.finish()
     return Emitted(unit.module.text(), list(unit.notes))
@@ -43,8 +47,10 @@ def emit(program: Program, stages: Stages, target: Target) -> Emitted:
 
 def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
     program = unit.program
-    unit.homes = find_homes(body, unit.lower)
     unit.layout.choose(body, program.lane)
+    if sweep_rows(body, unit.layout, program.strict):
+        unit.layout.choose(body, program.lane)
+    unit.homes = find_homes(body, unit.lower)
     e = Emitter(unit, name, f"ptr noalias readonly %parameters, {parameters}", program.location)
     for position, parameter in enumerate(program.layout + program.scalars):
         if not parameter.is_const:
@@ -53,3 +59,14 @@ def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
             word = e.values.fresh(type, e.f.let(f"load {scalar_type(type)}, ptr {pointer}"))
             e.values.bind(parameter, e.values.scalar(ir.cast(word, parameter.type)))
     return e
+
+
+def _find_streams(launch: Emitter, body: Body) -> None:
+    """An output that is large, and that nothing here reads, need not pass through the cache."""
+    program = launch.unit.program
+    read = {s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Load | nodes.Atomic)}
+    for position, (buffer, _) in enumerate(program.outputs, len(program.layout + program.scalars)):
+        if buffer not in read and launch.target.is_x86:
+            size = launch.f.let(f"load i64, ptr {launch.f.element('i64', '%parameters', position)}")
+            is_large = launch.f.let(f"icmp sge i64 {size}, {STREAMED_BYTES}")
+            launch.unit.streams[buffer] = launch.values.fresh(BOOL, is_large)

@@ -1,6 +1,6 @@
 """The state of emitting one function, and its dispatch on statements.
 
-`control`, `checks`, `memory` and `foreach` register the handlers.
+The modules that `emit` imports register the handlers.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ class Unit:
     lower: Lowering
     layout: Layout
     homes: dict[Expr, int] = field(default_factory=dict)
+    streams: dict[Buffer, Expr] = field(default_factory=dict)  # whether each is large enough
     notes: dict[tuple[Location, str], None] = field(default_factory=dict)  # for `op.explain`
 
 
@@ -63,6 +64,8 @@ class Emitter:
         self.partials = ""  # one array serves all the reductions that threads share
         self.lanes: Lanes | None = None
         self.first_lane: Expr | None = None  # its index
+        self.row: nodes.Foreach | None = None  # the foreach that has the lanes
+        self.around: list[Expr] = []  # the last index of each enclosing foreach without lanes
         self.mask: Parts | None = None  # None while all lanes are on
         self.blocks: dict[Statement, Any] = {}
         self.resumptions: list[str] = []  # where to go when no lane is left

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.expr import Expr
-from ...ir.nodes import Body
+from ...ir.nodes import Body, is_loop
 from ...ir.types import F64, I64
 from .emitter import FAILED, Emitter, handles
-from .lanes import Layout, extents, is_loop
+from .lanes import Layout, extents
 from .llvm_text import scalar_type
 from .reducers import State
 from .rows import Rows, reducer_of, within_extent
@@ -40,7 +40,22 @@ def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
         gets.append(f"the lanes ({lanes.parts} x {lanes.width}, {e.target.simd})")
     what = f"om.{loop.reduction}" if loop.reduction else "foreach"
     order = "runs in order" + " in each lane" * (e.lanes is not e.unit.layout.explicit)
+    if loop.remark:
+        e.note(f"{what} {loop.remark}")
     e.note(f"{what} {'gets ' + ' and '.join(gets) if gets else order}")
+    if lanes and lanes.parts > 1 and loop.reduction:
+        e.note(f"{what} keeps {lanes.parts} vectors of accumulators")
+    if threaded and _is_uneven(loop):
+        e.note("iterations may be uneven, so threads that finish early take others' chunks")
+
+
+def _is_uneven(loop: nodes.Foreach) -> bool:
+    own = nodes.bound_in(loop)
+    inner = filter(is_loop, nodes.walk(loop.bodies[0]))
+    varies = (
+        nodes.escapes(s)[1:] or any(n is None or n.depends & own for n in extents(s)) for s in inner
+    )
+    return not loop.remark and any(varies)
 
 
 def _nest(e: Emitter, loop: nodes.Foreach) -> State:
@@ -71,6 +86,10 @@ def _longest(e: Emitter, extent: Expr) -> Expr:
     return longest
 
 
+def _guess(extent: Expr | None) -> int:
+    return _UNKNOWN_TRIPS if extent is None else min(max(extent.hi, 0), _UNKNOWN_TRIPS)
+
+
 def _work(layout: Layout, body: Body, unknown: int) -> Expr:
     """About how many instructions `body` takes. It must not depend on the number of threads."""
     total = ir.const(0, F64)
@@ -78,7 +97,7 @@ def _work(layout: Layout, body: Body, unknown: int) -> Expr:
         inner = sum((_work(layout, b, unknown) for b in statement.bodies), ir.const(0, F64))
         for extent in extents(statement) if is_loop(statement) else []:
             known = extent is not None and not extent.depends & unknown
-            inner *= ir.cast(extent.max(0), F64) if extent and known else _UNKNOWN_TRIPS
+            inner *= ir.cast(extent.max(0), F64) if extent and known else _guess(extent)
         lanes = layout.lanes.get(statement)
         total += inner * (1 / lanes.width if lanes else 1) + layout.costs[statement]
     return total
@@ -134,6 +153,7 @@ def _outline(e: Emitter, loop: nodes.Foreach) -> tuple[str, str]:
     leaves = list(dict.fromkeys(x for x in operands if x.op == "leaf" and not x.depends & own))
     used = [s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Access)]
     buffers = list(dict.fromkeys(buffer for buffer in used if buffer in e.pointers))
+    leaves += [e.unit.streams[buffer] for buffer in buffers if buffer in e.unit.streams]
     environment = e.f.slot(f"[{len(leaves) + len(buffers)} x i64]")
     parameters = "ptr noalias readonly %environment, i64 %begin, i64 %end, ptr %partial"
     task = Emitter(e.unit, e.f.label("task"), parameters, loop.location)

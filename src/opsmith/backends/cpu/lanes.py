@@ -12,11 +12,12 @@ from ...ir.affine import slopes
 from ...ir.cost import cost
 from ...ir.dependence import Dependence
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Buffer, Statement
+from ...ir.nodes import Body, Buffer, Statement, is_loop
 from .target import Target
 
 _USUAL_TRIPS = 64
 _PRIVATE_BYTES = 512 * 1024  # the most stack that all lanes' om.local arrays may take
+_SCALAR_ADVANTAGE = 0.75  # a core has more scalar units than vector ones
 _ACROSS_LANES = 16  # the cost of finishing a reduction
 
 
@@ -29,6 +30,11 @@ class Stride(NamedTuple):
     @property
     def may_be_contiguous(self) -> bool:
         return self.step.lo >= -1 and self.step.hi <= 1
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a few whole vectors hold all the lanes' elements."""
+        return 2 <= self.step.lo == self.step.hi <= 4 and not self.bends
 
 
 @dataclass
@@ -43,10 +49,6 @@ class Lanes:
         bends: list[Expr] = []
         steps = slopes(offset, [self.index], self.dependence.leaves, bends)
         return Stride(steps[0], bends) if steps else None
-
-
-def is_loop(statement: Statement) -> bool:
-    return isinstance(statement, nodes.Foreach | nodes.Loop)
 
 
 def extents(loop: Statement) -> list[Expr | None]:
@@ -73,7 +75,7 @@ class Layout:
             for s in nodes.walk(body)
             if isinstance(s, nodes.Allocate) and s.buffer.role == "local"
         )
-        self.lanes |= self._best(body)[1]
+        self.lanes = self._best(body)[1]
 
     def is_explicit(self, statement: Statement) -> bool:
         varies = self.explicit is not None and self.explicit.dependence.varies(*statement.args)
@@ -113,7 +115,10 @@ class Layout:
                 row = math.ceil(last / lanes.width) * each + _ACROSS_LANES * bool(
                     statement.reduction
                 )
-                if not within or row * _trips(statement) / last <= price:
+                has_loops = any(map(is_loop, nodes.walk(statement.bodies[0])))
+                if not has_loops or row * _trips(statement) / last <= price * (
+                    1 if within else _SCALAR_ADVANTAGE
+                ):
                     lanes.parts = self._parts(statement, lanes, each)
                     price, within = row * _trips(statement) / last, {statement: lanes}
             total += self.costs[statement] + price
@@ -129,8 +134,12 @@ class Layout:
                 total += 4 * lanes.width
             elif isinstance(statement, nodes.Access):
                 stride = lanes.stride(statement.offset)
-                if stride is None or not stride.may_be_contiguous:
-                    total += lanes.width * (2 if stride else 3)
+                if stride and stride.is_short and isinstance(statement, nodes.Load):
+                    total += 2 * stride.step.value
+                elif stride is None or not stride.may_be_contiguous:
+                    total += lanes.width * (
+                        3 + (stride is None) + 2 * isinstance(statement, nodes.Store)
+                    )
         return total
 
     def _candidate(self, loop: nodes.Foreach) -> Lanes | None:
@@ -164,7 +173,7 @@ class Layout:
                 size = 1000  # gathers bound it
             parts = 4 if size <= 2 * self.target.registers else 2 if size <= 120 else 1
         else:
-            parts = 4 if each <= 12 else 2 if each <= 80 else 1
+            parts = 4 if each <= 60 else 2 if each <= 160 else 1
         private_bytes = self._local_bytes * lanes.width * bool(lanes.private)
         most = min(loop.args[-1].hi // lanes.width, _PRIVATE_BYTES // max(16 * private_bytes, 1))
         return max(min(parts, most), 1)

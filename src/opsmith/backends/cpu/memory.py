@@ -1,8 +1,7 @@
-"""Loads, stores and atomics. A lane that is off touches no tensor."""
+"""Loads and stores. A lane that is off touches no tensor."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 
 from ...ir import expr as ir
@@ -10,10 +9,13 @@ from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.types import BOOL, I64
 from .emitter import Emitter, handles
-from .function import Variable
 from .lanes import Stride
 from .llvm_text import constants, mangled, stored_type, vector_of
 from .values import Parts, Register, Value
+
+STREAMED_BYTES = 16 << 20
+_BUSY_COST = 14
+_SHORTEST_STREAM = 1024  # elements; the ends of a run share cache lines with ordinary stores
 
 Way = Callable[[], list[Value]]  # emits an access; gives what was loaded, by component
 
@@ -34,39 +36,13 @@ def straight(e: Emitter, stride: Stride) -> Expr:
     return ir.all_of((first < last) & (last - first).eq(all_lanes(e) - 1) for first, last in ends)
 
 
-@handles(nodes.Allocate)
-def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
-    buffer, f = statement.buffer, e.f
-    if buffer.role == "local":
-        size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
-        pointer = e.pointers[buffer] = f.slot(f"[{size} x i8]", 64)
-        if e.mask and len(e.on_yield) > 1:  # lanes that have left this loop may still hold theirs
-            zeros = [ir.const(0, buffer.type.component)] * buffer.type.components
-            with f.counting("0", str(buffer.local_bytes // buffer.type.size)) as position:
-                offset = e.values.fresh(I64, position)
-                _Access(e, nodes.Store([offset, *zeros], buffer=buffer)).emit()
-        else:
-            arguments = ("ptr", pointer), ("i8", "0"), ("i64", str(size)), ("i1", "false")
-            f.call("void", "llvm.memset.p0.i64", *arguments)
-    elif e.planned is not None:
-        size_in_bytes = math.prod(statement.args, start=ir.const(buffer.type.size))
-        pointer = f.element("i64", "%bytes", e.planned.index(buffer))
-        f.do(f"store i64 {e.values.scalar(size_in_bytes)}, ptr {pointer}")
-
-
-@handles(nodes.Result)
-def _result(e: Emitter, statement: nodes.Result) -> None:
-    for position, size in enumerate(statement.args):
-        e.f.do(f"store i64 {e.values.scalar(size)}, ptr {e.f.element('i64', '%sizes', position)}")
-
-
 @handles(nodes.Load, nodes.Store)
 def _load_or_store(e: Emitter, statement: nodes.Access) -> None:
-    for result, value in zip(statement.results, _Access(e, statement).emit(), strict=True):
+    for result, value in zip(statement.results, Access(e, statement).emit(), strict=True):
         e.values.bind(result, value)
 
 
-class _Access:
+class Access:
     def __init__(self, e: Emitter, statement: nodes.Access) -> None:
         self.e, self.f, self.values, self.many = e, e.f, e.values, e.values.many
         self.buffer, self.stored = statement.buffer, statement.args[1:]
@@ -82,6 +58,8 @@ class _Access:
             self.first = self.offset * all_lanes(e)
             self.offset = self.first + (e.lanes.index - e.first_lane)
         self.data: list[Parts] = []
+        self.is_in_row = e.row is not None and statement in e.row.bodies[0]
+        self.hint = ""
 
     def pointer(self, offset: Expr) -> str:
         position = self.values.scalar(offset * self.components)
@@ -114,7 +92,10 @@ class _Access:
         e, stride, scalar = self.e, self.stride, self.values.scalar
         verb = f"{'writes' if self.stored else 'reads'} {self.buffer.name}"
         slow = "scatter" if self.stored else "gather"
-        if stride and stride.step.equals(0):
+        shuffles = stride and stride.is_short and not self.stored and self.components == 1
+        if stride and shuffles:
+            e.note(f"{verb} with whole vectors and shuffles, as its stride is {stride.step.value}")
+        elif stride and stride.step.equals(0):
             if e.mask is None:
                 e.note(f"all lanes write one element of {self.buffer.name}: THIS IS A RACE")
         elif stride is None or not stride.may_be_contiguous:
@@ -129,9 +110,12 @@ class _Access:
             if stride.may_be_contiguous and not stride.step.equals(0):
                 direction = 1 if stride.step.hi > 0 else -1
                 test = scalar(holds & stride.step.eq(direction))
+                self.prefetch_next_row()
                 yield from self.contiguous_ways(test, pointer, direction)
                 if not self.stored:
                     yield scalar(holds & stride.step.eq(0)), lambda: self.broadcast(pointer)
+            elif e.mask is None and shuffles:
+                yield "true", lambda: self.shuffled(pointer, stride.step.value)
             elif e.mask is None and not stride.bends:
                 step = scalar(stride.step * self.components)
                 yield "true", lambda: self.strided(pointer, step)
@@ -140,6 +124,8 @@ class _Access:
     def contiguous_ways(self, test: str, pointer: str, direction: int) -> Iterator[tuple[str, Way]]:
         mask, target = self.e.mask, self.e.target
         can_mask = self.type.bits >= target.narrowest_masked_access
+        if mask is None and direction > 0 and (streams := self.may_stream(pointer)):
+            yield self.f.let(f"and i1 {test}, {streams}"), lambda: self.streamed(pointer)
         if mask is None or self.is_private:
             yield test, lambda: self.contiguous(pointer, direction, None)
             return
@@ -148,6 +134,61 @@ class _Access:
             yield all_on, lambda: self.contiguous(pointer, direction, None)
         if can_mask:
             yield test, lambda: self.contiguous(pointer, direction, mask)
+
+    def prefetch_next_row(self) -> None:
+        """While a loop computes, memory can fetch what the next iteration around it will read."""
+        e = self.e
+        if self.buffer.role != "input" or e.mask or not (e.row and e.around and self.is_in_row):
+            return
+        outer, is_busy = e.around[-1], e.unit.layout.flat_cost(e.row.bodies[0]) >= _BUSY_COST
+        if is_busy and self.offset.depends & outer.depends:
+            e.note(f"prefetches the next row of {self.buffer.name}")
+            pointer = self.pointer(ir.substitute([self.offset], {outer: outer + 1})[0])
+            for line in range(0, all_lanes(e) * self.buffer.type.size, 64):
+                read_into_l2 = ("i32", "0"), ("i32", "2"), ("i32", "1")
+                self.f.call(
+                    "void",
+                    "llvm.prefetch.p0",
+                    ("ptr", self.f.element("i8", pointer, line)),
+                    *read_into_l2,
+                )
+
+    def may_stream(self, pointer: str) -> str | None:
+        e, let, is_large = self.e, self.f.let, self.e.unit.streams.get(self.buffer)
+        if not (is_large and e.row and self.is_in_row and self.type.size * self.many.lanes >= 16):
+            return None
+        is_worth_it = is_large & (e.row.args[-1] >= _SHORTEST_STREAM)
+        if is_worth_it.equals(False):
+            return None
+        e.note(
+            f"writes {self.buffer.name} past the cache, if it has {STREAMED_BYTES >> 20} MiB or more"
+        )
+        low_bits = let(f"and i64 {let(f'ptrtoint ptr {pointer} to i64')}, 15")
+        return let(f"and i1 {self.values.scalar(is_worth_it)}, {let(f'icmp eq i64 {low_bits}, 0')}")
+
+    def streamed(self, pointer: str) -> list[Value]:
+        """No fence is needed: a worker ends its share with a locked instruction, which is one."""
+        self.hint = f"align 16, !nontemporal {self.f.module.metadata('!{i32 1}')}"
+        self.contiguous(pointer, 1, None)
+        self.hint = ""
+        return []
+
+    def shuffled(self, pointer: str, step: int) -> list[Value]:
+        """Load whole vectors from the first lane's element to the last's, and pick the lanes out."""
+        many, lanes = self.many, self.many.lanes
+        starts = [min(k * lanes, (lanes - 1) * step + 1 - lanes) for k in range(step)]
+        parts = []
+        for part in range(self.values.parts):
+            result = "poison"
+            for start in starts:
+                at = self.f.element(self.element, pointer, part * lanes * step + start)
+                places = [lane * step - start for lane in range(lanes)]
+                pattern = [lanes + p if 0 <= p < lanes else k for k, p in enumerate(places)]
+                result = many.shuffle(
+                    self.vector, result, pattern, self.move(self.vector, at, None, None)
+                )
+            parts.append(result)
+        return self.loaded([parts])
 
     def to_memory(self, part: str) -> str:
         if self.type is not BOOL:
@@ -240,7 +281,7 @@ class _Access:
             )
         if value is None:
             return f.let(f"load {type}, ptr {pointer}, {align}")
-        f.do(f"store {type} {value}, ptr {pointer}, {align}")
+        f.do(f"store {type} {value}, ptr {pointer}, {self.hint or align}")
         return ""
 
     def strided(self, pointer: str, step: str) -> list[Value]:
@@ -301,37 +342,3 @@ class _Access:
                         f.call(self.vector, f"llvm.masked.gather.{suffix}", address, on, zero)
                     )
         return self.loaded(results)
-
-
-@handles(nodes.Atomic)
-def _atomic(e: Emitter, statement: nodes.Atomic) -> None:
-    f, values, access = e.f, e.values, _Access(e, statement)
-    type, element, operand = access.type, access.element, statement.args[1]
-    op = {"add": "fadd", "min": "fminimum", "max": "fmaximum"}[statement.op]
-    if type.is_int:
-        op = statement.op if type.signed or statement.op == "add" else f"u{statement.op}"
-
-    def update(offset: str, value: str) -> str:
-        pointer = f.element(element, e.pointers[statement.buffer], offset)
-        return f.let(f"atomicrmw {op} ptr {pointer}, {element} {value} monotonic")
-
-    if not values.varies(*statement.results):
-        values.bind(
-            statement.results[0], update(values.scalar(access.offset), values.scalar(operand))
-        )
-        return
-    e.note(f"updates {statement.buffer.name} atomically, one lane at a time")
-    offsets = values.spill(values.vector(access.offset), "i64")
-    array = values.spill(values.vector(operand), element)
-    remaining, head = Variable(f, "i64"), f.label("lane")
-    remaining.set(values.lane_bits(e.live()))
-    f.fall_into(head)
-    bits = remaining.get()
-    lane = f.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
-    cell = f.element(element, array, lane)
-    offset = f.let(f"load i64, ptr {f.element('i64', offsets, lane)}")
-    f.do(f"store {element} {update(offset, f.let(f'load {element}, ptr {cell}'))}, ptr {cell}")
-    remaining.set(f.let(f"and i64 {bits}, {f.let(f'sub i64 {bits}, 1')}"))
-    f.jump_if(f.let(f"icmp ne i64 {remaining.get()}, 0"), head)
-    starts = (f.element(element, array, part * values.many.lanes) for part in range(values.parts))
-    values.bind(statement.results[0], [access.move(access.vector, at, None, None) for at in starts])

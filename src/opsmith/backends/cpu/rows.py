@@ -10,11 +10,11 @@ from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.affine import slopes
 from ...ir.expr import Expr
+from ...ir.nodes import is_loop
 from ...ir.types import I32, I64
 from .across import across_lanes
 from .control import SHORT_LOOP
 from .emitter import Emitter
-from .lanes import is_loop
 from .reducers import Reducer, State, reducer_for
 from .values import Register, assign
 
@@ -57,7 +57,9 @@ class Rows:
             return
         outer, varying = e.lanes, e.values.varying
         e.use_lanes(self.lanes)
+        e.row = self.loop
         yield
+        e.row = None
         e.use_lanes(outer)
         e.values.varying = varying
 
@@ -103,7 +105,9 @@ class Rows:
             with f.counting(values.scalar(begin), values.scalar(end)) as counter:
                 values.bind(self.index, counter)
                 with within_extent(e, self.index, self.loop.args[-1]):
+                    e.around.append(self.index)
                     self._iteration(self.index - begin)
+                    e.around.pop()
         else:
             split = end - (end - begin).max(0) % self.step
             with self._in_lanes():

@@ -7,13 +7,13 @@ from .coefficients import ERF_CENTRE, ERF_END, ERF_SPLIT, LN2
 from .floats import at_least, at_most, bits, by_type, from_bits, muladd, pieces, polynomial, shifter
 
 
-def _reduce(x: Expr, bias: int, scale: int = 1) -> tuple[Expr, Expr]:
-    """With scale * x = n ln 2 + r: a word with n + bias in its low bits, and r."""
+def _reduce(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """With x = n ln 2 + r: a word with n + bias in its low bits, and r."""
     magic = shifter(x.type) + bias
-    shifted = muladd(x, float(scale / LN2), magic)
+    shifted = muladd(x, float(1 / LN2), magic)
     n = shifted - magic
     high, low = pieces(LN2, x.type, [x.type.precision - 11, x.type.precision])
-    return bits(shifted), muladd(n, -low, muladd(n, -high, x * scale))
+    return bits(shifted), muladd(n, -low, muladd(n, -high, x))
 
 
 def _power_of_two(biased: Expr) -> Expr:
@@ -52,10 +52,13 @@ def expm1(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    word, r = _reduce(at_most(abs(x), by_type(x, 10, 20)), x.type.max_exponent, scale=2)
-    scale = _power_of_two(word)
-    grown = muladd(scale, _small_expm1(r), scale - 1)
-    return apply("copysign", grown / (grown + 2), x)
+    """From expm1(2 |x|). Saturation hides the error of reducing by a rounded ln 2."""
+    size, magic = at_most(abs(x), by_type(x, 10, 20)), shifter(x.type) + x.type.max_exponent
+    shifted = muladd(size, float(2 / LN2), magic)
+    r, scale = muladd(shifted - magic, float(-LN2 / 2), size), _power_of_two(bits(shifted))
+    small = muladd(polynomial("exp", r, stretch=2), r * r, r)  # this and the next are halved
+    grown = muladd(scale, small, muladd(scale, 0.5, -0.5))
+    return from_bits(bits(grown / (grown + 1)) | bits(x) & 1 << x.type.bits - 1)
 
 
 def sigmoid(x: Expr) -> Expr:

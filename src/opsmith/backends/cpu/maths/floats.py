@@ -44,8 +44,9 @@ def shifter(type: Type) -> float:
     return 1.5 * 2.0 ** (type.precision - 1)
 
 
-def polynomial(name: str, x: Expr) -> Expr:
-    *rest, highest = POLYNOMIALS[name, x.type.bits]
+def polynomial(name: str, x: Expr, stretch: int = 1) -> Expr:
+    """stretch * P(stretch * x), which costs no more than P(x)."""
+    *rest, highest = (c * stretch**k for k, c in enumerate(POLYNOMIALS[name, x.type.bits], 1))
     result = ir.const(highest, x.type)
     for coefficient in reversed(rest):
         result = muladd(result, x, coefficient)

@@ -1,4 +1,4 @@
-"""`om.testing.benchmark`."""
+"""Timing calls: `om.testing.benchmark`, and the trials of `om.autotune`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 _ROUNDS, _SAMPLES = 7, 3
-_SETTLE = 0.02  # seconds for a rival's threads to stop spinning
+_NAP, _MOST_NAPS = 0.005, 100
 _LEAST_WARM_UP = 0.005  # for sleeping threads and slowed cores to get going
 
 
@@ -35,7 +35,11 @@ class Timing:
         digits = self.median / scale
         text = f"{digits:.{2 if digits < 10 else 1 if digits < 100 else 0}f} {unit}"
         text += f" (spread {self.spread:.0%})"
-        return f"{text}, {self.ratio:.3g} times the reference's {self.reference}" if self.reference else text
+        return (
+            f"{text}, {self.ratio:.3g} times the reference's {self.reference}"
+            if self.reference
+            else text
+        )
 
 
 def _seconds_each(function: Callable[[], Any], calls: int) -> float:
@@ -52,7 +56,18 @@ def _calls_that_take(function: Callable[[], Any], seconds: float) -> int:
     return max(round(seconds / each), 1)
 
 
-def alternate(rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool = True) -> list[Timing]:
+def _wait_for_quiet() -> None:
+    """A library's idle threads spin for a while, some for a tenth of a second, and hold cores."""
+    for _ in range(_MOST_NAPS):
+        used = time.process_time()
+        time.sleep(_NAP)
+        if time.process_time() - used < _NAP / 5:
+            return
+
+
+def alternate(
+    rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool = True
+) -> list[Timing]:
     """Time each for about `seconds`, in turns, so that a noisy machine slows them alike."""
     for rival in rivals:
         rival()  # it may compile
@@ -61,7 +76,7 @@ def alternate(rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool
     for _ in range(_ROUNDS):
         for rival, calls, own in zip(rivals, counts, samples, strict=True):
             if settles and len(rivals) > 1:
-                time.sleep(_SETTLE)
+                _wait_for_quiet()
                 _calls_that_take(rival, _LEAST_WARM_UP)
             own += [_seconds_each(rival, calls) for _ in range(_SAMPLES)]
     quartiles = [statistics.quantiles(own, n=4) for own in samples]

@@ -1,0 +1,39 @@
+"""Local arrays, and the sizes that plan reports."""
+
+from __future__ import annotations
+
+import math
+
+from ...ir import expr as ir
+from ...ir import nodes
+from ...ir.types import I64
+from .emitter import Emitter, handles
+from .memory import Access, all_lanes
+
+
+@handles(nodes.Allocate)
+def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
+    buffer, f = statement.buffer, e.f
+    if buffer.role == "local":
+        size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
+        pointer = e.pointers[buffer] = f.slot(f"[{size} x i8]", 64)
+        if not statement.zeroed:
+            return
+        if e.mask and len(e.on_yield) > 1:  # lanes that have left this loop may still hold theirs
+            zeros = [ir.const(0, buffer.type.component)] * buffer.type.components
+            with f.counting("0", str(buffer.local_bytes // buffer.type.size)) as position:
+                offset = e.values.fresh(I64, position)
+                Access(e, nodes.Store([offset, *zeros], buffer=buffer)).emit()
+        else:
+            arguments = ("ptr", pointer), ("i8", "0"), ("i64", str(size)), ("i1", "false")
+            f.call("void", "llvm.memset.p0.i64", *arguments)
+    elif e.planned is not None:
+        size_in_bytes = math.prod(statement.args, start=ir.const(buffer.type.size))
+        pointer = f.element("i64", "%bytes", e.planned.index(buffer))
+        f.do(f"store i64 {e.values.scalar(size_in_bytes)}, ptr {pointer}")
+
+
+@handles(nodes.Result)
+def _result(e: Emitter, statement: nodes.Result) -> None:
+    for position, size in enumerate(statement.args):
+        e.f.do(f"store i64 {e.values.scalar(size)}, ptr {e.f.element('i64', '%sizes', position)}")

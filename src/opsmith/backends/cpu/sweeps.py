@@ -1,0 +1,114 @@
+"""Reduces down the columns of a large matrix by sweeping its rows.
+
+With the lanes on the columns, one vector would walk all the way down, taking a cache line or two
+from each page. Here the running state of many columns lives in a local array, and rows are read in
+long runs that the prefetcher can follow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir import builder, nodes
+from ...ir import expr as ir
+from ...ir.affine import slopes
+from ...ir.expr import Expr
+from ...ir.nodes import Body, Statement
+from ...ir.types import F64
+from ...passes.split import Around
+from .lanes import Lanes, Layout
+from .reducers import reducer_for
+
+_NARROWEST, _WIDEST, _ROWS_AT_ONCE = 64, 2048, 8
+_LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 256, 1 << 19
+
+
+def sweep_rows(body: Body, layout: Layout, strict: bool) -> bool:
+    """Whether `body` has changed."""
+    changed = False
+    for loop in nodes.outermost_foreaches(body):
+        around, lanes = Around.of(loop), layout.lanes.get(loop)
+        if around and lanes and _walks_down(around.reduction, lanes):
+            ir.pool().location = loop.location
+            rows, columns = around.reduction.args[0], loop.args[-1]
+            is_large = ir.cast(rows, F64) * ir.cast(columns, F64) >= _LEAST_ELEMENTS
+            is_large &= (rows >= _LEAST_ROWS) & (columns >= _LEAST_COLUMNS)
+            if not is_large.equals(False):
+                choice = nodes.If([is_large], bodies=[[_swept(loop, around, strict)], [loop]])
+                nodes.replace_statement(body, loop, choice)
+                changed = True
+    return changed
+
+
+def _walks_down(reduction: nodes.Foreach, lanes: Lanes) -> bool:
+    for load in nodes.walk(reduction.bodies[0]):
+        if isinstance(load, nodes.Load) and (along := lanes.stride(load.offset)):
+            down = slopes(load.offset, reduction.params, reduction.params[0].depends)
+            if abs(along.step).equals(1) and down and down[0].hi >= _LEAST_COLUMNS:
+                return True
+    return False
+
+
+def _swept(loop: nodes.Foreach, around: Around, strict: bool) -> Statement:
+    before, whole, after = around
+    *terms, last = whole.bodies[0]
+    rows, columns, column = whole.args[0], loop.args[-1], loop.params[-1]
+    reducer = reducer_for(whole.reduction or "", [term.type for term in last.args], strict)
+    states = builder.Scratch("running results", [x.type for x in reducer.start()], _WIDEST)
+    totals = builder.Scratch("running totals", [x.type for x in reducer.empty()], _WIDEST)
+    # Narrower tiles are slower to read, but leave enough of them for the threads.
+    width = (builder.pieces(columns, 4 * _NARROWEST).max(1) * _NARROWEST).min(_WIDEST)
+    tile = builder.index_below(builder.pieces(columns, width))
+    length, block = builder.piece(columns, width, tile), reducer.block or 1 << 62
+
+    def at(j: Expr, statements: Body) -> Body:
+        return builder.cloned(statements, {column: tile * width + j})
+
+    def begin(j: Expr) -> Body:
+        return states.store(j, reducer.start()) + totals.store(j, reducer.empty())
+
+    def sweep(number: Expr) -> Body:
+        height = builder.piece(rows, block, number)
+
+        def add_rows(group: Expr, j: Expr) -> Body:
+            def step(row: Expr, state: list[Expr]) -> tuple[Body, list[Expr]]:
+                tick = group * _ROWS_AT_ONCE + row
+                *body, end = builder.cloned(
+                    [*terms, last], {whole.params[0]: number * block + tick}
+                )
+                return body, reducer.step(state, end.args, tick)
+
+            loads, state = states.load(j)
+            folded = builder.fold(builder.piece(height, _ROWS_AT_ONCE, group), state, step)
+            return at(j, [*before, *loads, folded, *states.store(j, folded.results)])
+
+        def flush(j: Expr) -> Body:
+            (loads, state), (more, total) = states.load(j), totals.load(j)
+            merged = reducer.merge(total, reducer.widen(state, number * block))
+            return loads + more + totals.store(j, merged) + states.store(j, reducer.start())
+
+        def add_group(group: Expr) -> Body:
+            return [builder.foreach([length], lambda j: add_rows(group, j))]
+
+        groups = builder.foreach([builder.pieces(height, _ROWS_AT_ONCE)], add_group, ordered=True)
+        return [groups, builder.foreach([length], flush)]
+
+    def finish(j: Expr) -> Body:
+        loads, total = totals.load(j)
+        results = dict(zip(whole.results, reducer.finish(total), strict=True))
+        return at(j, before + loads + builder.cloned(after, results))
+
+    inside = [
+        *states.allocate(),
+        *totals.allocate(),
+        builder.foreach([length], begin),
+        builder.foreach([builder.pieces(rows, block)], sweep, ordered=True),
+        builder.foreach([length], finish),
+    ]
+    return replace(
+        loop,
+        args=[*loop.args[:-1], builder.pieces(columns, width)],
+        params=[*loop.params[:-1], tile],
+        bodies=[inside],
+        remark="sweeps whole rows, with the running results in a local array, if the tensor is large",
+    )

@@ -1,0 +1,91 @@
+"""Helpers for the passes that make new loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from . import expr as ir
+from . import nodes
+from .expr import Expr
+from .nodes import Body, Buffer, Statement
+from .types import I64, Type
+
+
+def cloned(body: Body, values: dict[Expr, Expr]) -> Body:
+    """A copy with some leaves replaced. It binds the same leaves, so put it in another scope."""
+    counts = [s.count for s in nodes.walk(body) if isinstance(s, nodes.Loop) and s.count]
+    old = nodes.arguments(body) + counts
+    new = dict(zip(old, ir.substitute(old, values), strict=True))
+    copies: dict[Statement, Statement] = {}
+
+    def copy(statement: Statement) -> Statement:
+        made = copies[statement] = replace(statement, args=[new[arg] for arg in statement.args])
+        if isinstance(made, nodes.Exit):
+            target = copies.get(made.target, made.target)
+            assert isinstance(target, nodes.Block)
+            made.target = target
+        elif isinstance(made, nodes.Loop) and made.count:
+            made.count = new[made.count]
+        made.bodies = [list(map(copy, inner)) for inner in statement.bodies]
+        return made
+
+    return list(map(copy, body))
+
+
+def index_below(extent: Expr) -> Expr:
+    return ir.leaf(I64, "i", (0, max(extent.hi - 1, 0)))
+
+
+def foreach(
+    extents: Sequence[Expr], body: Callable[..., Body], ordered: bool = False
+) -> nodes.Foreach:
+    indices = list(map(index_below, extents))
+    return nodes.Foreach(list(extents), [], indices, [body(*indices)], ordered=ordered)
+
+
+def fold(
+    count: Expr, start: list[Expr], step: Callable[[Expr, list[Expr]], tuple[Body, list[Expr]]]
+) -> nodes.Block:
+    """Run `step` in order, carrying values. The block's results are the last ones."""
+    counter, carried = ir.leaf(I64, "k", (0, max(count.hi, 0))), [ir.leaf(x.type) for x in start]
+    block = nodes.Block(results=[ir.leaf(x.type) for x in start])
+    guard = nodes.If([~(counter < count)], bodies=[[nodes.Exit(carried, target=block)], []])
+    body, following = step(counter, carried)
+    loop = nodes.Loop(
+        start, [], [counter, *carried], [[guard, *body, nodes.Yield(following)]], count=count
+    )
+    block.bodies = [[loop]]
+    return block
+
+
+def pieces(extent: Expr, length: Expr | int) -> Expr:
+    """How many pieces of `length` cover `extent`."""
+    return (extent.max(0) - 1) // length + 1
+
+
+def piece(extent: Expr, length: Expr | int, number: Expr) -> Expr:
+    """The length of one of them."""
+    return (extent - number * length).min(length)
+
+
+class Scratch:
+    """A local array of tuples, which starts with anything in it."""
+
+    def __init__(self, name: str, types: Sequence[Type], length: int) -> None:
+        shape, strides = [ir.const(length)], [ir.const(1)]
+        self.buffers = [
+            Buffer(-ir.leaf(I64).serial, name, t, "local", shape, strides) for t in types
+        ]
+
+    def allocate(self) -> Body:
+        return [nodes.Allocate(list(b.shape), buffer=b, zeroed=False) for b in self.buffers]
+
+    def load(self, offset: Expr) -> tuple[Body, list[Expr]]:
+        loads: Body = [nodes.Load([offset], [ir.leaf(b.type)], buffer=b) for b in self.buffers]
+        return loads, [load.results[0] for load in loads]
+
+    def store(self, offset: Expr, values: Sequence[Expr]) -> Body:
+        return [
+            nodes.Store([offset, v], buffer=b) for b, v in zip(self.buffers, values, strict=True)
+        ]

@@ -1,0 +1,90 @@
+"""Tiles a foreach whose accesses disagree on the axis with unit stride, as in a transpose.
+
+An input that is read across its rows is first copied, along them, into a local array. Its rows may
+be a power of two apart, and would then evict each other from the cache; the copy's are not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir import builder, nodes
+from ..ir import expr as ir
+from ..ir.affine import slopes
+from ..ir.expr import Expr
+from ..ir.nodes import Body, Program, Statement
+
+_SIDE = 64
+_MOST_STAGED = 3
+
+
+def tile_loops(program: Program) -> None:
+    for loop in nodes.outermost_foreaches(program.body):
+        if not loop.reduction and not any(map(nodes.is_loop, nodes.walk(loop.bodies[0]))):
+            accesses = [s for s in nodes.walk(loop.bodies[0]) if isinstance(s, nodes.Access)]
+            axes = [
+                axis for access in accesses if (axis := _preferred_axis(access, loop)) is not None
+            ]
+            if axes and min(loop.args[axes[0]].hi, loop.args[-1].hi) > _SIDE:
+                ir.pool().location = loop.location
+                _tile(loop, axes[0])
+
+
+def _preferred_axis(access: nodes.Access, loop: nodes.Foreach) -> int | None:
+    """An axis along which the access is contiguous, if it jumps along the last."""
+    steps = slopes(access.offset, loop.params, nodes.bound_in(loop))
+    if steps is None or -8 <= steps[-1].lo <= steps[-1].hi <= 8:
+        return None
+    return next((axis for axis, step in enumerate(steps) if abs(step).equals(1)), None)
+
+
+def _stageable(loop: nodes.Foreach, axis: int) -> list[nodes.Load]:
+    found = []
+    for statement in loop.bodies[0]:
+        if not isinstance(statement, nodes.Access):
+            break  # it may be what keeps later loads in range
+        if isinstance(statement, nodes.Load) and statement.buffer.role == "input":
+            if _preferred_axis(statement, loop) == axis and statement.buffer.type.bits <= 64:
+                found.append(statement)
+    return found[:_MOST_STAGED]
+
+
+def _tile(loop: nodes.Foreach, axis: int) -> None:
+    (body,), tiled = loop.bodies, (axis, len(loop.params) - 1)
+    indices, extents = [loop.params[k] for k in tiled], [loop.args[k] for k in tiled]
+    counts = [builder.pieces(extent, _SIDE) for extent in extents]
+    tiles = list(map(builder.index_below, counts))
+    sides = [builder.piece(extent, _SIDE, t) for extent, t in zip(extents, tiles, strict=True)]
+    staged: dict[Statement, builder.Scratch] = {
+        load: builder.Scratch(
+            f"a tile of {load.buffer.name}", [x.type for x in load.results], _SIDE**2
+        )
+        for load in _stageable(loop, axis)
+    }
+
+    def at(statements: Body, *offsets: Expr) -> Body:
+        places = (t * _SIDE + offset for t, offset in zip(tiles, offsets, strict=True))
+        return builder.cloned(statements, dict(zip(indices, places, strict=True)))
+
+    def stage(j: Expr, i: Expr) -> Body:
+        copies = ([load, *tile.store(j * _SIDE + i, load.results)] for load, tile in staged.items())
+        return at([statement for copy in copies for statement in copy], i, j)
+
+    def compute(i: Expr, j: Expr) -> Body:
+        statements: Body = []
+        for old in body:
+            if old in staged:
+                loads = zip(staged[old].load(j * _SIDE + i)[0], old.results, strict=True)
+                statements += [replace(new, results=[x], location=old.location) for new, x in loads]
+            else:
+                statements.append(old)
+        return at(statements, i, j)
+
+    inside = [allocation for tile in staged.values() for allocation in tile.allocate()]
+    inside += [builder.foreach(sides[::-1], stage)] * bool(staged) + [
+        builder.foreach(sides, compute)
+    ]
+    loop.bodies, loop.params, loop.args = [inside], list(loop.params), list(loop.args)
+    for k, count, tile in zip(tiled, counts, tiles, strict=True):
+        loop.args[k], loop.params[k] = count, tile
+    loop.remark = f"is cut into tiles of {_SIDE} x {_SIDE}, as its accesses disagree on which axis is contiguous"
