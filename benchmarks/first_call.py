@@ -1,28 +1,48 @@
-"""Prints the seconds of one first call in this new process: `first_call opsmith|numba WORKLOAD`."""
+"""Prints the seconds of one first call in this new process: `first_call TOOL NAME`."""
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
+import opsmith as om
 from benchmarks.workloads import WORKLOADS
 from examples.mandelbrot import arguments, mandelbrot
+from opsmith import library
+
+
+def library_call(name: str) -> partial:
+    x, index = np.ones((64, 64), np.float32), np.zeros((64, 64), np.int64)
+    given = {
+        **dict.fromkeys(["add", "subtract", "multiply", "divide", "matmul"], (x, x)),
+        **dict.fromkeys(["sum", "mean", "max", "min", "argmax", "argmin", "cumsum"], (x, 0)),
+        **dict.fromkeys(["where", "attention"], (x, x, x)),
+        "layer_norm": (x, x[0], x[0]),
+        "cast": (x, om.float16),
+        "topk": (x, 3),
+        "concatenate": ([x, x],),
+        "gather": (x, 1, index),
+        "scatter_add": (x, 1, index, x),
+    }
+    return partial(getattr(library, name), *given.get(name, (x,)))
+
+
+def workload_call(tool: str, name: str) -> partial:
+    workload = WORKLOADS[name]
+    inputs = [] if workload.shape is None else [np.ones([8] * len(workload.shape), np.float32)]
+    if tool == "opsmith":
+        return partial(workload.ours, *inputs) if inputs else partial(mandelbrot, *arguments(8, 8))
+    from benchmarks import numba_plain
+
+    out = workload.reference(*inputs) if inputs else np.empty((8, 8), np.int32)
+    return partial(getattr(numba_plain, name), *inputs, out)
 
 
 def main(tool: str, name: str) -> None:
-    workload = WORKLOADS[name]
-    inputs = [] if workload.shape is None else [np.ones([8] * len(workload.shape), np.float32)]
-    if tool == "numba":
-        from benchmarks import numba_plain
-
-        out = workload.reference(*inputs) if inputs else np.empty((8, 8), np.int32)
-        function, inputs = getattr(numba_plain, name), [*inputs, out]
-    elif inputs:
-        function = workload.ours
-    else:
-        function, inputs = mandelbrot, list(arguments(8, 8))
+    call = library_call(name) if tool == "library" else workload_call(tool, name)
     started = time.perf_counter()
-    function(*inputs)
+    call()
     print(time.perf_counter() - started)
 
 

@@ -1,123 +1,44 @@
-"""Runs the benchmarks, and writes their tables into docs/performance.md.
+"""Runs the benchmarks, and writes docs/performance.md's tables and the README's plot.
 
-With the names of workloads as arguments, it times only those and writes nothing.
+With the names of tables as arguments, it makes only those.
 """
 
 from __future__ import annotations
 
 import datetime
-import os
 import re
 import statistics
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable
+from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numba
-import numpy as np
+import torch
+from matplotlib import pyplot, rc_context
 
-from benchmarks import numba_plain
-from benchmarks.timing import alternate
-from benchmarks.workloads import WORKLOADS, is_right
-from examples.add_one import add_one
-from opsmith.compiler import driver, settings
+from benchmarks import costs, roofline, speed
+from benchmarks.speed import Comparison
+from opsmith.compiler import driver, host, settings
 
-PAGE = Path(__file__).parent.parent / "docs/performance.md"
-Row = tuple[Any, ...]
+DOCS = Path(__file__).parent.parent / "docs"
+PLOTTED = {
+    "plain": "plain parallel Numba",
+    "tuned": "hand-tuned Numba or Halide, the faster",
+    "products": "OpenBLAS and PyTorch",
+}
+
+measured: dict[str, list[Comparison]] = {}
 
 
-def compared(title: str, ours: float, theirs: float, target: float, unit: str = "ms") -> Row:
-    scale = {"ms": 1e3, "ns": 1e9}[unit]
-    verdict = "met" if ours / theirs <= target else "**missed**"
-    shown = (
-        f"{seconds * scale:.{3 if seconds * scale < 1000 else 4}g} {unit}"
-        for seconds in (ours, theirs)
+def duration(seconds: float) -> str:
+    scale, unit = next(
+        pair for pair in [(1e3, "ms"), (1e6, "us"), (1e9, "ns")] if seconds * pair[0] >= 1
     )
-    return title, *shown, f"{ours / theirs:.3f}", f"{target:.3g}, {verdict}"
+    return f"{seconds * scale:.{3 if seconds * scale < 999 else 4}g} {unit}"
 
 
-def speed(names: Iterable[str]) -> Iterator[Row]:
-    for name in names:
-        workload = WORKLOADS[name]
-        inputs = workload.inputs()
-        expected = workload.reference(*inputs)
-        out = np.zeros_like(expected)
-        ours, theirs = (
-            partial(workload.ours, *inputs),
-            partial(getattr(numba_plain, name), *inputs, out),
-        )
-        theirs()
-        assert is_right(name, ours(), expected) and is_right(name, out, expected), name
-        title = f"{workload.title}, {' x '.join(map(str, workload.shape or expected.shape))}"
-        yield compared(title, *alternate(ours, theirs), workload.target)
-
-
-def first_call(tool: str, name: str, cache: str) -> float:
-    command = [sys.executable, "-m", "benchmarks.first_call", tool, name]
-    return float(subprocess.check_output(command, env=os.environ | {"OPSMITH_CACHE_DIR": cache}))
-
-
-def compile_times() -> Iterator[Row]:
-    for name, workload in WORKLOADS.items():
-        rounds = []
-        for _ in range(3):
-            with tempfile.TemporaryDirectory() as cache:
-                rounds.append(
-                    [first_call(tool, name, cache) for tool in ("opsmith", "numba", "opsmith")]
-                )
-        cold, theirs, warm = map(statistics.median, zip(*rounds, strict=True))
-        yield *compared(workload.title, cold, theirs, 0.33), f"{warm * 1e3:.0f} ms"
-
-
-def small_call() -> Iterator[Row]:
-    x = np.ones(16, np.float32)
-    times = alternate(lambda: add_one(x), lambda: np.add(x, x), calls=20_000)
-    yield compared("add_one on 16 elements, allocating", *times, 1.5, "ns")
-
-
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def memory() -> Iterator[Row]:
-    inputs = [np.ones(size, np.float32) for size in range(1, 2001)]  # more than are kept planned
-    growth = []
-    for calls in (10_000, 1_000_000):
-        before = resident_bytes()
-        for k in range(calls):
-            add_one(inputs[k % len(inputs)])
-        growth.append(resident_bytes() - before)
-    yield "a million calls over 2,000 shapes, after 10,000 to warm up", f"{growth[1] // 1024} KiB"
-    for name in ("softmax", "argmin_axis0"):
-        (x,) = WORKLOADS[name].inputs(scale=3)
-        WORKLOADS[name].ours(x[:2])
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before, result = resident_bytes(), WORKLOADS[name].ours(x)
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-        yield (
-            f"{WORKLOADS[name].title} of {x.nbytes >> 20} MiB: the peak, beyond its result",
-            (f"{max(peak - before - result.nbytes, 0) // 1024} KiB"),
-        )
-
-
-def scaling() -> Iterator[Row]:
-    for workload in WORKLOADS.values():
-        if workload.shape is not None:
-            (large,) = workload.inputs(scale=10)
-            small = large[: workload.shape[0]]
-            outs = [np.empty_like(workload.ours(x)) for x in (small, large)]
-            calls = (
-                partial(workload.ours, x, out=o) for x, o in zip((small, large), outs, strict=True)
-            )
-            one, ten = alternate(*calls, rounds=5)
-            yield workload.title, f"{one * 1e3:.3g} ms", f"{ten * 1e3:.3g} ms", f"{ten / one:.1f}"
-
-
-def table(headings: str, rows: Iterable[Row]) -> str:
+def table(headings: str, rows: Iterable[Iterable[str]]) -> str:
     lines = [f"| {headings} |", "|---" * (headings.count("|") + 1) + "|"]
     print(lines[0])
     for row in rows:
@@ -126,32 +47,107 @@ def table(headings: str, rows: Iterable[Row]) -> str:
     return "\n".join(lines)
 
 
+def comparisons(
+    name: str, found: Iterable[Comparison], note: str = "Share", mean_target: float = 0
+) -> str:
+    def verdict(ratio: float, target: float) -> tuple[str, str]:
+        return (
+            f"{ratio:.3g}" if ratio < 0.1 else f"{ratio:.2f}",
+            f"{target:.3g}" + ", **missed**" * (ratio > target),
+        )
+
+    def rows() -> Iterable[Iterable[str]]:
+        for row in found:
+            measured.setdefault(name, []).append(row)
+            times = duration(row.ours), duration(row.theirs)
+            yield row.title, *times, *verdict(row.ratio, row.target), *[row.note] * bool(note)
+        if mean_target:
+            mean = statistics.geometric_mean(row.ratio for row in measured[name])
+            yield "**geometric mean**", "", "", *verdict(mean, mean_target), ""
+
+    return table("Work | Opsmith | Peer | Ratio | Target" + f" | {note}" * bool(note), rows())
+
+
 def machine() -> str:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return (
-        f"Measured on {datetime.date.today()}: {names[0] if names else 'an unnamed CPU'}, "
-        f"{driver.host_target().simd}, {settings.thread_count()} threads; Python "
-        f"{sys.version.split()[0]}, NumPy {np.__version__}, Numba {numba.__version__}."
+    versions = ", ".join(
+        f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "halide", "torch")
     )
+    cached, memory = (
+        roofline.bandwidth(n) / 1e9 for n in (roofline.CACHED_BYTES, roofline.MEMORY_BYTES)
+    )
+    return (
+        f"Measured on {datetime.date.today()}: {host.cpu_name()}, {driver.host_target().simd}, "
+        f"{settings.thread_count()} threads;\nPython {sys.version.split()[0]}, {versions}.\n"
+        f"Its peak is {roofline.peak_flops() / 1e9:.0f} GFLOP/s in float32. Its bandwidth is "
+        f"{cached:.0f} GB/s from the cache (1 MiB)\nand {memory:.0f} GB/s from memory (128 MiB)."
+    )
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "memory": lambda: table("Work | Growth", costs.memory()),  # first, while the pool is empty
+    "machine": machine,
+    "plain": lambda: comparisons("plain", speed.against_plain_numba()),
+    "tuned": lambda: comparisons("tuned", speed.against_tuned_code(), mean_target=0.9),
+    "products": lambda: comparisons("products", speed.products()),
+    "in-cache": lambda: comparisons("in-cache", speed.against_pytorch("in cache"), mean_target=0.8),
+    "in-memory": lambda: comparisons(
+        "in-memory", speed.against_pytorch("in memory"), mean_target=0.8
+    ),
+    "call": lambda: comparisons("call", speed.small_call(), note=""),
+    "compile": lambda: comparisons("compile", costs.compile_times(), note="From the cache"),
+    "library-compile": lambda: table(
+        "Library operator | First call | Target", costs.library_compile_times()
+    ),
+    "scaling": lambda: table("Work | As above | Ten times the rows | Ratio", costs.scaling()),
+}
+
+
+def plot() -> None:
+    groups = {
+        title: [(row.title, 1 / row.ratio) for row in measured[name]]
+        for name, title in PLOTTED.items()
+    }
+    groups["PyTorch, the rest of the library"] = [
+        (
+            f"{name.replace('-', ' ')}, geometric mean",
+            statistics.geometric_mean(1 / r.ratio for r in measured[name]),
+        )
+        for name in ("in-cache", "in-memory")
+    ]
+    heights = [len(bars) + 0.6 for bars in groups.values()]
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
+        figure, axes = pyplot.subplots(
+            len(groups), sharex=True, figsize=(8, 6), height_ratios=heights, layout="constrained"
+        )
+        for axis, (title, bars) in zip(axes, groups.items(), strict=True):
+            labels, gains = zip(*reversed(bars), strict=True)
+            drawn = axis.barh(labels, [gain - 1 for gain in gains], left=1, color="#3572a5")
+            axis.bar_label(drawn, [f"{gain:.{1 + (gain < 3)}f}x" for gain in gains], padding=3)
+            axis.axvline(1, color="black", linewidth=0.8)
+            axis.set(xscale="log", xlim=(0.5, 64))
+            axis.set_title(f"Against {title}", loc="left", fontweight="bold")
+            axis.spines[["top", "right"]].set_visible(False)
+        axes[-1].set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
+        axes[-1].minorticks_off()
+        axes[-1].set_xlabel("The peer's time over Opsmith's (further right is faster)")
+        figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
 def main(names: list[str]) -> None:
     numba.set_num_threads(settings.thread_count())
-    tables = {"memory": "" if names else table("Work | Growth", memory())}
-    tables["speed"] = table(
-        "Workload | Opsmith | Numba | Ratio | Target", speed(names or WORKLOADS)
-    )
-    if names:
-        return
-    tables["call"] = table("Call | Opsmith | `np.add` | Ratio | Target", small_call())
-    tables["compile"] = table(
-        "First call | Opsmith | Numba | Ratio | Target | From the cache", compile_times()
-    )
-    tables["scaling"] = table("Workload | As above | Ten times the rows | Ratio", scaling())
-    text = PAGE.read_text()
-    for name, content in (tables | {"machine": machine()}).items():
-        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\n\2", text)
-    PAGE.write_text(text)
+    torch.set_num_threads(settings.thread_count())
+    page = DOCS / "performance.md"
+    for name in names or TABLES:
+        content = TABLES[name]()
+        page.write_text(
+            re.sub(
+                rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)",
+                rf"\g<1>{content}\n\2",
+                page.read_text(),
+            )
+        )
+    if measured.keys() >= {*PLOTTED, "in-cache", "in-memory"}:
+        plot()
 
 
 if __name__ == "__main__":

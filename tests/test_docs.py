@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import opsmith as om
+from opsmith import library
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,5 +38,7 @@ def test_every_public_name_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     implied = {"int16", "uint16", "uint32"}  # by "int8 to int64"
     assert [
-        name for name in om.__all__ if not re.search(rf"\b{name}\b", text) and name not in implied
+        name
+        for name in [*om.__all__, *om.simd.__all__, *om.testing.__all__, *library.__all__]
+        if not re.search(rf"\b{name}\b", text) and name not in implied
     ] == []

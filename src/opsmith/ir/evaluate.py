@@ -21,7 +21,8 @@ def numpy_dtype(type: Type) -> np.dtype[Any]:
     if type is BF16:
         import ml_dtypes  # only now, as it takes most of a second
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(type.name)
 
 

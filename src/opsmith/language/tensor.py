@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
@@ -35,11 +35,28 @@ class Tensor:
 
     __module__ = "opsmith"
 
+    if TYPE_CHECKING:  # what a kernel sees
+
+        @property
+        def shape(self) -> tuple[Size, ...]: ...
+        @property
+        def ndim(self) -> int: ...
+        @property
+        def size(self) -> Size: ...
+        @property
+        def dtype(self) -> DType: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __iter__(self) -> Any: ...
+
 
 class MutableTensor(Tensor):
     """The annotation of a tensor parameter that the operator updates in place."""
 
     __module__ = "opsmith"
+
+    if TYPE_CHECKING:
+
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
 
 def size_expr(size: Size) -> Expr:

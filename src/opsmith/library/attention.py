@@ -11,7 +11,7 @@ from typing import Any
 import opsmith as om
 
 from .rules import require_kind
-from .tiles import VECTORS, tile_product, tile_shape
+from .tiles import tile_product, tile_shape, tile_vectors
 
 MAX_HEAD_SIZE = 1024
 
@@ -25,11 +25,9 @@ def _load_block(source: Any, block: Any) -> None:
 
 
 def _score(queries: Any, keys: Any, count: Any, scores: Any) -> None:
-    height, lanes = tile_shape(scores.dtype)[0], om.simd.width(scores.dtype)
-    for top in range(0, count, height):
-        sums = tile_product(lambda row, k, top=top: keys[top + row, k], queries, keys.shape[1])
-        for row, v in [(row, v) for row in range(height) for v in range(VECTORS)]:
-            om.simd.store(scores, (top + row, v * lanes), sums[row][v])
+    for top in range(0, count, tile_shape(scores.dtype)[0]):
+        for row, column, x in tile_vectors(tile_product(keys, top, queries, keys.shape[1])):
+            om.simd.store(scores, (top + row, column), x)
 
 
 def _weigh(scores: Any, count: Any, tops: Any, totals: Any, fades: Any) -> None:
@@ -49,12 +47,11 @@ def _weigh(scores: Any, count: Any, tops: Any, totals: Any, fades: Any) -> None:
 
 
 def _accumulate(values: Any, weights: Any, count: Any, fades: Any, results: Any) -> None:
-    height, lanes = tile_shape(weights.dtype)[0], om.simd.width(weights.dtype)
-    for top in range(0, values.shape[1], height):
-        sums = tile_product(lambda row, key, top=top: values[key, top + row], weights, count)
-        for row, v in [(row, v) for row in range(height) for v in range(VECTORS)]:
-            at, fade = (top + row, v * lanes), om.simd.load(fades, v * lanes, lanes)
-            om.simd.store(results, at, om.simd.load(results, at, lanes) * fade + sums[row][v])
+    features = om.moveaxis(values, 0, 1)
+    for top in range(0, features.shape[0], tile_shape(weights.dtype)[0]):
+        for row, column, x in tile_vectors(tile_product(features, top, weights, count)):
+            at, fade = (top + row, column), om.simd.load(fades, column, x.lanes)
+            om.simd.store(results, at, om.simd.load(results, at, x.lanes) * fade + x)
 
 
 def _attend(

@@ -12,7 +12,7 @@ from typing import Any
 import opsmith as om
 
 from .rules import computed
-from .tiles import VECTORS, tile_product, tile_shape
+from .tiles import tile_product, tile_shape, tile_vectors
 
 _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 1024
 _DEPTH_BYTES = 1024  # of each row of the left block
@@ -34,18 +34,16 @@ def _packed(b: Any, dtype: om.DType) -> Any:
 
 
 def _add_tile(c: Any, top: Any, left: Any, sums: list[list[Any]], is_first: Any) -> None:
-    lanes = om.simd.width(c.dtype)
-    if top + len(sums) <= c.shape[0] and left + VECTORS * lanes <= c.shape[1]:
-        for row, v in [(row, v) for row in range(len(sums)) for v in range(VECTORS)]:
-            at = top + row, left + v * lanes
-            om.simd.store(
-                c, at, sums[row][v] if is_first else om.simd.load(c, at, lanes) + sums[row][v]
-            )
+    height, width = tile_shape(c.dtype)
+    if top + height <= c.shape[0] and left + width <= c.shape[1]:
+        for row, column, x in tile_vectors(sums):
+            at = top + row, left + column
+            om.simd.store(c, at, x if is_first else om.simd.load(c, at, x.lanes) + x)
         return
-    tile = om.local(tile_shape(c.dtype), c.dtype)
-    for row, v in [(row, v) for row in range(len(sums)) for v in range(VECTORS)]:
-        om.simd.store(tile, (row, v * lanes), sums[row][v])
-    edge = c[top : top + tile.shape[0], left : left + tile.shape[1]]
+    tile = om.local((height, width), c.dtype)
+    for row, column, x in tile_vectors(sums):
+        om.simd.store(tile, (row, column), x)
+    edge = c[top : top + height, left : left + width]
     for i in om.foreach(edge.shape):
         edge[i] = tile[i] if is_first else edge[i] + tile[i]
 
@@ -60,7 +58,7 @@ def _multiply_block(a: Any, panels: Any, c: Any) -> None:
         for left in range(0, c.shape[1], width):
             panel = panels[left // width, start:]
             for top in range(0, c.shape[0], height):
-                sums = tile_product(lambda row, k, top=top: block[top + row, k], panel, depth)
+                sums = tile_product(block, top, panel, depth)
                 _add_tile(c, top, left, sums, start == 0)
 
 

@@ -16,7 +16,7 @@ _WHOLE_VECTORS = 64  # a piece's length is a multiple of this
 
 
 class Around(NamedTuple):
-    """A foreach whose body is some loads, a reduction over one axis that only reads, and the rest."""
+    """The body of a foreach: some loads, a reduction on one axis that only reads, and the rest."""
 
     before: Body
     reduction: nodes.Foreach

@@ -87,4 +87,4 @@ def _tile(loop: nodes.Foreach, axis: int) -> None:
     loop.bodies, loop.params, loop.args = [inside], list(loop.params), list(loop.args)
     for k, count, tile in zip(tiled, counts, tiles, strict=True):
         loop.args[k], loop.params[k] = count, tile
-    loop.remark = f"is cut into tiles of {_SIDE} x {_SIDE}, as its accesses disagree on which axis is contiguous"
+    loop.remark = f"is cut into tiles of {_SIDE} x {_SIDE}, as its accesses disagree on strides"

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from .. import _native
 from ..compiler import cache, driver, host, settings
 from . import interop
 from .arguments import Arguments
@@ -47,9 +50,7 @@ class Tuned:
         given = [*zip(self._names, args, strict=False), *keywords.items()]
         if tuned := sorted({name for name, _ in given} & self._configs[0].keys()):
             raise TypeError(f"{self._op.name}: `{tuned[0]}` is tuned, so a call cannot give it")
-        key = tuple(
-            (name, repr(v) if name in self._consts else _shape_class(v)) for name, v in given
-        )
+        key = tuple((name, repr(v) if name in self._consts else _exactly(v)) for name, v in given)
         if (config := self._chosen.get(key)) is None:
             config = self._tune(args, keywords)
             if len(self._chosen) >= _REMEMBERED:
@@ -59,58 +60,91 @@ class Tuned:
         return config
 
     def _tune(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Config:
-        op, candidates, errors = self._op, [], []
-        for config in self._configs:
-            try:
-                arguments = Arguments(op._definition, args, keywords | config, runs=True)
-                program = op._specialise(arguments, settings.interpreting()).program
-                candidates.append(
-                    (config, arguments, driver.cache_key(program, driver.host_target()))
-                )
-            except Exception as error:
-                errors.append(error)
-        if not candidates:
-            raise errors[0]
-        if settings.interpreting():
-            return candidates[0][0]
+        op, target, interpreting = self._op, driver.host_target(), settings.interpreting()
+
+        def prepared(position: int) -> tuple[Arguments, str]:
+            arguments = Arguments(
+                op._definition, args, keywords | self._configs[position], runs=True
+            )
+            return arguments, driver.cache_key(
+                op._specialise(arguments, interpreting).program, target
+            )
+
+        candidates = dict(_that_work(prepared, range(len(self._configs))))
+
+        def planned(position: int) -> None:
+            """Another shape of the class may have chosen what this one's checks refuse."""
+            op._dispatch(candidates[position][0], _native.Mode.PLAN)
+
+        if interpreting:
+            return self._configs[_first_to_interpret(op, candidates)]
         # The programs stand for the operator, its helpers and its other constants.
-        kinds = zip(op._definition.parameters, candidates[0][1].values, strict=True)
-        classes = [_shape_class(value) for parameter, value in kinds if parameter.kind != "const"]
-        programs = [program for _, _, program in candidates]
+        values = zip(
+            op._definition.parameters, next(iter(candidates.values()))[0].values, strict=True
+        )
+        classes = [_shape_class(value) for parameter, value in values if parameter.kind != "const"]
+        programs = {position: program for position, (_, program) in candidates.items()}
         identity = programs, classes, host.cpu_name(), settings.thread_count()
         key = hashlib.sha256(f"tuned {identity}".encode()).hexdigest()
         if (stored := cache.read(key)) is None:
-            stored = str(self._fastest([arguments for _, arguments, _ in candidates])).encode()
+            stored = json.dumps(
+                self._ranked({k: pair[0] for k, pair in candidates.items()})
+            ).encode()
             cache.write(key, stored)
-        return candidates[int(stored)][0]
+        return self._configs[next(_that_work(planned, json.loads(stored)))[0]]
 
-    def _fastest(self, candidates: list[Arguments]) -> int:
-        trials, errors = {}, []
+    def _ranked(self, candidates: dict[int, Arguments]) -> list[int]:
+        """Fastest first, and last those that fail on these arguments."""
         stand_ins: dict[Any, Array] = {}
-        for position, arguments in enumerate(candidates):
-            trial = _trial(self._op, arguments, stand_ins)
-            try:
-                trial()
-                trials[position] = trial
-            except Exception as error:  # its own check may refuse these shapes
-                errors.append(error)
-        if not trials:
-            raise errors[0]
-        timings = alternate(list(trials.values()), _SECONDS, settles=False)
-        return min(zip((timing.median for timing in timings), trials, strict=True))[1]
+        trials = {k: _trial(self._op, arguments, stand_ins) for k, arguments in candidates.items()}
+        working = [position for position, _ in _that_work(lambda k: trials[k](), trials)]
+        timings = alternate([trials[position] for position in working], _SECONDS, settles=False)
+        medians = {k: timing.median for k, timing in zip(working, timings, strict=True)}
+        return sorted(candidates, key=lambda position: medians.get(position, math.inf))
+
+
+def _that_work(
+    attempt: Callable[[int], Any], positions: Iterable[int]
+) -> Iterator[tuple[int, Any]]:
+    """Each position with its result. If there are none, the first one's error is raised."""
+    errors, worked = [], False
+    for position in positions:
+        try:
+            result = attempt(position)
+        except Exception as error:
+            errors.append(error)
+            continue
+        worked = True
+        yield position, result
+    if not worked:
+        raise errors[0]
+
+
+def _first_to_interpret(op: Operator, candidates: dict[int, tuple[Arguments, str]]) -> int:
+    if len(candidates) == 1:
+        return next(iter(candidates))
+    return next(_that_work(lambda k: _trial(op, candidates[k][0], {})(), candidates))[0]
+
+
+def _exactly(value: Any) -> Any:
+    """All that a check in plan could see of an argument, but for the value of a float."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_exactly, value))
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if not hasattr(value, "shape"):
+        return value is None
+    strides = value.stride() if interop.is_torch(value) else getattr(value, "strides", None)
+    return value.dtype, tuple(value.shape), strides
 
 
 def _shape_class(value: Any) -> Any:
     """Sizes and integers count as alike within a power of two."""
-    if isinstance(value, tuple | list):
-        return tuple(map(_shape_class, value))
-    if isinstance(value, int | np.integer):
-        return int(value).bit_length()
-    if not hasattr(value, "shape") or isinstance(value, np.generic):
-        return value is None
-    strides = value.stride() if interop.is_torch(value) else getattr(value, "strides", ())
-    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
-    return value.dtype, tuple(int(size).bit_length() for size in value.shape), tuple(order)
+    if isinstance(value, list):
+        return list(map(_shape_class, value))
+    if isinstance(value, np.ndarray):
+        return list(map(_shape_class, value.shape))
+    return value.bit_length() if isinstance(value, int) else None
 
 
 def _trial(op: Operator, arguments: Arguments, stand_ins: dict[Any, Array]) -> Callable[[], Any]:
@@ -162,7 +196,7 @@ def autotune(op: Operator, configs: Iterable[Mapping[str, Any]]) -> Tuned:
     for config in found:
         if unknown := [name for name in config if name not in consts]:
             raise ValueError(
-                f"om.autotune: {unknown[0]!r} is not one of {op.name}'s om.Const parameters, {consts}"
+                f"om.autotune: {unknown[0]!r} is not one of {op.name}'s om.Const parameters"
             )
         if config.keys() != found[0].keys():
             raise ValueError(f"om.autotune: {found[0]} and {config} set different parameters")

@@ -15,7 +15,7 @@ from .values import Parts, Register, Value
 
 STREAMED_BYTES = 16 << 20
 _BUSY_COST = 14
-_SHORTEST_STREAM = 1024  # elements; the ends of a run share cache lines with ordinary stores
+_SHORTEST_STREAM = 1024  # elements; a run's ends share cache lines with other stores
 
 Way = Callable[[], list[Value]]  # emits an access; gives what was loaded, by component
 
@@ -136,7 +136,7 @@ class Access:
             yield test, lambda: self.contiguous(pointer, direction, mask)
 
     def prefetch_next_row(self) -> None:
-        """While a loop computes, memory can fetch what the next iteration around it will read."""
+        """While a loop computes, memory can fetch what its next run will read."""
         e = self.e
         if self.buffer.role != "input" or e.mask or not (e.row and e.around and self.is_in_row):
             return
@@ -174,7 +174,7 @@ class Access:
         return []
 
     def shuffled(self, pointer: str, step: int) -> list[Value]:
-        """Load whole vectors from the first lane's element to the last's, and pick the lanes out."""
+        """Load whole vectors from the first lane's element to the last's, and pick from them."""
         many, lanes = self.many, self.many.lanes
         starts = [min(k * lanes, (lanes - 1) * step + 1 - lanes) for k in range(step)]
         parts = []

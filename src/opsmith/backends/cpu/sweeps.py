@@ -110,5 +110,5 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool) -> Statement:
         args=[*loop.args[:-1], builder.pieces(columns, width)],
         params=[*loop.params[:-1], tile],
         bodies=[inside],
-        remark="sweeps whole rows, with the running results in a local array, if the tensor is large",
+        remark="sweeps whole rows, if the tensor is large",
     )

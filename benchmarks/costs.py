@@ -1,0 +1,80 @@
+"""Compile time, memory, and how time grows with size."""
+
+from __future__ import annotations
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed import Comparison, timed
+from benchmarks.workloads import WORKLOADS
+from examples.add_one import add_one
+from opsmith import library
+
+Row = tuple[str, ...]
+
+
+def first_calls(name: str, *tools: str) -> list[float]:
+    """Each in a new process. They share a cache, which starts empty."""
+    with tempfile.TemporaryDirectory() as cache:
+        commands = ([sys.executable, "-m", "benchmarks.first_call", tool, name] for tool in tools)
+        settings = os.environ | {"OPSMITH_CACHE_DIR": cache}
+        return [float(subprocess.check_output(command, env=settings)) for command in commands]
+
+
+def compile_times() -> Iterator[Comparison]:
+    for name, workload in WORKLOADS.items():
+        rounds = [first_calls(name, "opsmith", "numba", "opsmith") for _ in range(3)]
+        cold, theirs, warm = map(statistics.median, zip(*rounds, strict=True))
+        yield Comparison(workload.title, cold, theirs, 0.33, f"{warm * 1e3:.0f} ms")
+
+
+def library_compile_times() -> Iterator[Row]:
+    seconds = {name: first_calls(name, "library")[0] for name in library.__all__}
+    for name in ("matmul", "attention"):
+        yield name, f"{seconds.pop(name):.2f} s", "3 s"
+    slowest = max(seconds, key=seconds.__getitem__)
+    yield f"the slowest of the rest, {slowest}", f"{seconds[slowest]:.2f} s", "1 s"
+    yield "the median of the rest", f"{statistics.median(seconds.values()):.2f} s", "1 s"
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory() -> Iterator[Row]:
+    inputs = [np.ones(size, np.float32) for size in range(1, 2001)]  # more than are kept planned
+    growth = []
+    for calls in (10_000, 1_000_000):
+        before = resident_bytes()
+        for k in range(calls):
+            add_one(inputs[k % len(inputs)])
+        growth.append(resident_bytes() - before)
+    yield "a million calls over 2,000 shapes, after 10,000 to warm up", f"{growth[1] // 1024} KiB"
+    for name in ("softmax", "argmin_axis0"):
+        (x,) = WORKLOADS[name].inputs(scale=3)
+        WORKLOADS[name].ours(x[:2])
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before, result = resident_bytes(), WORKLOADS[name].ours(x)
+        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        yield (
+            f"{WORKLOADS[name].title} of {x.nbytes >> 20} MiB: the peak, beyond its result",
+            (f"{max(peak - before - result.nbytes, 0) // 1024} KiB"),
+        )
+
+
+def scaling() -> Iterator[Row]:
+    for workload in WORKLOADS.values():
+        if workload.shape is not None:
+            (large,) = workload.inputs(scale=10)
+            inputs = large[: workload.shape[0]], large
+            one, ten = timed(*(partial(workload.ours, x, out=workload.ours(x)) for x in inputs))
+            yield workload.title, f"{one * 1e3:.3g} ms", f"{ten * 1e3:.3g} ms", f"{ten / one:.1f}"

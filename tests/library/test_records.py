@@ -1,0 +1,90 @@
+import ast
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.operators import assert_equal
+from support.records import RECORDS, realised
+
+import opsmith as om
+from opsmith import library
+
+
+def arguments_of(sample, dtype):
+    return realised(list(sample), dtype, np.random.default_rng(0))
+
+
+def compare(name, arguments):
+    record = RECORDS[name]
+    with warnings.catch_warnings(action="ignore"):
+        results = getattr(library, name)(*arguments), record.reference(*arguments)
+    for got, expected in zip(
+        *(r if isinstance(r, tuple) else [np.asarray(r)] for r in results), strict=True
+    ):
+        if not record.rounds or got.dtype.kind in "iub":
+            assert_equal(got, expected)
+            continue
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        tolerance = om.finfo(got.dtype).eps * (1 if got.itemsize == 2 else 20)
+        a, b = got.astype(complex), expected.astype(complex)
+        typical = np.abs(b[np.isfinite(b)]).sum() / max(b.size, 1)
+        np.testing.assert_allclose(a, b, tolerance, tolerance * typical)
+
+
+def test_every_operator_has_a_record():
+    assert sorted(RECORDS) == library.__all__
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_samples(name):
+    for sample in RECORDS[name].samples:
+        compare(name, arguments_of(sample, om.float32))
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_dtypes(name):
+    for dtype in RECORDS[name].dtypes:
+        compare(name, arguments_of(RECORDS[name].samples[0], dtype))
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_awkward_strides_shapes_and_values(name):
+    record = RECORDS[name]
+    arguments = arguments_of(record.samples[0], om.float64)
+    is_quick = name != "attention"  # its head sizes each compile anew
+    om.testing.check_op(
+        getattr(library, name), record.reference, *arguments, rtol=1e-10, vary_shapes=is_quick
+    )
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_bad_inputs(name):
+    for sample, error, message in RECORDS[name].bad:
+        with pytest.raises(error, match=message):
+            getattr(library, name)(*arguments_of(sample, om.float32))
+
+
+@pytest.mark.parametrize("name", ["matmul", "attention", "topk"])
+def test_explicit_vectors_at_every_width(level, name):
+    operator = getattr(library, name)
+    try:
+        operator._variants.clear()
+        for sample in RECORDS[name].samples[:3] + RECORDS[name].samples[-1:]:
+            compare(name, arguments_of(sample, om.float32))
+    finally:
+        operator._variants.clear()
+
+
+def test_attention_needs_no_workspace():
+    x = np.ones((64, 8), np.float32)
+    assert "workspace" not in library.attention.source(x, x, x, True)
+
+
+def test_the_library_uses_only_the_public_language():
+    for path in Path(library.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level <= 1 and not node.module.startswith("opsmith"), path
+            elif isinstance(node, ast.Attribute):
+                assert not node.attr.startswith("_"), path
