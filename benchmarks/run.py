@@ -6,6 +6,7 @@ With the names of tables as arguments, it makes only those.
 from __future__ import annotations
 
 import datetime
+import os
 import re
 import statistics
 import sys
@@ -134,8 +135,11 @@ def plot() -> None:
 
 
 def main(names: list[str]) -> None:
+    if os.environ.get("OPSMITH_NUM_THREADS"):
+        sys.exit("Every rival must get the same threads: use taskset, not OPSMITH_NUM_THREADS.")
     numba.set_num_threads(settings.thread_count())
     torch.set_num_threads(settings.thread_count())
+    os.environ["HL_NUM_THREADS"] = str(settings.thread_count())
     page = DOCS / "performance.md"
     for name in names or TABLES:
         content = TABLES[name]()

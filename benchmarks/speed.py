@@ -69,9 +69,9 @@ def against_tuned_code() -> Iterator[Comparison]:
 
 def small_call() -> Iterator[Comparison]:
     x = np.ones(16, np.float32)
-    yield Comparison(
-        "add_one on 16 elements, allocating", *timed(partial(add_one, x), partial(np.add, x, x)), 1
-    )
+    for ours in (partial(add_one, x), partial(library.add, x, x)):
+        times = timed(ours, partial(np.add, x, x))
+        yield Comparison(f"{ours.func.name} on 16 elements, allocating", *times, 1)
 
 
 def products() -> Iterator[Comparison]:

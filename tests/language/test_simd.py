@@ -46,6 +46,13 @@ def test_the_language_applies_to_each_lane():
     assert_equal(by_vectors(x, mixed, 8), expected)
 
 
+def test_a_reduction_of_vectors_works_on_each_lane():
+    def combined(v, _):
+        return sum(v * k for k in range(4)) + om.max(v - k * k for k in om.unroll(-1, 2))
+
+    assert_equal(by_vectors(np.arange(9.0), combined, 4), np.arange(9.0) * 7)
+
+
 def test_lane_reductions():
     @om.op
     def summary(x: om.Tensor):
@@ -113,6 +120,8 @@ def test_every_lane_is_bounds_checked():
         (lambda v, start: start, "must be a vector"),
         (lambda v, start: om.local(2, v.dtype)[v], "must be an integer"),
         (lambda v, start: om.unroll(start), "must be known at compile time"),
+        (lambda v, _: om.atomic_add(om.local(1, v.dtype), 0, v), "but this is a vector"),
+        (lambda v, _: om.simd.load(om.local((8, 8), v.dtype), (..., 0), 8), "must be an integer"),
         (lambda v, _: om.unroll(10**9), "past the limit"),
     ],
 )

@@ -1,4 +1,5 @@
 import ast
+import re
 import warnings
 from pathlib import Path
 
@@ -78,7 +79,18 @@ def test_explicit_vectors_at_every_width(level, name):
 
 def test_attention_needs_no_workspace():
     x = np.ones((64, 8), np.float32)
-    assert "workspace" not in library.attention.source(x, x, x, True)
+    allocations = re.findall(r"allocate @.*: (\w+)", library.attention.source(x, x, x, True))
+    assert set(allocations) == {"output", "local"}
+    assert "workspace" in library.matmul.source(x, x.T)
+
+
+def test_causal_attention_is_blind_to_later_keys_and_values():
+    q, k, v = np.random.default_rng(0).normal(size=(3, 200, 8))
+    for end in (1, 21, 100):
+        spoiled = (np.where(np.arange(200)[:, None] < end, x, np.nan) for x in (k, v))
+        assert_equal(
+            library.attention(q, *spoiled, True)[:end], library.attention(q, k, v, True)[:end]
+        )
 
 
 def test_the_library_uses_only_the_public_language():
@@ -88,3 +100,11 @@ def test_the_library_uses_only_the_public_language():
                 assert node.level <= 1 and not node.module.startswith("opsmith"), path
             elif isinstance(node, ast.Attribute):
                 assert not node.attr.startswith("_"), path
+
+
+def test_your_operator_may_call_the_library_with_a_scalar():
+    @om.op
+    def doubled_total(x: om.Tensor):
+        return library.sum(library.multiply(x, np.float32(2)), 0)
+
+    assert_equal(doubled_total(np.ones((3, 2), np.float32)), np.full(2, 6, np.float32))

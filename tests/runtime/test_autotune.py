@@ -81,3 +81,13 @@ def test_bad_input(trials):
         tuned(np.zeros(8), np.ones(8), 2)
     with pytest.raises(AssertionError, match="must divide"):
         tuned(np.zeros(7), np.ones(7))
+
+
+def test_a_remembered_choice_gives_way_when_a_float_refuses_it(trials):
+    @om.op
+    def bounded(value: float, limit: om.Const[int]):
+        assert value < limit
+        return om.full((), limit, om.int32)
+
+    tuned = om.autotune(bounded, [{"limit": 100}, {"limit": 1}])
+    assert [tuned(0.5), tuned(50.0), tuned.best(50.0)["limit"], tuned(0.5)] == [1, 100, 100, 1]

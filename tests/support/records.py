@@ -135,7 +135,10 @@ PRODUCTS = [
 ]
 PRODUCTS += [(t(2, 1, 7, 5), t(3, 5, 17)), (t(9), t(9)), (t(2, 4, 9), t(9)), (t(9), t(2, 9, 4))]
 PRODUCTS += [(t(0, 3), t(3, 4)), (t(7, 0), t(0, 40)), (t(2, 3), t(3, 0)), (t(0), t(0))]
-PRODUCTS += [(t(7, 5, dtype="i1"), t(5, 3, dtype="f4"))]
+PRODUCTS += [
+    (t(7, 5, dtype=a), t(5, 3, dtype=b))
+    for a, b in [("u4", "i1"), ("c8", "f4"), ("f8", "f4"), ("i1", "f4")]
+]
 
 RECORDS = {
     "add": Record(np.add, ALL, PAIRS + MIXED, MISMATCH),
@@ -232,7 +235,7 @@ RECORDS = {
             (t(4, 0),),
         ],
         [
-            ((t(2, 3), t(4)), ValueError, r"\(4,\), to \(3,\)"),
+            ((t(2, 3), t(4)), ValueError, r"\(4,\) does not fit \(3,\)"),
             ((t(),), ValueError, "dim -1"),
             *NOT_FLOAT,
         ],
@@ -242,7 +245,7 @@ RECORDS = {
         widely(rms_norm),
         FLOATS,
         [(t(5, 37), t(37)), (t(3, 4, 9), None, 0.5, 0), (t(0, 4),)],
-        [((t(2, 3), t(4)), ValueError, r"\(4,\), to \(3,\)"), *NOT_FLOAT],
+        [((t(2, 3), t(4)), ValueError, r"\(4,\) does not fit \(3,\)"), *NOT_FLOAT],
         rounds=True,
     ),
     "transpose": Record(
@@ -298,13 +301,15 @@ RECORDS = {
         ],
     ),
     "matmul": Record(
-        lambda a, b: widely(np.matmul)(a, b).astype(np.result_type(a, b)),
+        lambda a, b: widely(np.matmul)(
+            a.astype(np.result_type(a, b)), b.astype(np.result_type(a, b))
+        ),
         ALL,
         PRODUCTS,
         [
             ((t(2, 3), t(4, 2)), ValueError, r"\(2, 3\) and \(4, 2\)"),
             ((t(), t(1)), ValueError, r"\(\) and \(1,\)"),
-            ((t(2, 1, 1), t(3, 1, 1)), ValueError, r"\(2,\) and \(3,\)"),
+            ((t(2, 1, 1), t(3, 1, 1)), ValueError, r"\(2, 1, 1\), \(3, 1, 1\)"),
         ],
         rounds=True,
     ),

@@ -68,7 +68,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
             raise Mistake(
                 f"{function!r} takes one generator expression",
                 f"Write {function!r}(x[k] for k in om.foreach(n)). "
-                "For two numbers there are om.minimum and om.maximum.",
+                "For two numbers there are min and max, and for a vector's lanes there is om.simd.",
             )
         return function.fold(list(args[0]))
     if isinstance(function, functools.partial):

@@ -236,7 +236,10 @@ def _subscript(t: Translator, node: ast.Subscript) -> Any:
     if isinstance(holder, View):
         return holder[key]
     if not isinstance(holder, tuple | list | str | range):
-        raise Mistake(f"{describe(holder)} cannot be indexed", "Check the tensor's rank.")
+        remedy = "Check the tensor's rank."
+        if isinstance(holder, Vector):
+            remedy = "For one lane, store it in an om.local array, and index that."
+        raise Mistake(f"{describe(holder)} cannot be indexed", remedy)
     if not isinstance(key, Number):
         return natively(operator.getitem, holder, key)
     index = integer_expr(key, "an index")

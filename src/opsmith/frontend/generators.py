@@ -15,6 +15,7 @@ from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import MAX_UNROLL, Space, as_range, too_long
 from ..language.number import Number, truth, type_of
 from ..language.reductions import Reduction
+from ..language.vector import Vector
 from .joins import Values
 from .loops import rolled_or_unrolled
 from .source import site
@@ -145,6 +146,8 @@ class _Terms:
                 counts_with(index)
             term = self._item(depth, space.at(indices))
             self.t.pool.location = self.location
+            if isinstance(term, Vector):
+                raise NeedsConstant("the range of a reduction of vectors", ir.dependencies(indices))
             if term is not None:
                 tracer.emit(nodes.Yield(list(term.parts)))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..language.errors import Mistake
 from ..language.machine import require
-from ..language.memory import copy_into, empty_like
+from ..language.memory import copy_into, empty_like, full
 from ..language.number import Number, describe, is_number, parts_as, truth, type_of
 from ..language.tensor import View
 from .definition import RESERVED, Definition, Parameter, const_value
@@ -55,6 +55,8 @@ def _detached(value: Any, memories: set[Any], keep_writable: bool) -> Any:
 
 def _argument(definition: Definition, parameter: Parameter, value: Any) -> Any:
     def tensor(view: Any) -> View:
+        if is_number(view) and not type_of(view).weak and not parameter.mutable:
+            view = full((), view, view.dtype)  # as a NumPy scalar is a tensor of rank 0
         if not isinstance(view, View) or (parameter.mutable and not view.writable):
             raise TypeError
         return replace(view, writable=parameter.mutable)

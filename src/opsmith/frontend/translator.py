@@ -227,7 +227,7 @@ def assignable(value: Any) -> View:
     if not isinstance(value, View):
         raise Mistake(
             f"the items of {describe(value)} cannot be assigned in a kernel",
-            "For a small array that changes, use om.local(shape, dtype).",
+            "Bind the name to a new one, as in a = [v + 1 for v in a], or use om.local.",
         )
     return value
 

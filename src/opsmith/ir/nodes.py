@@ -144,6 +144,7 @@ class Foreach(Statement):
     reduction: str | None = None
     ordered: bool = False
     remark: str = ""  # what a pass has done to it, for `op.explain`
+    is_alternative: bool = False  # another form of a loop, which some sizes choose
 
 
 @dataclass(eq=False, kw_only=True)

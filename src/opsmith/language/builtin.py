@@ -14,7 +14,7 @@ import numpy as np
 
 from ..ir import expr as ir
 from ..ir.types import C128, F64, I64
-from . import maths, reductions, simd
+from . import maths, reductions
 from .arithmetic import unified_floats
 from .dtypes import DType, find_dtype
 from .errors import Mistake
@@ -136,6 +136,12 @@ _RUN_TIME: dict[Any, Function] = {
         ge eq ne and_ or_ xor invert lshift rshift""".split()
     },
 }
+_LANEWISE = [
+    _RUN_TIME[function]
+    for function in _RUN_TIME
+    if function in (bool, int, float, complex, min, max, round)
+    or (function.__module__ == "math" and function is not math.prod)
+]
 _COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable, itertools.product}
 
 # Over a generator, these are the reductions.
@@ -168,11 +174,9 @@ def is_intrinsic(function: Any) -> bool:
 
 
 def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
-    """Call an intrinsic, or a `meaning`. One of numbers applies to each lane of a vector."""
-    takes_vectors = getattr(function, "__module__", "") == simd.__name__ or isinstance(
-        function, type
-    )
-    if has_vector(args) and not takes_vectors:
+    """Call an intrinsic, or a `meaning`. A pure one of numbers works on each lane of a vector."""
+    is_maths = isinstance(function, DType) or getattr(function, "__module__", "") == maths.__name__
+    if has_vector(args) and (is_maths or function in _LANEWISE):
         return in_each_lane(partial(function, **keywords), args)
     return function(*args, **keywords)
 

@@ -13,6 +13,7 @@ from . import maths
 from .errors import Mistake
 from .machine import outside_operator, require
 from .number import Number, NumberType, as_number, convert, truth, type_of
+from .vector import Vector, has_vector, in_each_lane
 
 _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "sum": operator.add,
@@ -41,8 +42,10 @@ class Reduction:
     def __call__(self, terms: Iterable[Any], /) -> Any:
         raise outside_operator()
 
-    def as_term(self, value: Any) -> Number:
+    def as_term(self, value: Any) -> Any:
         """`value` in the type in which terms are combined."""
+        if isinstance(value, Vector):
+            return value
         type, weak = type_of(value)
         if self.name in ("any", "all"):
             type = BOOL
@@ -58,8 +61,10 @@ class Reduction:
     def identity(self, term: NumberType) -> Number:
         return convert(identity(self.name, term.type), term)
 
-    def fold(self, terms: list[Any]) -> Number:
+    def fold(self, terms: list[Any]) -> Any:
         """Combine a list of terms, pairwise."""
+        if has_vector(terms):
+            return in_each_lane(lambda *numbers: self.fold(list(numbers)), terms)
         self.require_terms(truth(terms))
         if not terms:
             return self.as_term(identity(self.name, I64))

@@ -78,6 +78,8 @@ def _access(
             f"{view.name} has rank {view.ndim}, but this gives it {len(row) + 1} indices",
             "Give the index of the first lane's element. Lanes run along the last axis.",
         )
+    for position in row:
+        integer_expr(position, "an index")
     numbers, first = machine().lane_numbers(lanes), integer_expr(start, "an index")
     if mask is None:  # the ends are enough, and are the same in every lane
         for end in (first, first + (lanes - 1)):

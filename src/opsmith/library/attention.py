@@ -10,7 +10,7 @@ from typing import Any
 
 import opsmith as om
 
-from .rules import require_kind
+from .rules import require_batches, require_kind
 from .tiles import tile_product, tile_shape, tile_vectors
 
 MAX_HEAD_SIZE = 1024
@@ -54,6 +54,15 @@ def _accumulate(values: Any, weights: Any, count: Any, fades: Any, results: Any)
             om.simd.store(results, at, om.simd.load(results, at, x.lanes) * fade + x)
 
 
+def _add_diagonal(values: Any, weights: Any, first: Any, results: Any) -> None:
+    """Key k counts from query first + k on. A weight of 0 would not hide a value that is NaN."""
+    for d, j in om.foreach(results.shape):
+        total, last = results[d, j], om.int32(j - first)
+        for key in range(min(values.shape[0], results.shape[1])):
+            total += om.where(om.int32(key) <= last, weights[key, j] * values[key, d], 0)
+        results[d, j] = total
+
+
 def _attend(
     q: Any, k: Any, v: Any, out: Any, first: Any, scale: Any, causal: bool, strips: int
 ) -> None:
@@ -82,19 +91,24 @@ def _attend(
         _load_block(v[start : start + span], values)
         for strip in range(used):
             count, query = min(k.shape[0] - start, span), first + strip * width
+            seen = count  # by all of the strip's queries
             if causal:
                 count = min(count, query + width - start)
+                seen = max(min(count, query + 1 - start), 0)
             _score(queries[strip], keys, count, scores)
-            if causal:
-                for key in range(max(query + 1 - start, 0), count):
-                    for j in om.foreach(min(start + key - query, width)):
-                        scores[key, j] = -om.inf
+            for key in range(seen, count) if causal else ():
+                for j in om.foreach(min(start + key - query, width)):
+                    scores[key, j] = -om.inf
             _weigh(scores, count, tops[strip], totals[strip], fades)
-            _accumulate(values, scores, count, fades, results[strip])
+            _accumulate(values, scores, seen, fades, results[strip])
+            if causal and seen < count:
+                _add_diagonal(
+                    values[seen:count], scores[seen:count], start + seen - query, results[strip]
+                )
 
     for row, d in om.foreach(out.shape):
         total = totals[row // width, row % width]
-        out[row, d] = results[row // width, d, row % width] / total if total != 0 else 0
+        out[row, d] = results[row // width, d, row % width] / total if k.shape[0] else 0
 
 
 @om.op
@@ -113,6 +127,7 @@ def attention(
     require_kind("attention", dtype, "f")
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ValueError(f"attention cannot combine shapes {q.shape}, {k.shape} and {v.shape}")
+    require_batches("attention", q, k, v)
     head = om.static(max(q.shape[-1], v.shape[-1], 1))
     if head > MAX_HEAD_SIZE:
         raise ValueError(

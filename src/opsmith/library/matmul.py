@@ -11,7 +11,7 @@ from typing import Any
 
 import opsmith as om
 
-from .rules import computed
+from .rules import computed, require_batches
 from .tiles import tile_product, tile_shape, tile_vectors
 
 _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 1024
@@ -29,7 +29,9 @@ def _packed(b: Any, dtype: om.DType) -> Any:
             for k in range(stretch * 16, min(stretch * 16 + 16, depth)):
                 for j in om.foreach(width):
                     column = panel * width + j
-                    panels[*i, panel, k, j] = b[*i, k, column] if column < columns else dtype(0)
+                    panels[*i, panel, k, j] = (
+                        dtype(b[*i, k, column]) if column < columns else dtype(0)
+                    )
     return panels
 
 
@@ -100,6 +102,7 @@ def matmul(a: om.Tensor, b: om.Tensor) -> Any:
     """a @ b, with NumPy's rules for batches and for operands of rank 1."""
     if min(a.ndim, b.ndim) == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul cannot multiply shapes {a.shape} and {b.shape}")
+    require_batches("matmul", a, b)
     dtype = om.result_type(a.dtype, b.dtype)
     if b.ndim == 1:
         return _matrix_by_vector(a, b, dtype)

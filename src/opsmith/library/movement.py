@@ -85,9 +85,9 @@ def scatter_add(x: om.Tensor, dim: om.Const[int], index: om.Tensor, source: om.T
         raise TypeError(f"scatter_add cannot add {source.dtype} to {x.dtype}")
     out = om.empty_like(x)
     _copy(x, out)
-    targets, positions, terms = [lines_of(tensor, axis) for tensor in (out, index, source)]
+    positions, terms = lines_of(index, axis), lines_of(source, axis)
     for i in om.foreach(positions.shape[:-1]):
         for k in range(positions.shape[-1]):
-            at = _from_front(positions[*i, k], x.shape[axis])
-            targets[*i, at] = x.dtype(targets[*i, at] + terms[*i, k])
+            at = *i[:axis], _from_front(positions[*i, k], x.shape[axis]), *i[axis:]
+            out[at] = x.dtype(out[at] + terms[*i, k])
     return out

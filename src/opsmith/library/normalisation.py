@@ -7,7 +7,7 @@ from typing import Any
 
 import opsmith as om
 
-from .rules import axis_of, computed, lines_of, require_kind
+from .rules import axis_of, broadcasts, computed, lines_of, require_kind
 
 
 def _exponentiate(x: Any, top: Any, out: Any, k: Any) -> Any:
@@ -60,6 +60,10 @@ def _normalise(x: Any, weight: Any, bias: Any, eps: float, dim: int, centres: bo
     axis = axis_of(x, dim)
     shape, out = x.shape[axis:], om.empty_like(x)
     count = math.prod(shape)
+    for given in [t for t in (weight, bias) if t is not None]:
+        require_kind("a weight or a bias", given.dtype, "biuf")
+        if not broadcasts(given.shape, shape, both_ways=False):
+            raise ValueError(f"a weight or a bias of shape {given.shape} does not fit {shape}")
     weights, biases = [t if t is None else om.broadcast_to(t, shape) for t in (weight, bias)]
     for i in om.foreach(x.shape[:axis]):
         row = x[i]

@@ -101,7 +101,7 @@ def cumsum(x: om.Tensor, dim: om.Const[int | None] = None) -> Any:
     lines, sums = lines_of(source, dim or 0), lines_of(out, dim or 0)
     wide = om.result_type(out.dtype, om.float64) if out.dtype.kind in "fc" else out.dtype
     for i in om.foreach(lines.shape[:-1]):
-        total = wide(0)
+        total = -wide(0)  # which, unlike 0.0, changes no term
         for k in range(lines.shape[-1]):
             total += wide(lines[*i, k])
             sums[*i, k] = total

@@ -37,6 +37,17 @@ def require_kind(name: str, dtype: om.DType, kinds: str) -> None:
         raise TypeError(f"{name} does not take {dtype}")
 
 
+def broadcasts(shape: Shape, other: Shape, both_ways: bool = True) -> Any:
+    pairs = zip(shape[::-1], other[::-1], strict=False)
+    fits = [(m == n) | (m == 1) | ((n == 1) & both_ways) for m, n in pairs]
+    return all([both_ways or len(shape) <= len(other), *fits])
+
+
+def require_batches(name: str, *tensors: Any) -> None:
+    if not all([broadcasts(a.shape[:-2], b.shape[:-2]) for a in tensors for b in tensors]):
+        raise ValueError(f"{name} cannot broadcast the batches of {[x.shape for x in tensors]}")
+
+
 def computed(dtype: om.DType, value: Any) -> Any:
     """`value` in the type in which results of `dtype` are computed."""
     return om.compute_dtype(dtype)(value)

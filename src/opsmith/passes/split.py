@@ -92,12 +92,20 @@ def _in_two_steps(loop: nodes.Foreach, around: Around) -> Body:
     remark = f"splits its reduction into {_PIECES} pieces, if it has few results and they are long"
     return [
         *partials.allocate(),
-        nodes.Foreach([count, *loop.args], [], [piece, *loop.params], [first], remark=remark),
+        nodes.Foreach(
+            [count, *loop.args],
+            [],
+            [piece, *loop.params],
+            [first],
+            remark=remark,
+            is_alternative=True,
+        ),
         nodes.Foreach(
             list(loop.args),
             [],
             loop.params,
             [builder.cloned(before + second + after, {})],
             ordered=True,
+            is_alternative=True,
         ),
     ]

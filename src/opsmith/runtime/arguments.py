@@ -28,6 +28,8 @@ _NUMBERS = {
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, TensorType):
+        return repr(value)
     if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:
         return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
     return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"

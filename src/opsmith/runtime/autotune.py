@@ -40,16 +40,32 @@ class Tuned:
         return f"<operator {self._op.name}, tuned over {len(self._configs)} configurations>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return self._op(*args, **keywords, **self._choose(args, keywords))
+        config = self._choose(args, keywords)
+        try:
+            return self._op(*args, **keywords, **config)
+        except Exception:
+            if self._plans(args, keywords | config):  # then it has launched, and may not again
+                raise
+        return self._op(*args, **keywords, **self._tune(args, keywords))
 
     def best(self, /, *args: Any, **keywords: Any) -> Config:
         """The configuration that a call with these arguments uses."""
-        return dict(self._choose(args, keywords))
+        config = self._choose(args, keywords)
+        return dict(config if self._plans(args, keywords | config) else self._tune(args, keywords))
+
+    def _plans(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """A choice is remembered for any value of a float, which a check may yet refuse."""
+        try:
+            return settings.interpreting() or self._op.infer(*args, **keywords) is not None
+        except Exception:
+            return False
 
     def _choose(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Config:
         given = [*zip(self._names, args, strict=False), *keywords.items()]
         if tuned := sorted({name for name, _ in given} & self._configs[0].keys()):
-            raise TypeError(f"{self._op.name}: `{tuned[0]}` is tuned, so a call cannot give it")
+            raise TypeError(
+                f"{self._op.name}: `{tuned[0]}` is tuned; give those after it by keyword"
+            )
         key = tuple((name, repr(v) if name in self._consts else _exactly(v)) for name, v in given)
         if (config := self._chosen.get(key)) is None:
             config = self._tune(args, keywords)
@@ -132,7 +148,7 @@ def _exactly(value: Any) -> Any:
         return tuple(map(_exactly, value))
     if isinstance(value, int | np.integer):
         return int(value)
-    if not hasattr(value, "shape"):
+    if not (interop.is_tensor(value) and hasattr(value, "shape")):
         return value is None
     strides = value.stride() if interop.is_torch(value) else getattr(value, "strides", None)
     return value.dtype, tuple(value.shape), strides

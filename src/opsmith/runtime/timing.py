@@ -97,7 +97,7 @@ def benchmark(
     """
     functions = [function] if reference is None else [function, reference]
     if not all(map(callable, functions)):
-        raise TypeError(f"benchmark takes functions, got {functions!r}")
+        raise TypeError(f"benchmark takes functions, got {' and '.join(map(repr, functions))}")
     if not (isinstance(seconds, int | float) and 0 < seconds < 1e6):
         raise ValueError(f"benchmark: seconds= must be a positive number, got {seconds!r}")
     ours, *theirs = alternate([partial(f, *args, **keywords) for f in functions], seconds)

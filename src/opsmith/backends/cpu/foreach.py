@@ -28,7 +28,9 @@ def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
     vectors_from_outside &= ~(nodes.bound_in(loop) | e.unit.program.lane.depends)
     threaded = e.may_use_threads and not loop.ordered and not vectors_from_outside
     _explain(e, loop, threaded)
+    notes = dict(e.unit.notes) if loop.is_alternative else None
     total = _share(e, loop) if threaded else _nest(e, loop)
+    e.unit.notes = e.unit.notes if notes is None else notes  # the remark says enough
     if reducer := reducer_of(e, loop):
         for result, value in zip(loop.results, reducer.finish(total), strict=True):
             e.values.bind(result, e.values.get(value, e.values.varies(result)))
@@ -42,6 +44,8 @@ def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
     order = "runs in order" + " in each lane" * (e.lanes is not e.unit.layout.explicit)
     if loop.remark:
         e.note(f"{what} {loop.remark}")
+    if loop.is_alternative:
+        return
     e.note(f"{what} {'gets ' + ' and '.join(gets) if gets else order}")
     if lanes and lanes.parts > 1 and loop.reduction:
         e.note(f"{what} keeps {lanes.parts} vectors of accumulators")
@@ -148,25 +152,24 @@ def _set_word(e: Emitter, type: str, array: str, position: int, value: str) -> N
 
 def _outline(e: Emitter, loop: nodes.Foreach) -> tuple[str, str]:
     """Make the function that runs a range of iterations, and the array of what it reads."""
-    roots, own = nodes.arguments([loop]), nodes.bound_in(loop) | e.unit.program.lane.depends
-    operands = [*roots, *(arg for expr in ir.operations(roots) for arg in expr.args)]
-    leaves = list(dict.fromkeys(x for x in operands if x.op == "leaf" and not x.depends & own))
     used = [s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Access)]
     buffers = list(dict.fromkeys(buffer for buffer in used if buffer in e.pointers))
-    leaves += [e.unit.streams[buffer] for buffer in buffers if buffer in e.unit.streams]
-    environment = e.f.slot(f"[{len(leaves) + len(buffers)} x i64]")
     parameters = "ptr noalias readonly %environment, i64 %begin, i64 %end, ptr %partial"
     task = Emitter(e.unit, e.f.label("task"), parameters, loop.location)
-    for position, leaf in enumerate(leaves):
-        type = scalar_type(leaf.type)
-        _set_word(e, type, environment, position, e.values.scalar(leaf))
-        task.values.bind(leaf, _word(task, type, "%environment", position))
-    for position, buffer in enumerate(buffers, len(leaves)):
-        _set_word(e, "ptr", environment, position, e.pointers[buffer])
-        task.pointers[buffer] = _word(task, "ptr", "%environment", position)
+    read = ir.dependencies([*nodes.arguments([loop]), *e.unit.streams.values()])
+    task.values.outside = read & ~(nodes.bound_in(loop) | e.unit.program.lane.depends)
+    for position, buffer in enumerate(buffers, 1):  # addresses lie before the values
+        task.pointers[buffer] = _word(task, "ptr", "%environment", -position)
     for position, value in enumerate(_run_range(task, loop)):
         _set_word(task, scalar_type(value.type), "%partial", position, task.values.scalar(value))
     task.f.finish("internal")
+
+    array = e.f.slot(f"[{len(buffers) + len(task.values.captured)} x i64]")
+    environment = e.f.element("i64", array, len(buffers))
+    for position, buffer in enumerate(buffers, 1):
+        _set_word(e, "ptr", environment, -position, e.pointers[buffer])
+    for position, expr in enumerate(task.values.captured):
+        _set_word(e, scalar_type(expr.type), environment, position, e.values.scalar(expr))
     return task.f.name, environment
 
 

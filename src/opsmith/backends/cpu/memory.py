@@ -160,9 +160,7 @@ class Access:
         is_worth_it = is_large & (e.row.args[-1] >= _SHORTEST_STREAM)
         if is_worth_it.equals(False):
             return None
-        e.note(
-            f"writes {self.buffer.name} past the cache, if it has {STREAMED_BYTES >> 20} MiB or more"
-        )
+        e.note(f"writes {self.buffer.name} past the cache, from {STREAMED_BYTES >> 20} MiB up")
         low_bits = let(f"and i64 {let(f'ptrtoint ptr {pointer} to i64')}, 15")
         return let(f"and i1 {self.values.scalar(is_worth_it)}, {let(f'icmp eq i64 {low_bits}, 0')}")
 
@@ -174,7 +172,7 @@ class Access:
         return []
 
     def shuffled(self, pointer: str, step: int) -> list[Value]:
-        """Load whole vectors from the first lane's element to the last's, and pick from them."""
+        """Load whole vectors that span just the lanes' elements, and pick from them."""
         many, lanes = self.many, self.many.lanes
         starts = [min(k * lanes, (lanes - 1) * step + 1 - lanes) for k in range(step)]
         parts = []

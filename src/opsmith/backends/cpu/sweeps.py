@@ -110,5 +110,6 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool) -> Statement:
         args=[*loop.args[:-1], builder.pieces(columns, width)],
         params=[*loop.params[:-1], tile],
         bodies=[inside],
+        is_alternative=True,
         remark="sweeps whole rows, if the tensor is large",
     )

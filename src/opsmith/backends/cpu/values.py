@@ -55,6 +55,9 @@ class Values:
         self.many = self.one  # the instructions for one part
         self.parts = 1
         self.varying = 0  # a bit for each leaf that differs between lanes
+        # In a task: what depends only on the leaves `outside` is its caller's to compute.
+        self.outside = 0
+        self.captured: list[Expr] = []
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(ir.dependencies(exprs) & self.varying)
@@ -87,7 +90,14 @@ class Values:
         for depth in range(len(self.f.scopes) - 1, -1, -1):
             if key in (values := self.f.scopes[depth].values):
                 return values[key], depth
-        return None
+        expr, form, *_ = key
+        if form is not False or expr.depends & ~self.outside or not expr.depends:
+            return None
+        with self.f.at_depth(0):
+            pointer = self.f.element("i64", "%environment", len(self.captured))
+            self.bind(expr, self.f.let(f"load {self.one.type(expr.type)}, ptr {pointer}"))
+        self.captured.append(expr)
+        return self._find(key)
 
     def _depth(self, expr: Expr, floor: int) -> int:
         """The scope to compute in, given the deepest one that defines an operand."""
