@@ -109,7 +109,7 @@ def against_pytorch(size: str) -> Iterator[Comparison]:
             partial(case.theirs, *map(torch.from_numpy, arrays)),
         )
         result, expected = ours(), theirs().numpy()
-        typical = np.abs(expected).mean(dtype=float)
+        typical = np.median(np.abs(expected.astype(float)))
         np.testing.assert_allclose(
             result, expected, *((1e-4, 1e-4 * typical) if result.dtype.kind == "f" else (0, 0))
         )

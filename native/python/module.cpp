@@ -55,7 +55,7 @@ void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
   for (nb::handle value : consts) variant.consts.push_back(value.ptr());
   for (nb::handle guard : guards) {
     variant.guards.push_back(
-        {kind_of<Guard::Kind>(guard, {"item", "absent", "cell", "attribute", "member"}),
+        {kind_of<Guard::Kind>(guard, {"item", "absent", "cell", "attribute", "member", "code"}),
          guard.attr("holder").ptr(), guard.attr("name").ptr(), guard.attr("value").ptr()});
   }
 }

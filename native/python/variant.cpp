@@ -98,7 +98,18 @@ bool Guard::holds() const {
   if (kind == kCell) return PyCell_GET(holder) == value;
   if (kind == kMember)
     return _PyType_Lookup(reinterpret_cast<PyTypeObject *>(holder), name) == value;
-  if (kind != kAttribute) return PyDict_GetItem(holder, name) == (kind == kItem ? value : nullptr);
+  if (kind == kCode) return PyFunction_GET_CODE(holder) == value;
+  if (kind == kAbsent) return PyDict_Contains(holder, name) == 0;
+  if (kind == kItem) {
+    // Looking where it was is several times faster than hashing, and a call may check dozens.
+    PyObject *key, *item;
+    Py_ssize_t next = position;
+    if (PyDict_Next(holder, &next, &key, &item) && key == name) return item == value;
+    for (position = next = 0; PyDict_Next(holder, &next, &key, &item); position = next) {
+      if (key == name) return item == value;
+    }
+    return PyDict_GetItem(holder, name) == value;  // its key may be equal but not the same
+  }
   nb::object now = nb::steal(PyObject_GetAttr(holder, name));
   if (!now) PyErr_Clear();
   return now.ptr() == value;

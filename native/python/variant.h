@@ -18,10 +18,11 @@ struct Release {
 
 // Something that the operator read from Python, and the object that it must still be.
 struct Guard {
-  enum Kind { kItem, kAbsent, kCell, kAttribute, kMember };
+  enum Kind { kItem, kAbsent, kCell, kAttribute, kMember, kCode };
 
   Kind kind;
   PyObject *holder, *name, *value;
+  mutable Py_ssize_t position = 0;  // where in its dict an item was last seen
 
   bool holds() const;
 };

@@ -7,6 +7,7 @@ import difflib
 import enum
 import functools
 import inspect
+import sys
 from collections.abc import Iterable
 from types import CellType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, Literal, NamedTuple
@@ -38,7 +39,7 @@ _INSTEAD = {
 class Guard(NamedTuple):
     """A specialisation holds while `holder` still has `value`, or still lacks `name`."""
 
-    kind: Literal["item", "absent", "cell", "attribute", "member"]
+    kind: Literal["item", "absent", "cell", "attribute", "member", "code"]
     holder: Any
     name: str
     value: Any
@@ -92,7 +93,7 @@ class Captures:
         return list(self._guards.values())
 
     def keep(self, guard: Guard) -> Any:
-        self._guards[id(guard.holder), guard.name] = guard
+        self._guards[id(guard.holder), guard.name] = guard._replace(name=sys.intern(guard.name))
         return guard.value
 
     def name(self, function: FunctionType, name: str, others: Iterable[str]) -> Any:
@@ -137,7 +138,8 @@ class Captures:
 
     def function(self, function: FunctionType) -> None:
         """What a function that is inlined is, apart from the names that it reads."""
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+        self.keep(Guard("code", function, "__code__", function.__code__))
+        for name in ("__defaults__", "__kwdefaults__"):
             if (value := getattr(function, name)) is not None:
                 self.keep(Guard("attribute", function, name, value))
         for name, value in (function.__kwdefaults__ or {}).items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...ir import expr as ir
 from ...ir import nodes
+from ...ir.affine import slopes
 from ...ir.cost import cost
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Statement, is_loop
@@ -12,8 +13,18 @@ from .emitter import Emitter, handles
 from .function import Variable
 from .values import Parts, Register, assign
 
-SHORT_LOOP = 1024  # an innermost loop this short need not poll
+_SHORT_LOOP = 1024
 _CHEAP_EXIT = 12
+
+
+def ends_soon(body: Body, index: Expr, most_trips: float) -> bool:
+    """An innermost loop that is short, or that walks through memory, need not poll."""
+    if any(map(is_loop, nodes.walk(body))):
+        return False
+    changing = nodes.bound_in(nodes.Block(params=[index], bodies=[body]))
+    offsets = (s.offset for s in body if isinstance(s, nodes.Access))
+    steps = (slopes(offset, [index], changing) for offset in offsets)
+    return most_trips <= _SHORT_LOOP or any(s and not s[0].lo <= 0 <= s[0].hi for s in steps)
 
 
 class _Meeting:
@@ -107,15 +118,40 @@ def _cheap_exit(e: Emitter, arm: Body) -> nodes.Exit | None:
     return arm[0] if cost(own) <= _CHEAP_EXIT else None
 
 
+def _exit_some_lanes(
+    e: Emitter, branch: nodes.If, exit: nodes.Exit, masks: tuple[Parts, Parts]
+) -> None:
+    f, values, meeting = e.f, e.values, e.blocks[exit.target]
+    body = f.scopes[-1].body
+    if not (
+        isinstance(body, list) and body[-2:-1] == [branch] and isinstance(body[-1], nodes.Yield)
+    ):
+        meeting.deliver(exit.args)
+        meeting.arrive(masks[0])
+        e.mask = masks[1]
+        _skip_if_no_lanes(e)
+        return
+    # The rest of this loop is arithmetic. Most iterations lose no lane, and then need no blends.
+    for following in filter(values.varies, body[-1].args):
+        values.vector(following)  # now, while its operands are still in registers
+    staying = Register(values, BOOL, vector=True)
+    staying.set(e.live())
+    meeting.is_empty = False
+    with f.when(values.any(masks[0]), is_rare=True):
+        meeting.deliver(exit.args)
+        meeting.arrive(masks[0])
+        e.mask = values.combine("xor", e.live(), masks[0])
+        staying.set(e.mask)
+        _skip_if_no_lanes(e)
+    e.mask = staying.parts()
+
+
 def _masked_if(e: Emitter, branch: nodes.If) -> None:
     f, values = e.f, e.values
     holds = values.vector(branch.args[0])
     masks = e.live_and(holds), e.live_and(values.inverted(holds))
     if not branch.bodies[1] and (exit := _cheap_exit(e, branch.bodies[0])):
-        e.blocks[exit.target].deliver(exit.args)
-        e.blocks[exit.target].arrive(masks[0])
-        e.mask = masks[1]
-        _skip_if_no_lanes(e)
+        _exit_some_lanes(e, branch, exit, masks)
         return
     meeting = _Meeting(e, branch)
     with f.scope():
@@ -139,9 +175,13 @@ def _loop(e: Emitter, loop: nodes.Loop) -> None:
     carried = [Register(values, p.type, values.varies(p)) for p in loop.params[1:]]
     live = Register(values, BOOL, vector=True) if e.is_leaky(loop) else None
     counter.set("0")
-    polls = loop.count is None or loop.count.hi > SHORT_LOOP or any(map(is_loop, nodes.walk(body)))
+    polls = loop.count is None or not ends_soon(body, loop.params[0], loop.count.hi)
     if loop.count and not polls:
-        e.charge(max(loop.count.hi, 0))
+        e.charge(
+            _SHORT_LOOP
+            if values.varies(loop.count)
+            else values.scalar(loop.count.max(0).min(1 << 20))
+        )
     assign(carried, loop.args)
     if live:
         live.set(e.live())

@@ -14,7 +14,7 @@ from .llvm_text import constants, mangled, stored_type, vector_of
 from .values import Parts, Register, Value
 
 STREAMED_BYTES = 16 << 20
-_BUSY_COST = 14
+_BUSY_COST, _PREFETCH_AHEAD = 14, 2048
 _SHORTEST_STREAM = 1024  # elements; a run's ends share cache lines with other stores
 
 Way = Callable[[], list[Value]]  # emits an access; gives what was loaded, by component
@@ -110,7 +110,7 @@ class Access:
             if stride.may_be_contiguous and not stride.step.equals(0):
                 direction = 1 if stride.step.hi > 0 else -1
                 test = scalar(holds & stride.step.eq(direction))
-                self.prefetch_next_row()
+                self.prefetch(pointer, direction)
                 yield from self.contiguous_ways(test, pointer, direction)
                 if not self.stored:
                     yield scalar(holds & stride.step.eq(0)), lambda: self.broadcast(pointer)
@@ -135,23 +135,28 @@ class Access:
         if can_mask:
             yield test, lambda: self.contiguous(pointer, direction, mask)
 
-    def prefetch_next_row(self) -> None:
-        """While a loop computes, memory can fetch what its next run will read."""
-        e = self.e
-        if self.buffer.role != "input" or e.mask or not (e.row and e.around and self.is_in_row):
+    def prefetch(self, pointer: str, direction: int) -> None:
+        """The hardware's prefetcher stops at each page, and idles while a loop only computes."""
+        e, size = self.e, all_lanes(self.e) * self.buffer.type.size
+        if self.buffer.role != "input" or e.mask or not (e.row and self.is_in_row):
             return
-        outer, is_busy = e.around[-1], e.unit.layout.flat_cost(e.row.bodies[0]) >= _BUSY_COST
-        if is_busy and self.offset.depends & outer.depends:
+        ahead = _PREFETCH_AHEAD * direction
+        is_busy = e.unit.layout.flat_cost(e.row.bodies[0]) >= _BUSY_COST
+        if is_busy and e.around and self.offset.depends & (outer := e.around[-1]).depends:
             e.note(f"prefetches the next row of {self.buffer.name}")
-            pointer = self.pointer(ir.substitute([self.offset], {outer: outer + 1})[0])
-            for line in range(0, all_lanes(e) * self.buffer.type.size, 64):
-                read_into_l2 = ("i32", "0"), ("i32", "2"), ("i32", "1")
-                self.f.call(
-                    "void",
-                    "llvm.prefetch.p0",
-                    ("ptr", self.f.element("i8", pointer, line)),
-                    *read_into_l2,
-                )
+            pointer, ahead = self.pointer(ir.substitute([self.offset], {outer: outer + 1})[0]), 0
+        elif not (is_busy or e.row.reduction in ("argmin", "argmax")):
+            return  # a light loop already has enough loads in flight
+        for line in range(ahead, ahead + size, 64):
+            address, for_reading = self.f.element("i8", pointer, line), ("i32", "0")
+            self.f.call(
+                "void",
+                "llvm.prefetch.p0",
+                ("ptr", address),
+                for_reading,
+                ("i32", "2"),
+                ("i32", "1"),
+            )
 
     def may_stream(self, pointer: str) -> str | None:
         e, let, is_large = self.e, self.f.let, self.e.unit.streams.get(self.buffer)

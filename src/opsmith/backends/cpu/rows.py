@@ -8,12 +8,10 @@ from contextlib import contextmanager
 
 from ...ir import expr as ir
 from ...ir import nodes
-from ...ir.affine import slopes
 from ...ir.expr import Expr
-from ...ir.nodes import is_loop
 from ...ir.types import I32, I64
 from .across import across_lanes
-from .control import SHORT_LOOP
+from .control import ends_soon
 from .emitter import Emitter
 from .reducers import Reducer, State, reducer_for
 from .values import Register, assign
@@ -151,16 +149,8 @@ class Rows:
             e.poll(e.unit.layout.flat_cost(self.body) + 1)
 
     def _polls(self) -> bool:
-        """An innermost loop that walks through memory ends soon enough by itself."""
-        if any(is_loop(statement) for statement in nodes.walk(self.body)):
-            return True
-        offsets = (s.offset for s in self.body if isinstance(s, nodes.Access))
-        steps = (slopes(offset, [self.index], self.index.depends) for offset in offsets)
-        walks = any(step and not step[0].lo <= 0 <= step[0].hi for step in steps)
-        return (
-            not walks
-            and min(self.loop.args[-1].hi, self.block // self.step or math.inf) > SHORT_LOOP
-        )
+        most_trips = min(self.loop.args[-1].hi, self.block // self.step or math.inf)
+        return not ends_soon(self.body, self.index, most_trips)
 
 
 @contextmanager
