@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Iterable
 from types import CellType, EllipsisType, FunctionType, ModuleType, NoneType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -101,7 +101,7 @@ class Captures:
         free = function.__code__.co_freevars
         if name in free:
             return self._cell((function.__closure__ or ())[free.index(name)], name)
-        module, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        module, builtins = function.__globals__, cast(Any, function).__builtins__
         if name in module:
             return frozen(self.keep(Guard("item", module, name, module[name])), name)
         if name in builtins:
