@@ -309,6 +309,8 @@ def test_nothing_is_leaked():
 
 def test_freed_results_are_reused_up_to_a_limit():
     x = np.zeros(40 << 20, np.uint8)
+    add_one(x)
+    gc.collect()  # the frames of a call that compiles may hold its result until then
     address = add_one(x).ctypes.data
     results = [add_one(x) for _ in range(9)]
     assert results[0].ctypes.data == address and len({r.ctypes.data for r in results}) == 9
