@@ -1,5 +1,6 @@
 """Operators that several test modules use."""
 
+import inspect
 from collections.abc import Callable
 
 import numpy as np
@@ -8,15 +9,6 @@ import opsmith as om
 
 DTYPES = [value for name in om.__all__ if isinstance(value := getattr(om, name), om.DType)]
 
-ADD_ONE = """
-@om.op
-def add_one(x: om.Tensor):
-    out = om.empty_like(x)
-    for i in om.foreach(out.shape):
-        out[i] = x[i] + 1
-    return out
-"""
-
 
 @om.op
 def add_one(x: om.Tensor):
@@ -24,6 +16,9 @@ def add_one(x: om.Tensor):
     for i in om.foreach(out.shape):
         out[i] = x[i] + 1
     return out
+
+
+ADD_ONE = "\n" + inspect.getsource(add_one)  # for the tests that write programs
 
 
 @om.op

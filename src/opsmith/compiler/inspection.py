@@ -39,7 +39,7 @@ def explain(program: Program) -> str:
         at = notes[0][0]
         lines.append(f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()}")
         lines += [f"    {note}" for note in dict.fromkeys(note for _, note in notes)]
-    loops = [s for s in nodes.walk(program.body) if isinstance(s, nodes.Foreach | nodes.Loop)]
+    loops = [s for s in nodes.walk(program.body) if nodes.is_loop(s)]
     kept = {s.failure for s in nodes.walk(loops) if isinstance(s, nodes.Bounds)}
     remaining = _bounds(program)
     lines.append(

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from ..ir import expr as ir
 from ..ir import nodes
+from ..ir.builder import index_below
 from ..ir.cost import cost
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer, Program
@@ -223,7 +224,7 @@ class Tracer(Machine):
         return merge_all(paths, column, carried=True), leaves, columns
 
     def foreach(self, extents: list[Expr], run: Callable[[list[Expr]], None]) -> nodes.Foreach:
-        indices = [ir.leaf(I64, "i", (0, max(extent.hi - 1, 0))) for extent in extents]
+        indices = list(map(index_below, extents))
         statement = nodes.Foreach(extents, params=indices)
         with self.nested(is_loop=True) as body:
             run(indices)

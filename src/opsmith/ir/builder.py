@@ -1,4 +1,4 @@
-"""Helpers for the passes that make new loops."""
+"""Helpers for making new loops."""
 
 from __future__ import annotations
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.affine import slopes
+from ..ir.builder import index_below
 from ..ir.expr import Expr
 from ..ir.nodes import Program
-from ..ir.types import I64
 
 
 def collapse_axes(program: Program) -> None:
@@ -35,7 +35,7 @@ def _collapse(loop: nodes.Foreach) -> None:
             replacements[loop.params[axis]] = ir.const(0)
     if extents == loop.args:
         return
-    replacements[last] = ir.leaf(I64, "i", (0, max(extents[-1].hi - 1, 0)))  # its bounds have grown
+    replacements[last] = index_below(extents[-1])  # its bounds have grown
     old = nodes.arguments(loop.bodies[0])
     new = ir.substitute(old, replacements)
     nodes.replace_arguments(loop.bodies[0], dict(zip(old, new, strict=True)))

@@ -23,7 +23,7 @@ def hoist_checks(program: Program) -> None:
 def _hoist_in(body: Body) -> None:
     result: Body = []
     for statement in body:
-        if isinstance(statement, nodes.Foreach | nodes.Loop):
+        if nodes.is_loop(statement):
             hoister = _Hoister(nodes.bound_in(statement))
             hoister.enter(statement, [], ir.all_of([]))
             result += hoister.hoisted.values()

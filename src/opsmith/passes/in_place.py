@@ -56,7 +56,7 @@ def _is_safe(loop: nodes.Foreach, source: Buffer, target: Buffer) -> bool:
     written = False
     for statement in loop.bodies[0]:
         accesses = [s for s in nodes.walk([statement]) if isinstance(s, nodes.Access)]
-        repeats = any(isinstance(s, nodes.Loop | nodes.Foreach) for s in nodes.walk([statement]))
+        repeats = any(map(nodes.is_loop, nodes.walk([statement])))
         written |= repeats and any(access.buffer is target for access in accesses)
         for access in accesses:
             if access.buffer is target:

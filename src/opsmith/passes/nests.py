@@ -69,6 +69,6 @@ def _jumps(body: Body, index: Expr) -> int:
             step = slopes(statement.offset, [index], index.depends, bends=[])
             if step is None or step[0].lo < -1 or step[0].hi > 1:
                 total += 1 if isinstance(statement, nodes.Load) else 2
-        weight = _INNER_LOOP_WEIGHT if isinstance(statement, nodes.Foreach | nodes.Loop) else 1
+        weight = _INNER_LOOP_WEIGHT if nodes.is_loop(statement) else 1
         total += weight * sum(_jumps(inner, index) for inner in statement.bodies)
     return total

@@ -57,7 +57,7 @@ class _Splitter:
         part: Body = []
         for statement in body:
             leaky = statement in self.data.leaky
-            is_loop = isinstance(statement, nodes.Loop | nodes.Foreach)
+            is_loop = nodes.is_loop(statement)
             passes_values = isinstance(statement, nodes.Exit | nodes.Yield | nodes.Loop)
             if leaky and is_loop:
                 break
