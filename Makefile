@@ -7,8 +7,8 @@ FUZZ_FIRST ?= 1000
 FUZZ_COUNT ?= 5000
 
 RUNTIME := $(wildcard native/runtime/*.cpp)
-HEADERS := $(wildcard native/runtime/*.h native/include/opsmith/*.h)
-NATIVE := $(RUNTIME) $(HEADERS) $(wildcard native/python/*) CMakeLists.txt
+HEADERS := $(shell find native -name '*.h')
+NATIVE := $(filter-out native/tests/%,$(wildcard native/*/*.cpp)) $(HEADERS) CMakeLists.txt
 NATIVE_FLAGS := -std=c++17 -g -O1 -Wall -Wextra -Inative -Inative/include -pthread
 
 .PHONY: demo install test lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
@@ -24,7 +24,7 @@ test: .venv/installed-test
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror native/*/*.cpp native/*/*.h native/include/*/*.h
+	$(BIN)/clang-format --dry-run --Werror $$(find native examples tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -13,7 +13,6 @@
 namespace opsmith::python {
 namespace {
 
-constexpr int kDtypes = OPSMITH_COMPLEX128 + 1;
 constexpr size_t kSmallestPooled = 4096;  // NumPy makes smaller arrays faster than we can
 
 PyObject *find_numpy_dtype;
@@ -32,15 +31,13 @@ int dtype_of(PyArrayObject *array) {
   return number == descriptor(OPSMITH_BFLOAT16)->type_num ? OPSMITH_BFLOAT16 : -1;
 }
 
-// The first and last byte; the first is greater if there are none.
-std::pair<const char *, const char *> span(const Array &array) {
-  int64_t size = opsmith_dtype_size(array.dtype), low = 0, high = size - 1;
-  for (int axis = 0; axis < array.rank; ++axis) {
-    if (!array.shape[axis]) return {array.data + 1, array.data};
-    int64_t reach = (array.shape[axis] - 1) * array.strides[axis] * size;
-    (reach < 0 ? low : high) += reach;
-  }
-  return {array.data + low, array.data + high};
+nb::object make_array(const opsmith_layout &layout, void *data) {
+  Py_INCREF(descriptor(layout.dtype));
+  PyObject *made =
+      PyArray_NewFromDescr(&PyArray_Type, descriptor(layout.dtype), layout.rank, layout.shape,
+                           nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr);
+  if (!made) throw nb::python_error();
+  return nb::steal(made);
 }
 
 void free_block(PyObject *capsule) {
@@ -62,16 +59,27 @@ void initialise_arrays(nb::object numpy_dtype) {
 }
 
 bool Array::read(PyObject *given, bool is_written) {
-  if (!PyArray_CheckExact(given)) return false;
-  auto *array = reinterpret_cast<PyArrayObject *>(given);
   object = given;
+  storage = nullptr;
+  access = is_written ? OPSMITH_WRITES : OPSMITH_READS;
+  if (!PyArray_CheckExact(given)) {
+    if (!(storage = storage_of(given))) return false;
+    data = storage->memory->data();
+    dtype = storage->dtype;
+    rank = storage->rank;
+    contiguous = writable = true;
+    std::copy_n(storage->shape, rank, shape);
+    std::copy_n(storage->strides, rank, strides);
+    return true;
+  }
+  auto *array = reinterpret_cast<PyArrayObject *>(given);
   data = PyArray_BYTES(array);
   dtype = dtype_of(array);
   rank = PyArray_NDIM(array);
   contiguous = PyArray_IS_C_CONTIGUOUS(array);
-  written = is_written;
+  writable = PyArray_ISWRITEABLE(array);
   if (dtype < 0 || rank > OPSMITH_MAX_RANK || !PyArray_ISBEHAVED_RO(array)) return false;
-  if (written && !PyArray_ISWRITEABLE(array)) return false;
+  if (is_written && !writable) return false;
   int shift = __builtin_ctzll(opsmith_dtype_size(dtype));
   for (int axis = 0; axis < rank; ++axis) {
     int64_t bytes = PyArray_STRIDE(array, axis);
@@ -83,65 +91,33 @@ bool Array::read(PyObject *given, bool is_written) {
   return true;
 }
 
-int64_t Array::layout_class() const {
-  int64_t fixed = 0;
-  for (int axis = 0; axis < rank && !contiguous; ++axis) {
-    fixed = fixed * 4 + (std::abs(strides[axis]) <= 1 ? strides[axis] + 1 : 3);
+nb::object new_array(const opsmith_layout &layout, void **data) {
+  size_t bytes = byte_count(layout);  // plan has checked that this cannot overflow
+  if (bytes < kSmallestPooled) {
+    nb::object made = make_array(layout, nullptr);
+    *data = PyArray_DATA(reinterpret_cast<PyArrayObject *>(made.ptr()));
+    return made;
   }
-  return dtype | rank << 4 | contiguous << 9 | fixed << 10;
-}
-
-bool Array::is_same_view(const Array &other) const {
-  return data == other.data && opsmith_dtype_size(dtype) == opsmith_dtype_size(other.dtype) &&
-         std::equal(shape, shape + rank, other.shape, other.shape + other.rank) &&
-         std::equal(strides, strides + rank, other.strides);
-}
-
-bool Array::may_overlap(const Array &other) const {
-  auto [first, last] = span(*this);
-  auto [other_first, other_last] = span(other);
-  return std::max(first, other_first) <= std::min(last, other_last);
-}
-
-bool Array::may_overlap_itself() const {
-  if (contiguous) return false;
-  std::pair<int64_t, int64_t> axes[OPSMITH_MAX_RANK];
-  for (int axis = 0; axis < rank; ++axis) axes[axis] = {std::abs(strides[axis]), shape[axis]};
-  std::stable_sort(axes, axes + rank);
-  int64_t reach = 0;
-  for (int k = 0; k < rank; ++k) {
-    auto [stride, size] = axes[k];
-    if (size > 1 && stride <= reach) return true;
-    reach += stride * (size - 1);
+  *data = Device::host().allocate(bytes);
+  nb::object owner = nb::steal(PyCapsule_New(*data, "opsmith memory", free_block));
+  if (!owner) {
+    deallocate(*data, bytes);
+    throw nb::python_error();
   }
-  return false;
+  PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void *>(bytes));
+  return view_of(layout, *data, owner);
 }
 
-PyObject *new_array(const opsmith_layout &layout, void **data) {
-  size_t bytes = opsmith_dtype_size(layout.dtype);  // plan has checked that this cannot overflow
-  for (int axis = 0; axis < layout.rank; ++axis) bytes *= layout.shape[axis];
-  nb::object owner;
-  void *block = nullptr;
-  if (bytes >= kSmallestPooled) {
-    if (!(block = allocate(bytes))) {
-      return PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes for a result", bytes);
-    }
-    owner = nb::steal(PyCapsule_New(block, "opsmith memory", free_block));
-    if (!owner) {
-      deallocate(block, bytes);
-      return nullptr;
-    }
-    PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void *>(bytes));
-  }
-  Py_INCREF(descriptor(layout.dtype));
-  PyObject *made =
-      PyArray_NewFromDescr(&PyArray_Type, descriptor(layout.dtype), layout.rank, layout.shape,
-                           nullptr, block, block ? NPY_ARRAY_CARRAY : 0, nullptr);
-  auto *array = reinterpret_cast<PyArrayObject *>(made);
-  if (!made) return nullptr;
-  if (block) PyArray_SetBaseObject(array, owner.release().ptr());
-  *data = PyArray_DATA(array);
+nb::object view_of(const opsmith_layout &layout, void *data, nb::handle owner) {
+  nb::object made = make_array(layout, data);
+  PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(made.ptr()), Py_NewRef(owner.ptr()));
   return made;
+}
+
+nb::tuple shape_of(const opsmith_layout &layout) {
+  nb::list sizes;
+  for (int axis = 0; axis < layout.rank; ++axis) sizes.append(layout.shape[axis]);
+  return nb::tuple(sizes);
 }
 
 bool is_numpy_integer(PyObject *object) {

@@ -1,8 +1,10 @@
-// NumPy arrays as the runtime sees them, and new ones for outputs.
+// Tensor arguments as the runtime sees them, and NumPy arrays for outputs.
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <opsmith/opsmith.h>
+
+#include "runtime/layout.h"
+#include "tensors.h"
 
 namespace opsmith::python {
 
@@ -13,28 +15,27 @@ void initialise_arrays(nb::object numpy_dtype);
 
 struct Array {
   PyObject *object;
+  Storage *storage;  // of an om.Tensor
   char *data;
   int32_t dtype, rank;
-  bool contiguous, written;
+  bool contiguous, writable;
+  uint8_t access;  // an opsmith_access
   int64_t shape[OPSMITH_MAX_RANK], strides[OPSMITH_MAX_RANK];
 
   Array() {}  // so that making one does not clear it
 
-  // False unless `object` is a plain, aligned array of one of our dtypes, and writable if asked.
+  // False unless `object` is an om.Tensor, or a plain, aligned array of one of our dtypes that is
+  // writable if asked.
   bool read(PyObject *object, bool is_written);
 
   opsmith_layout layout() const { return {dtype, rank, shape, strides}; }
-  // What code is specialised on: the dtype, the rank and which strides are 0, 1 or -1.
-  int64_t layout_class() const;
-
-  bool is_same_view(const Array &other) const;
-  // These two are quick, and so may say yes wrongly.
-  bool may_overlap(const Array &other) const;
-  bool may_overlap_itself() const;
+  View view() const { return {layout(), data}; }
 };
 
-// Null, with a Python error, if there is no memory.
-PyObject *new_array(const opsmith_layout &layout, void **data);
+nb::object new_array(const opsmith_layout &layout, void **data);
+// A contiguous array on `data`, which keeps `owner` alive.
+nb::object view_of(const opsmith_layout &layout, void *data, nb::handle owner);
+nb::tuple shape_of(const opsmith_layout &layout);
 
 // Whether `object` is a NumPy scalar that converts to a Python int, or to a float.
 bool is_numpy_integer(PyObject *object);

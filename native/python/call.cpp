@@ -1,8 +1,17 @@
 #include "call.h"
 
+#include "extensions/words.h"
+
 namespace opsmith::python {
 
+static PyObject **known_dtypes;
+
+void initialise_calls(nb::tuple dtypes) {
+  known_dtypes = PySequence_Fast_ITEMS(nb::handle(dtypes).inc_ref().ptr());
+}
+
 bool Call::add(const Parameter &parameter, PyObject *value) {
+  if (parameter.kind == Parameter::kForeign) return add_words(parameter.type.c_str(), value);
   if (parameter.kind == Parameter::kConst) {
     consts.push_back(value);
     return true;
@@ -27,17 +36,37 @@ bool Call::add_outs(PyObject *given) {
   return true;
 }
 
+bool Call::place(PyObject *given_stream, bool runs_on_host) {
+  if (given_stream && given_stream != Py_None) {
+    if (!nb::isinstance<Stream>(given_stream) || !nb::inst_ready(given_stream)) return false;
+    stream = nb::inst_ptr<Stream>(given_stream);
+    device = &stream->device();
+  }
+  auto home = [](const Array &a) { return a.storage ? &a.storage->memory->device() : nullptr; };
+  if (!stream && arrays.size()) device = home(arrays[0]);
+  for (const Array &array : arrays) {
+    if (home(array) != device) return false;
+  }
+  return runs_on_host == (!device || device->is_host());
+}
+
 bool Call::add_array(PyObject *value, bool written) {
-  if (!arrays.emplace_back().read(value, written)) return false;
-  key.push_back(arrays.back().layout_class());
+  Array &array = arrays.emplace_back();
+  if (!array.read(value, written)) return false;
+  key.push_back(layout_class(array.layout(), array.contiguous));
   return true;
+}
+
+// Another thread may empty a list while the launch runs.
+nb::tuple Call::hold(PyObject *sequence) {
+  nb::tuple items{nb::handle(sequence)};
+  held_ = held_ ? nb::make_tuple(items, held_) : items;
+  return items;
 }
 
 bool Call::add_arrays(PyObject *sequence, bool written) {
   if (!PyList_CheckExact(sequence) && !PyTuple_CheckExact(sequence)) return false;
-  // Another thread may empty a list while the launch runs, so hold on to its items.
-  nb::tuple items{nb::handle(sequence)};
-  held_ = held_ ? nb::make_tuple(items, held_) : items;
+  nb::tuple items = hold(sequence);
   key.push_back(items.size());
   for (nb::handle item : items) {
     if (!add_array(item.ptr(), written)) return false;
@@ -77,6 +106,62 @@ bool Call::add_scalar(int dtype, PyObject *value) {
   }
   scalars.push_back(scalar);
   return true;
+}
+
+bool Call::add_text(PyObject *value) {
+  Py_ssize_t length;
+  const char *text = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, &length) : nullptr;
+  if (!text) return PyErr_Clear(), false;
+  scalars.push_back({length});
+  for (Py_ssize_t start = 0; start <= length; start += 8) {
+    scalars.push_back({0});
+    std::memcpy(&scalars.back(), text + start, std::min<Py_ssize_t>(8, length - start));
+  }
+  return true;
+}
+
+bool Call::add_words(const char *type, PyObject *value) {
+  auto put = [this](int64_t word) { return scalars.push_back({word}), true; };
+  auto letter_of = [](const char *inner) { return inner[std::strspn(inner, "?")]; };
+  if (*type == '?') {
+    return value == Py_None ? put('?') && put(letter_of(type)) : add_words(type + 1, value);
+  }
+  put(*type);
+  switch (*type) {
+    case 'T':
+      return add_array(value, false);
+    case 'f':
+    case 'd':
+      return add_scalar(OPSMITH_FLOAT64, value);
+    case 's':
+      return add_text(value);
+    case 'D': {
+      int64_t dtype = std::find(known_dtypes, known_dtypes + kDtypes, value) - known_dtypes;
+      return dtype < kDtypes && put(dtype);
+    }
+    case 'S': {
+      int dtype = PyBool_Check(value)           ? OPSMITH_BOOL
+                  : PyLong_Check(value)         ? OPSMITH_INT64
+                  : PyComplex_CheckExact(value) ? OPSMITH_COMPLEX128
+                  : PyFloat_Check(value)        ? OPSMITH_FLOAT64
+                                                : -1;
+      return dtype >= 0 && put(dtype) && add_scalar(dtype, value) &&
+             (dtype == OPSMITH_COMPLEX128 || put(0));
+    }
+    case '[': {
+      if (!PyList_CheckExact(value) && !PyTuple_CheckExact(value)) return false;
+      nb::tuple items = hold(value);
+      put(letter_of(type + 1));
+      put(items.size());
+      for (nb::handle item : items) {
+        if (!add_words(type + 1, item.ptr())) return false;
+      }
+      return true;
+    }
+    default:
+      return is_whole(*type) &&
+             add_scalar(std::strchr(kWholeLetters, *type) - kWholeLetters, value);
+  }
 }
 
 }  // namespace opsmith::python

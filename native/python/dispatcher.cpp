@@ -26,6 +26,7 @@ PyObject *call_in_python(PyObject *self, PyObject *args, PyObject *keywords) {
 
 bool Dispatcher::bind(Call &call, PyObject *args, PyObject *keywords) const {
   static PyObject *const out = PyUnicode_InternFromString("out");
+  static PyObject *const stream = PyUnicode_InternFromString("stream");
   size_t positional = PyTuple_GET_SIZE(args);
   Py_ssize_t unused = keywords ? PyDict_GET_SIZE(keywords) : 0;
   auto keyword = [&](PyObject *name) {
@@ -34,14 +35,19 @@ bool Dispatcher::bind(Call &call, PyObject *args, PyObject *keywords) const {
     return value;
   };
   if (positional > parameters.size()) return false;
+  bool takes_out = true, takes_stream = true;
   for (size_t k = 0; k < parameters.size(); ++k) {
     const Parameter &parameter = parameters[k];
     if (k < positional && parameter.keyword_only) return false;
     PyObject *value = k < positional ? PyTuple_GET_ITEM(args, k) : keyword(parameter.name);
     if (!value) value = parameter.fallback;
+    // A foreign operator may use these names for its own parameters.
+    takes_out &= parameter.name != out;
+    takes_stream &= parameter.name != stream;
     if (!value || !call.add(parameter, value)) return false;
   }
-  return call.add_outs(keyword(out)) && !unused;
+  return call.add_outs(takes_out ? keyword(out) : nullptr) &&
+         call.place(takes_stream ? keyword(stream) : nullptr, runs_on_host) && !unused;
 }
 
 PyObject *Dispatcher::find_and_run(Call &call, Variant::Mode mode) const {
@@ -79,14 +85,16 @@ PyObject *Dispatcher::call(PyObject *self, PyObject *args, PyObject *keywords) t
   return PyErr_NoMemory();
 }
 
-nb::object Dispatcher::run(nb::list values, nb::handle outs, nb::handle made,
-                           Variant::Mode mode) const {
+nb::object Dispatcher::run(nb::list values, nb::handle outs, nb::handle stream, nb::handle made,
+                           Variant::Mode mode, nb::list access) const {
   Call call;
   bool accepted = variants && values.size() == parameters.size();
   for (size_t k = 0; k < parameters.size() && accepted; ++k) {
     accepted = call.add(parameters[k], PyList_GET_ITEM(values.ptr(), k));
   }
-  if (!accepted || !call.add_outs(outs.ptr())) throw nb::type_error("unchecked arguments");
+  accepted = accepted && call.add_outs(outs.ptr()) &&
+             (mode == Variant::Mode::kPlan || call.place(stream.ptr(), runs_on_host));
+  if (!accepted) throw nb::type_error("unchecked arguments");
   PyObject *result;
   if (made.is_none()) {
     result = find_and_run(call, mode);
@@ -97,7 +105,9 @@ nb::object Dispatcher::run(nb::list values, nb::handle outs, nb::handle made,
     result = variant.run(made.ptr(), call, mode);
   }
   if (!result) throw nb::python_error();
-  return nb::steal(result);
+  nb::object owned = nb::steal(result);
+  for (const Array &array : call.arrays) access.append(array.access);
+  return owned;
 }
 
 }  // namespace opsmith::python

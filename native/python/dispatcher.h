@@ -1,4 +1,5 @@
-// The fast path of calling an operator: plain NumPy arguments, and code that is already compiled.
+// The fast path of calling an operator: plain NumPy arrays or om.Tensors, and code that is already
+// compiled.
 #pragma once
 
 #include <vector>
@@ -11,12 +12,15 @@ namespace opsmith::python {
 struct Dispatcher {
   std::vector<Parameter> parameters;
   PyObject *variants = nullptr;  // a list, most recently used first; null until it is declared
+  bool runs_on_host = true;
 
   // The tp_call slot. What it cannot do, it hands to the subclass's `_call_in_python`.
   static PyObject *call(PyObject *self, PyObject *args, PyObject *keywords);
 
   // Runs arguments that Python has checked. A `variant` that is not None was made for them.
-  nb::object run(nb::list values, nb::handle outs, nb::handle variant, Variant::Mode mode) const;
+  // `access` is given each tensor's opsmith_access.
+  nb::object run(nb::list values, nb::handle outs, nb::handle stream, nb::handle variant,
+                 Variant::Mode mode, nb::list access) const;
 
  private:
   bool bind(Call &call, PyObject *args, PyObject *keywords) const;

@@ -7,6 +7,8 @@
 #include <algorithm>
 
 #include "dispatcher.h"
+#include "errors.h"
+#include "extensions.h"
 #include "runtime/allocator.h"
 #include "runtime/cpus.h"
 #include "runtime/image.h"
@@ -30,13 +32,14 @@ Kind kind_of(nb::handle record, std::vector<std::string> names) {
 std::vector<TensorSpec> specs(nb::handle records) {
   std::vector<TensorSpec> found;
   for (nb::handle r : records) {
-    found.push_back({field<int>(r, "dtype"), field<int>(r, "rank"), field<bool>(r, "strided")});
+    found.push_back({field<int>(r, "dtype"), field<int>(r, "rank"), field<bool>(r, "strided"),
+                     field<std::vector<int>>(r, "strides")});
   }
   return found;
 }
 
-void load_kernel(Variant &variant, std::string name, nb::handle compiled, nb::handle tensors,
-                 nb::handle outputs, int scalar_count) {
+void load_kernel(Variant &variant, nb::handle interface, nb::handle compiled,
+                 std::vector<std::string> messages) {
   using Offsets = std::map<std::string, size_t>;
   nb::object linked = compiled.attr("image");
   auto code = field<nb::bytes>(linked, "code");
@@ -44,11 +47,13 @@ void load_kernel(Variant &variant, std::string name, nb::handle compiled, nb::ha
                                        field<Offsets>(linked, "imports"));
   auto exports = field<Offsets>(linked, "exports");
   variant.in_place = field<decltype(variant.in_place)>(compiled, "in_place");
-  variant.op.reset(make_operator({std::move(name), specs(tensors), specs(outputs), scalar_count,
-                                  field<int>(compiled, "workspace_count"),
-                                  field<std::vector<int>>(compiled, "planned_scalars"),
-                                  image->at<PlanFunction>(exports.at("opsmith_plan")),
-                                  image->at<LaunchFunction>(exports.at("opsmith_launch")), image}));
+  variant.op.reset(make_operator(
+      {field<std::string>(interface, "name"), specs(interface.attr("tensors")),
+       specs(interface.attr("outputs")), field<int>(interface, "scalar_count"),
+       field<int>(compiled, "workspace_count"),
+       field<std::vector<int>>(compiled, "planned_scalars"),
+       image->at<PlanFunction>(exports.at("opsmith_plan")),
+       image->at<LaunchFunction>(exports.at("opsmith_launch")), image, std::move(messages)}));
 }
 
 void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
@@ -61,18 +66,20 @@ void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
 }
 
 void declare(Dispatcher &dispatcher, nb::list parameters, std::vector<int> dtypes,
-             nb::handle no_default, nb::list variants) {
+             nb::handle no_default, nb::list variants, bool runs_on_host) {
   std::vector<Parameter> declared;
   for (nb::handle p : parameters) {
     nb::object fallback = p.attr("default");
-    declared.push_back({p.attr("name").ptr(), fallback.is(no_default) ? nullptr : fallback.ptr(),
-                        kind_of<Parameter::Kind>(p, {"tensor", "tensors", "scalar", "const"}),
-                        dtypes.at(declared.size()), field<bool>(p, "optional"),
-                        field<bool>(p, "mutable"), field<bool>(p, "keyword_only")});
+    declared.push_back(
+        {p.attr("name").ptr(), fallback.is(no_default) ? nullptr : fallback.ptr(),
+         kind_of<Parameter::Kind>(p, {"tensor", "tensors", "scalar", "const", "foreign"}),
+         dtypes.at(declared.size()), field<bool>(p, "optional"), field<bool>(p, "mutable"),
+         field<bool>(p, "keyword_only"), nb::str(nb::getattr(p, "letters", nb::str(""))).c_str()});
   }
   if (dispatcher.variants) return;  // another thread was first
   dispatcher.parameters = std::move(declared);
   dispatcher.variants = variants.ptr();
+  dispatcher.runs_on_host = runs_on_host;
 }
 
 PyType_Slot dispatcher_slots[] = {{Py_tp_call, reinterpret_cast<void *>(Dispatcher::call)}, {}};
@@ -83,7 +90,20 @@ NB_MODULE(_native, m) {
   using namespace nb::literals;
   nb::set_leak_warnings(false);  // operators at module level live until the process ends
 
-  m.def("initialise_arrays", initialise_arrays);
+  nb::register_exception_translator([](const std::exception_ptr &thrown, void *) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Refusal &refusal) {
+      nb::object exception = plain_exception(refusal.status, refusal.what());
+      PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    }
+  });
+
+  m.def("initialise", [](nb::object numpy_dtype, nb::tuple dtypes, nb::str package) {
+    initialise_arrays(numpy_dtype);
+    initialise_calls(dtypes);
+    initialise_errors(package);
+  });
   m.def("cpu_level", cpu_level);
   m.def("configured_threads", configured_threads);
   m.def("retained_bytes", retained_bytes);
@@ -105,7 +125,11 @@ NB_MODULE(_native, m) {
   nb::class_<Dispatcher>(m, "Dispatcher", nb::type_slots(dispatcher_slots))
       .def(nb::init<>())
       .def("_declare", declare)
-      .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "variant"_a.none(), "mode"_a);
+      .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "stream"_a.none(),
+           "variant"_a.none(), "mode"_a, "access"_a);
+
+  define_tensors(m);
+  define_extensions(m);
 }
 
 }  // namespace opsmith::python

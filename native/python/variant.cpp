@@ -1,18 +1,15 @@
 #include "variant.h"
 
-#include <cxxabi.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/allocator.h"
+#include "errors.h"
+#include "launching.h"
+#include "patience.h"
+#include "runtime/kernel.h"
 
 namespace opsmith::python {
 namespace {
-
-constexpr int kRespecialise = -1;  // as in ir/nodes.py
 
 // Stricter than ==, by which 1 is 1.0 and True, and 0.0 is -0.0.
 bool is_same_const(PyObject *a, PyObject *b) {
@@ -29,68 +26,6 @@ bool is_same_const(PyObject *a, PyObject *b) {
   if (!nb::handle(a).equal(nb::handle(b))) return false;
   return PyLong_Check(a) || PyUnicode_Check(a) || nb::repr(a).equal(nb::repr(b));
 }
-
-// Short work keeps the GIL. Long work releases it, and takes it back briefly to handle signals.
-class Patience {
- public:
-  opsmith_checkpoint checkpoint() { return {pause, this}; }
-
-  void finish() try {
-    if (saved_) PyEval_RestoreThread(std::exchange(saved_, nullptr));
-  } catch (abi::__forced_unwind &) {
-    // Python is exiting, and ends daemon threads here. Our destructors must not run without the
-    // GIL.
-    for (;;) ::pause();
-  }
-
- private:
-  static int pause(void *data) {
-    auto *self = static_cast<Patience *>(data);
-    int interrupted = 0;
-    if (self->saved_) {
-      if (syscall(SYS_gettid) != getpid()) return 0;  // only the main thread handles signals
-      self->finish();
-      interrupted = PyErr_CheckSignals();
-    }
-    self->saved_ = PyEval_SaveThread();
-    return interrupted;
-  }
-
-  PyThreadState *saved_ = nullptr;
-};
-
-PyObject *raise(PyObject *variant, opsmith_status status, const opsmith_error &error) {
-  if (PyErr_Occurred()) return nullptr;  // a signal's handler raised
-  if (status != OPSMITH_CHECK_FAILED) {
-    PyErr_SetString(status == OPSMITH_NO_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
-                    error.message);
-    return nullptr;
-  }
-  nb::bytes values(error.values, error.value_count * sizeof(opsmith_scalar));
-  nb::object exception = nb::handle(variant).attr("exception")(error.check, values);
-  PyErr_SetObject(exception.type().ptr(), exception.ptr());
-  return nullptr;
-}
-
-nb::tuple shape_of(const opsmith_layout &layout) {
-  nb::list sizes;
-  for (int axis = 0; axis < layout.rank; ++axis) sizes.append(layout.shape[axis]);
-  return nb::tuple(sizes);
-}
-
-class Workspace {
- public:
-  explicit Workspace(size_t bytes) : bytes_(bytes), block_(bytes ? allocate(bytes) : nullptr) {}
-  Workspace(const Workspace &) = delete;
-  ~Workspace() {
-    if (block_) deallocate(block_, bytes_);
-  }
-  void *get() const { return block_; }
-
- private:
-  size_t bytes_;
-  void *block_;
-};
 
 }  // namespace
 
@@ -116,6 +51,7 @@ bool Guard::holds() const {
 }
 
 bool Variant::matches(const Call &call) const {
+  if (is_foreign) return true;
   return std::equal(key.begin(), key.end(), call.key.begin(), call.key.end()) &&
          std::equal(consts.begin(), consts.end(), call.consts.begin(), is_same_const);
 }
@@ -125,90 +61,89 @@ bool Variant::is_current() const {
                      [](const Guard &guard) { return guard.holds(); });
 }
 
-bool Variant::may_overlap(const Call &call) const {
+bool Variant::may_share(int input, int written) const {
+  return std::count(in_place.begin(), in_place.end(), std::pair(input, written));
+}
+
+bool Variant::writes_safely(const Call &call) const {
   int count = static_cast<int>(call.arrays.size());
   for (int w = 0; w < count; ++w) {
     const Array &written = call.arrays[w];
-    if (!written.written) continue;
-    if (written.may_overlap_itself()) return true;
+    if (written.access && !written.writable) return false;
+    if (written.access != OPSMITH_WRITES) continue;
+    if (!written.contiguous && may_overlap_itself(written.layout())) return false;
     for (int k = 0; k < count; ++k) {
-      if (k == w || !written.may_overlap(call.arrays[k])) continue;
-      bool allowed = std::count(in_place.begin(), in_place.end(), std::pair(k, w));
-      if (!allowed || !written.is_same_view(call.arrays[k])) return true;
+      const Array &other = call.arrays[k];
+      if (k == w || !written.view().may_overlap(other.view())) continue;
+      // A launch on om.Tensors copies such an input itself, when its turn comes.
+      if (call.device && other.access != OPSMITH_WRITES) continue;
+      if (!may_share(k, w) || !written.view().is_same(other.view())) return false;
     }
   }
-  return false;
+  return true;
 }
 
-PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const {
-  int tensor_count = static_cast<int>(call.arrays.size()) - call.out_count;
+void Variant::check_outs(const Call &call, const opsmith_executor &executor) const {
+  auto refuse = [&](PyObject *type, const std::string &rule, const std::string &given) {
+    PyErr_Format(type, "%s: out= %s, got %s", op->name, rule.c_str(), given.c_str());
+    throw nb::python_error();
+  };
+  if (is_foreign && call.out_count != executor.output_count) {
+    refuse(PyExc_ValueError, "needs " + std::to_string(executor.output_count) + " tensors",
+           std::to_string(call.out_count));
+  }
+  for (int k = 0; k < executor.output_count; ++k) {
+    opsmith_layout wanted = executor.outputs[k],
+                   given = call.arrays[call.tensor_count() + k].layout();
+    if (wanted.dtype != given.dtype) {
+      refuse(PyExc_TypeError, "must have dtype " + std::string(dtype_name(wanted.dtype)),
+             dtype_name(given.dtype));
+    }
+    if (!same_shape(wanted, given)) {
+      refuse(PyExc_ValueError, "must have shape " + shape_text(wanted), shape_text(given));
+    }
+  }
+}
+
+PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const try {
   SmallVector<opsmith_layout, 8> layouts;
   for (const Array &array : call.arrays) layouts.push_back(array.layout());
   Patience patience;
-  opsmith_error error;
-  error.size = sizeof error;
-  error.version = OPSMITH_ABI_VERSION;
-
-  opsmith_plan_args plan{OPSMITH_INIT(opsmith_plan_args),
-                         tensor_count,
+  opsmith_plan_args args{OPSMITH_INIT(opsmith_plan_args),
+                         call.tensor_count(),
                          static_cast<int32_t>(call.scalars.size()),
                          layouts.data(),
                          call.scalars.data(),
                          call.out_count,
-                         layouts.data() + tensor_count,
+                         layouts.data() + call.tensor_count(),
                          patience.checkpoint()};
-  opsmith_executor *planned = nullptr;
-  opsmith_status status = op->plan(op.get(), &plan, &planned, &error);
+  opsmith_executor *executor = nullptr;
+  BlankError error;
+  opsmith_status status = op->plan(op.get(), &args, &executor, &error);
   patience.finish();
   if (status == OPSMITH_CHECK_FAILED && error.check == kRespecialise) Py_RETURN_NOTIMPLEMENTED;
   if (status) return raise(self, status, error);
-  std::unique_ptr<opsmith_executor, Release> executor(planned);
-  int output_count = executor->output_count;
+  Planned planned{self, *this, std::unique_ptr<opsmith_executor, Release>(executor)};
+  if (is_foreign && PyErr_Occurred()) return nullptr;  // its function caught what Python raised
 
-  for (int k = 0; k < std::min(call.out_count, output_count); ++k) {
-    const opsmith_layout &wanted = executor->outputs[k], &given = plan.outputs[k];
-    if (!std::equal(wanted.shape, wanted.shape + wanted.rank, given.shape)) {
-      return PyErr_Format(PyExc_ValueError, "%s: out= must have shape %R, got %R", op->name,
-                          shape_of(wanted).ptr(), shape_of(given).ptr());
-    }
+  if (call.outs) check_outs(call, *executor);
+  for (int k = 0; executor->access && k < call.tensor_count(); ++k) {
+    call.arrays[k].access = executor->access[k];
   }
   if (mode == Mode::kPlan) {
-    nb::list shapes;
-    for (int k = 0; k < output_count; ++k) shapes.append(shape_of(executor->outputs[k]));
-    return shapes.release().ptr();
-  }
-  if (mode == Mode::kRun && may_overlap(call)) return Py_NewRef(Py_Ellipsis);
-
-  SmallVector<void *, 16> addresses;
-  for (const Array &array : call.arrays) addresses.push_back(array.data);
-  nb::object result = nb::borrow(call.outs ? call.outs : Py_None);
-  if (!call.outs && returns_tuple && !(result = nb::steal(PyTuple_New(output_count))))
-    return nullptr;
-  for (int k = 0; k < output_count && !call.outs; ++k) {
-    PyObject *output = new_array(executor->outputs[k], &addresses.emplace_back());
-    if (!output) return nullptr;
-    if (returns_tuple) {
-      PyTuple_SET_ITEM(result.ptr(), k, output);
-    } else {
-      result = nb::steal(output);
+    nb::list types;
+    for (int k = 0; k < executor->output_count; ++k) {
+      types.append(nb::make_tuple(executor->outputs[k].dtype, shape_of(executor->outputs[k])));
     }
+    return types.release().ptr();
   }
-  Workspace workspace(executor->workspace_size);
-  if (executor->workspace_size && !workspace.get()) {
-    return PyErr_Format(PyExc_MemoryError, "%s: cannot allocate %zu bytes of workspace", op->name,
-                        static_cast<size_t>(executor->workspace_size));
-  }
-
-  opsmith_launch_args launch{OPSMITH_INIT(opsmith_launch_args),
-                             addresses.data(),
-                             addresses.data() + tensor_count,
-                             call.scalars.data(),
-                             workspace.get(),
-                             nullptr,
-                             patience.checkpoint()};
-  status = executor->launch(planned, &launch, &error);
-  patience.finish();
-  return status ? raise(self, status, error) : result.release().ptr();
+  if (mode == Mode::kRun && !writes_safely(call)) return Py_NewRef(Py_Ellipsis);
+  return (call.device ? launch_on_tensors : launch_on_arrays)(std::move(planned), call);
+} catch (const Refusal &refusal) {
+  std::string message = op->name + (": " + std::string(refusal.what()));
+  nb::object exception = plain_exception(refusal.status, message.c_str());
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  return nullptr;
 }
 
 }  // namespace opsmith::python

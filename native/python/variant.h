@@ -9,13 +9,6 @@
 
 namespace opsmith::python {
 
-struct Release {
-  template <class T>
-  void operator()(T *handle) const {
-    handle->release(handle);
-  }
-};
-
 // Something that the operator read from Python, and the object that it must still be.
 struct Guard {
   enum Kind { kItem, kAbsent, kCell, kAttribute, kMember, kCode };
@@ -38,16 +31,21 @@ struct Variant {
   std::vector<Guard> guards;
   std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
   bool returns_tuple = false;
+  bool is_foreign = false;  // then it serves any arguments
 
   bool matches(const Call &call) const;
   bool is_current() const;
 
-  // The result, or the outputs' shapes when only planning. NotImplemented if the operator wants
-  // another specialisation, Ellipsis if the arguments may overlap, and null on an error.
+  bool may_share(int input, int written) const;
+
+  // The result, or the outputs' dtypes and shapes when only planning. NotImplemented if the
+  // operator wants another specialisation, Ellipsis if what it writes may overlap or is read-only,
+  // and null on an error.
   PyObject *run(PyObject *self, Call &call, Mode mode) const;
 
  private:
-  bool may_overlap(const Call &call) const;
+  bool writes_safely(const Call &call) const;
+  void check_outs(const Call &call, const opsmith_executor &executor) const;
 };
 
 }  // namespace opsmith::python

@@ -27,12 +27,6 @@ size_t free_count = 0, free_bytes = 0;
 [[maybe_unused]] const int fork_handler =
     pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 
-// Eight classes to each doubling, so that tensors of nearly one size share blocks.
-size_t size_class(size_t bytes) {
-  size_t step = size_t{1} << (60 - __builtin_clzll(bytes));
-  return (bytes + step - 1) & -step;
-}
-
 Block take(size_t position) {
   Block block = free_blocks[position];
   std::copy(free_blocks + position + 1, free_blocks + free_count--, free_blocks + position);

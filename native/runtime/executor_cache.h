@@ -14,7 +14,8 @@ namespace opsmith {
 class SharedExecutor : public opsmith_executor {
  public:
   SharedExecutor()
-      : opsmith_executor{OPSMITH_INIT(opsmith_executor), 0, nullptr, 0, nullptr, drop} {}
+      : opsmith_executor{
+            OPSMITH_INIT(opsmith_executor), 0, nullptr, 0, nullptr, drop, nullptr, nullptr, 0} {}
   virtual ~SharedExecutor() = default;
 
   SharedExecutor *retain() {

@@ -6,7 +6,9 @@
 
 #include "executor_cache.h"
 #include "kernel_run.h"
+#include "layout.h"
 #include "small_vector.h"
+#include "status.h"
 
 namespace opsmith {
 namespace {
@@ -15,6 +17,54 @@ opsmith_status refuse(opsmith_status status, const Kernel &kernel, const char *c
                       opsmith_error *error) {
   std::snprintf(error->message, sizeof error->message, "%s: %s", kernel.name.c_str(), cause);
   return status;
+}
+
+// Gives a failed check its message, if the kernel has them.
+opsmith_status explained(opsmith_status status, const Kernel &kernel, opsmith_error *error) {
+  if (status != OPSMITH_CHECK_FAILED) return status;
+  if (static_cast<size_t>(error->check) >= kernel.messages.size()) return status;
+  std::string text;
+  for (const char *next = kernel.messages[error->check].c_str(); *next; ++next) {
+    if (*next != '{' || *++next == '{') {
+      text += *next;
+      continue;
+    }
+    char kind = *next, *end, number[32];
+    opsmith_scalar value = error->values[std::strtol(next + 1, &end, 10)];
+    next = end;
+    if (kind == 'f') std::snprintf(number, sizeof number, "%.9g", value.real);
+    text += kind == 'f'   ? number
+            : kind == 'i' ? std::to_string(value.integer)
+                          : std::to_string(static_cast<uint64_t>(value.integer));
+  }
+  return report(status, text.c_str(), error);
+}
+
+bool matches(const TensorSpec &spec, const opsmith_layout &given) {
+  if (spec.dtype != given.dtype || spec.rank != given.rank) return false;
+  for (int axis = 0; axis < given.rank; ++axis) {
+    if (given.shape[axis] < 0 || given.shape[axis] > OPSMITH_MAX_SIZE) return false;
+  }
+  auto agree = [](int fixed, int64_t stride) { return fixed == kAnyStride || fixed == stride; };
+  return spec.strided ? std::equal(spec.strides.begin(), spec.strides.end(), given.strides, agree)
+                      : is_contiguous(given);
+}
+
+// Enough for the arguments to be read safely.
+bool has_outline(const Kernel &kernel, const opsmith_plan_args &args) {
+  auto alike = [](const TensorSpec &spec, const opsmith_layout &given) {
+    return spec.dtype == given.dtype && spec.rank == given.rank;
+  };
+  const auto &tensors = kernel.tensors, &outputs = kernel.outputs;
+  if (args.size < sizeof args || args.scalar_count != kernel.scalar_count) return false;
+  auto is_strided = [](const TensorSpec &spec) { return spec.strided; };
+  // Code that always fails has no outputs.
+  bool has_outputs = args.output_count && !outputs.empty()
+                         ? std::equal(outputs.begin(), outputs.end(), args.outputs,
+                                      args.outputs + args.output_count, alike)
+                         : std::none_of(outputs.begin(), outputs.end(), is_strided);
+  return has_outputs && std::equal(tensors.begin(), tensors.end(), args.tensors,
+                                   args.tensors + args.tensor_count, alike);
 }
 
 class KernelExecutor final : public SharedExecutor {
@@ -36,7 +86,9 @@ class KernelExecutor final : public SharedExecutor {
     strides_.resize(axes);
     std::vector<int64_t> bytes(kernel_->outputs.size() + kernel_->workspace_count, 0);
     KernelRun run(args.checkpoint, error);
-    if (kernel_->plan(&run, parameters.data(), sizes_.data(), bytes.data())) return run.status();
+    if (kernel_->plan(&run, parameters.data(), sizes_.data(), bytes.data())) {
+      return explained(run.status(), *kernel_, error);
+    }
     if (!outputs_hold(bytes)) {
       return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "one of its checks fails for these arguments",
                     error);
@@ -96,7 +148,7 @@ class KernelExecutor final : public SharedExecutor {
     for (int64_t offset : offsets_) buffers.push_back(static_cast<char *>(args.workspace) + offset);
     KernelRun run(args.checkpoint, error);
     kernel.launch(&run, parameters.data(), buffers.data());
-    return run.status();
+    return explained(run.status(), kernel, error);
   } catch (const std::bad_alloc &) {
     return refuse(OPSMITH_NO_MEMORY, *kernel_, "out of memory", error);
   }
@@ -120,26 +172,13 @@ class KernelOperator final : public opsmith_operator {
   }
 
  private:
-  bool accepts(const opsmith_plan_args &args) const {
-    auto matches = [](const TensorSpec &spec, const opsmith_layout &given) {
-      return spec.dtype == given.dtype && spec.rank == given.rank;
-    };
-    const auto &tensors = kernel_->tensors, &outputs = kernel_->outputs;
-    if (args.size < sizeof args || args.scalar_count != kernel_->scalar_count) return false;
-    for (int k = 0; k < static_cast<int>(outputs.size()); ++k) {
-      if (outputs[k].strided && (k >= args.output_count || !matches(outputs[k], args.outputs[k]))) {
-        return false;
-      }
-    }
-    return std::equal(tensors.begin(), tensors.end(), args.tensors,
-                      args.tensors + args.tensor_count, matches);
+  opsmith_status refuse_arguments(opsmith_error *error) const {
+    return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "it was compiled for other arguments", error);
   }
 
   opsmith_status find_executor(const opsmith_plan_args &args, opsmith_executor **found,
                                opsmith_error *error) try {
-    if (!accepts(args)) {
-      return refuse(OPSMITH_BAD_ARGUMENT, *kernel_, "it was compiled for other arguments", error);
-    }
+    if (!has_outline(*kernel_, args)) return refuse_arguments(error);
     SmallVector<int64_t, 64> key;
     for (const auto *tensor = args.tensors; tensor < args.tensors + args.tensor_count; ++tensor) {
       for (int axis = 0; axis < tensor->rank; ++axis) key.push_back(tensor->shape[axis]);
@@ -147,6 +186,7 @@ class KernelOperator final : public opsmith_operator {
     }
     for (size_t k = 0; k < kernel_->outputs.size(); ++k) {
       const TensorSpec &output = kernel_->outputs[k];
+      if (args.output_count && !matches(output, args.outputs[k])) return refuse_arguments(error);
       for (int axis = 0; output.strided && axis < output.rank; ++axis) {
         key.push_back(args.outputs[k].strides[axis]);
       }
@@ -155,6 +195,7 @@ class KernelOperator final : public opsmith_operator {
     for (int position : kernel_->planned_scalars) key.push_back(args.scalars[position].integer);
     if ((*found = cache_.find(key))) return OPSMITH_OK;
 
+    if (!accepts(*kernel_, args)) return refuse_arguments(error);
     auto executor = std::make_unique<KernelExecutor>(kernel_);
     if (auto status = executor->plan(key.data(), layout_length, args, error)) return status;
     cache_.insert(key, executor.get());
@@ -169,6 +210,13 @@ class KernelOperator final : public opsmith_operator {
 };
 
 }  // namespace
+
+bool accepts(const Kernel &kernel, const opsmith_plan_args &args) {
+  return has_outline(kernel, args) &&
+         std::equal(kernel.tensors.begin(), kernel.tensors.end(), args.tensors, matches) &&
+         (!args.output_count ||
+          std::equal(kernel.outputs.begin(), kernel.outputs.end(), args.outputs, matches));
+}
 
 opsmith_operator *make_operator(Kernel kernel) { return new KernelOperator(std::move(kernel)); }
 

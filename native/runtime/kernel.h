@@ -1,4 +1,5 @@
-// The contract between generated code and the runtime. It is private: both come from one release.
+// The contract between generated code and the runtime. Exported objects hold such code, so a change
+// to it needs a new version of their format (exported.cpp), and the old one must go on working.
 #pragma once
 
 #include <opsmith/opsmith.h>
@@ -12,7 +13,8 @@ namespace opsmith {
 struct KernelContext;
 
 // Runs iterations `begin` to `end`. A reduction leaves its total in `partial`.
-using Task = int (*)(KernelContext *, void *environment, int64_t begin, int64_t end, void *partial);
+using Iterations = int (*)(KernelContext *, void *environment, int64_t begin, int64_t end,
+                           void *partial);
 
 constexpr int64_t kMaxChunks = 1024;
 constexpr int64_t kPartialBytes = 32;
@@ -21,7 +23,7 @@ struct KernelContext {
   // Runs `count` iterations, each of about `cost` instructions, in chunks whose length is a
   // multiple of `step`. Gives the number of chunks, or -1 to stop. Chunks do not depend on the
   // number of threads, so neither does a sum of their `partials`.
-  int64_t (*parallel)(KernelContext *, Task, void *environment, int64_t count, int64_t step,
+  int64_t (*parallel)(KernelContext *, Iterations, void *environment, int64_t count, int64_t step,
                       double cost, char *partials);
   // Long loops call this now and then. Nonzero means stop.
   int (*attend)(KernelContext *);
@@ -35,9 +37,13 @@ using PlanFunction = int (*)(KernelContext *, const int64_t *parameters, int64_t
                              int64_t *buffer_bytes);
 using LaunchFunction = int (*)(KernelContext *, const int64_t *parameters, void *const *buffers);
 
+constexpr int kRespecialise = -1;  // the check that asks for other code, as in ir/nodes.py
+constexpr int kAnyStride = 2;
+
 struct TensorSpec {
   int32_t dtype, rank;
-  bool strided;  // of an output: whether the caller gives its strides
+  bool strided;                   // otherwise contiguous
+  std::vector<int> strides = {};  // those that the code takes for granted, else kAnyStride
 };
 
 // One compiled specialisation of a Python operator.
@@ -49,9 +55,15 @@ struct Kernel {
   PlanFunction plan = nullptr;
   LaunchFunction launch = nullptr;
   std::shared_ptr<void> code;  // keeps those two mapped
+  // For callers without Python: each check's text, where {i3} is its value 3 as an integer, {u3} as
+  // an unsigned one and {f3} as a float, and {{ is a brace.
+  std::vector<std::string> messages = {};
 };
 
 constexpr size_t kExecutorsPerKernel = 64;
+
+// Whether the kernel was compiled for such arguments.
+bool accepts(const Kernel &kernel, const opsmith_plan_args &args);
 
 opsmith_operator *make_operator(Kernel kernel);
 

@@ -18,7 +18,7 @@ int64_t divide_up(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 
 class KernelRun::Chunks final : public Job {
  public:
-  Chunks(KernelRun &owner, Task task, void *environment, int64_t count, int64_t length,
+  Chunks(KernelRun &owner, Iterations task, void *environment, int64_t count, int64_t length,
          char *partials)
       : owner_(owner),
         task_(task),
@@ -37,7 +37,7 @@ class KernelRun::Chunks final : public Job {
 
  private:
   KernelRun &owner_;
-  Task task_;
+  Iterations task_;
   void *environment_;
   int64_t count_, length_;
   char *partials_;
@@ -45,8 +45,8 @@ class KernelRun::Chunks final : public Job {
 
 KernelRun::KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error)
     : checkpoint_(checkpoint), error_(error) {
-  parallel = [](KernelContext *self, Task task, void *environment, int64_t count, int64_t step,
-                double cost, char *partials) {
+  parallel = [](KernelContext *self, Iterations task, void *environment, int64_t count,
+                int64_t step, double cost, char *partials) {
     return static_cast<KernelRun *>(self)->run_task(task, environment, count, step, cost, partials);
   };
   attend = [](KernelContext *self) -> int { return static_cast<KernelRun *>(self)->should_stop(); };
@@ -63,8 +63,8 @@ KernelRun::KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error)
   };
 }
 
-int64_t KernelRun::run_task(Task task, void *environment, int64_t count, int64_t step, double cost,
-                            char *partials) {
+int64_t KernelRun::run_task(Iterations task, void *environment, int64_t count, int64_t step,
+                            double cost, char *partials) {
   if (count <= 0) return 0;
   double work = cost * static_cast<double>(count);
   if ((unattended_work_ += work) >= kLongWork) {

@@ -19,7 +19,7 @@ class KernelRun : public KernelContext {
  private:
   class Chunks;
 
-  int64_t run_task(Task task, void *environment, int64_t count, int64_t step, double cost,
+  int64_t run_task(Iterations task, void *environment, int64_t count, int64_t step, double cost,
                    char *partials);
   bool should_stop();
   bool is_first_to_stop(opsmith_status status);

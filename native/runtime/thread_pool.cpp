@@ -1,8 +1,5 @@
 #include "thread_pool.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -11,51 +8,18 @@
 #include <vector>
 
 #include "cpus.h"
+#include "threads.h"
 
 namespace opsmith {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kStackBytes = 8 << 20;
-// Waking a thread takes tens of microseconds, so it stays ready a little while for the next job.
-constexpr auto kSpin = 200us;
-
-template <class Condition>
-bool spin_until(Condition done) {
-  if (done()) return true;
-  auto deadline = std::chrono::steady_clock::now() + kSpin;
-  do {
-    for (int k = 0; k < 32; ++k) {
-      if (done()) return true;
-#if defined(__x86_64__)
-      __builtin_ia32_pause();
-#else
-      asm volatile("isb");
-#endif
-    }
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
-}
-
 class Pool {
  public:
   explicit Pool(int threads) : shares_(threads) {
-    sigset_t all, previous;  // signals belong to the program's own threads
-    sigfillset(&all);
-    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, kStackBytes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    for (int k = 1; k < threads; ++k) {
-      pthread_t thread;  // if one cannot start, the others take its share
-      if (pthread_create(&thread, &attributes, serve, this)) break;
-      pthread_setname_np(thread, "opsmith");
-    }
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    // If one cannot start, the others take its share.
+    for (int k = 1; k < threads && start_thread("opsmith", serve, this);) ++k;
   }
 
   void run(Job &job, int64_t count) {

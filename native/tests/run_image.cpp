@@ -53,7 +53,7 @@ int main() {
   for (Tensor &tensor : tensors) {
     auto &specs = static_cast<int32_t>(layouts.size()) < inputs ? kernel.tensors : kernel.outputs;
     layouts.push_back(tensor.layout());
-    specs.push_back({tensor.dtype, layouts.back().rank, false});
+    specs.push_back({tensor.dtype, layouts.back().rank, &specs == &kernel.tensors});
     addresses.push_back(tensor.memory.data() + tensor.origin);
   }
 

@@ -1,11 +1,14 @@
 """Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.
 
-The public interface is what `__all__` lists here, and in `simd`, `library` and `testing`.
+The public interface is what `__all__` lists here, and in `simd`, `library`, `aclnn` and
+`testing`.
 """
 
 from math import inf
 
-from . import simd, testing
+from . import aclnn, simd, testing
+from .extensions.builder import CustomOpBuilder
+from .extensions.toolchain import BuildError
 from .frontend.interpreter.memory import RaceError
 from .ir import types as _types
 from .language.dtypes import DTYPES as _DTYPES
@@ -61,7 +64,11 @@ from .language.reductions import all, any, argmax, argmin, max, min, prod, sum
 from .language.tensor import MutableTensor, Tensor
 from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxis, reshape
 from .runtime.autotune import autotune
-from .runtime.operator import Operator, op
+from .runtime.installed import get_include
+from .runtime.operator import Operator
+from .runtime.python_operator import op
+from .runtime.stream import Stream
+from .runtime.tensor import tensor
 from .runtime.tensor_type import TensorType
 
 __version__ = "0.1.0"
@@ -78,14 +85,18 @@ float32, float64 = _DTYPES[_types.F32], _DTYPES[_types.F64]
 complex64, complex128 = _DTYPES[_types.C64], _DTYPES[_types.C128]
 
 __all__ = [
+    "BuildError",
     "CompileError",
     "Const",
+    "CustomOpBuilder",
     "DType",
     "MutableTensor",
     "Operator",
     "RaceError",
+    "Stream",
     "Tensor",
     "TensorType",
+    "aclnn",
     "all",
     "any",
     "argmax",
@@ -122,6 +133,7 @@ __all__ = [
     "foreach",
     "full",
     "full_like",
+    "get_include",
     "iinfo",
     "inf",
     "int8",
@@ -157,6 +169,7 @@ __all__ = [
     "tan",
     "tanh",
     "target",
+    "tensor",
     "testing",
     "uint8",
     "uint16",

@@ -17,7 +17,6 @@ from opsmith.compiler.driver import compile_program
 from opsmith.frontend.interpreter.memory import Memory
 from opsmith.ir.types import TYPES
 from opsmith.language.dtypes import element_type
-from opsmith.runtime.arguments import Arguments
 
 pytestmark = pytest.mark.emulated
 
@@ -47,10 +46,10 @@ def described(array):
 
 def emulate(operator, values, outputs):
     """Fills in `outputs`. False if a check failed."""
-    arguments = Arguments(operator._definition, tuple(values), {}, runs=True)
+    arguments = operator._arguments(tuple(values), {}, runs=True)
     with compiling_for(TARGETS["aarch64"]):
         compiled = compile_program(operator._specialise(arguments).program)
-    image, inputs = compiled.image, [array for _, array, _ in arguments.tensors()]
+    image, inputs = compiled.image, [operand.passed for operand in arguments.operands.all]
     scalars = [value for value in arguments.values if isinstance(value, int | float)]
     job = [
         packed(image.code, len(image.imports)),

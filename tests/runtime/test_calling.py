@@ -13,7 +13,7 @@ from support.operators import add_one, assert_equal, copy
 
 import opsmith as om
 from opsmith import _native
-from opsmith.runtime import operator
+from opsmith.runtime import python_operator
 
 GRID = np.arange(20, dtype=np.float32).reshape(4, 5)
 
@@ -231,7 +231,7 @@ def test_old_specialisations_are_forgotten(monkeypatch):
     def sized(n: int):
         return om.full(1, om.static(n), om.int32)
 
-    monkeypatch.setattr(operator, "MAX_VARIANTS", 3)
+    monkeypatch.setattr(python_operator, "MAX_VARIANTS", 3)
     assert [sized(n)[0] for n in (1, 2, 3, 1, 4, 5, 1, 2)] == [1, 2, 3, 1, 4, 5, 1, 2]
     assert len(sized._variants) == 3
 

@@ -48,8 +48,14 @@ typedef enum opsmith_status {
   OPSMITH_CHECK_FAILED, /* an assertion, a bounds check or the like */
   OPSMITH_BAD_ARGUMENT,
   OPSMITH_NO_MEMORY,
-  OPSMITH_CANCELLED /* the checkpoint asked for it */
+  OPSMITH_CANCELLED, /* the checkpoint asked for it */
+  OPSMITH_BAD_TYPE,
+  OPSMITH_OUT_OF_RANGE,
+  OPSMITH_FAILED /* for any other cause */
 } opsmith_status;
+
+/* What a launch does with a tensor argument. */
+typedef enum opsmith_access { OPSMITH_READS, OPSMITH_WRITES, OPSMITH_MAY_WRITE } opsmith_access;
 
 /* A tensor without its data. Strides count elements. */
 typedef struct opsmith_layout {
@@ -71,7 +77,7 @@ typedef struct opsmith_error {
   int32_t check; /* which of the operator's checks failed */
   int32_t value_count;
   opsmith_scalar values[OPSMITH_MAX_REPORTED]; /* what that check reports, such as an index */
-  char message[256];
+  char message[4096];
 } opsmith_error;
 
 /* Called on the caller's thread once a stage proves to be long, and then about ten times a second.
@@ -98,7 +104,9 @@ typedef struct opsmith_launch_args {
   void *const *outputs;
   const opsmith_scalar *scalars; /* the same as were planned with */
   void *workspace;               /* aligned to OPSMITH_ALIGNMENT */
-  void *stream;                  /* null to run at once */
+  /* Null on the CPU. With a device's stream, launch only queues its work: keep the executor and
+   * all the memory until the stream has passed it. */
+  void *stream;
   opsmith_checkpoint checkpoint;
 } opsmith_launch_args;
 
@@ -111,6 +119,12 @@ struct opsmith_executor {
   opsmith_status (*launch)(opsmith_executor *self, const opsmith_launch_args *args,
                            opsmith_error *error);
   void (*release)(opsmith_executor *self);
+  /* Operators written in C++ learn the rest only in plan. The others leave it zero. */
+  const uint8_t *access; /* an opsmith_access for each tensor */
+  /* For each output, the tensor that it is, or -1. Launch copies that tensor to the output,
+   * unless the output's address is null. */
+  const int32_t *same_as;
+  int32_t is_tuple; /* whether the outputs are a sequence, even if there is only one */
 };
 
 typedef struct opsmith_operator opsmith_operator;
@@ -126,6 +140,13 @@ struct opsmith_operator {
 static inline int64_t opsmith_dtype_size(int32_t dtype) {
   static const int8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
   return sizes[dtype];
+}
+
+static inline const char *opsmith_dtype_name(int32_t dtype) {
+  static const char *const names[] = {"bool",     "int8",    "int16",   "int32",     "int64",
+                                      "uint8",    "uint16",  "uint32",  "uint64",    "float16",
+                                      "bfloat16", "float32", "float64", "complex64", "complex128"};
+  return names[dtype];
 }
 
 #ifdef __cplusplus

@@ -11,7 +11,11 @@ from typing import Annotated
 import typer
 
 from .. import __version__, _native
+from ..backends.cpu.target import TARGETS
 from ..compiler import cache, driver, host, settings
+from ..extensions.toolchain import BuildError
+from ..language.errors import CompileError
+from ..runtime.installed import INCLUDE
 from .demo import run_demo
 
 app = typer.Typer(
@@ -65,20 +69,43 @@ def info() -> None:
         "code": f"{target.simd} ({target.name}), {target.vector_bits // 32} float32 lanes",
         "threads": settings.thread_count(),
         "cache": f"{settings.cache_folder()} ({used} of {cache.MAX_BYTES >> 20} MiB)",
+        "headers": INCLUDE,
         "memory": f"up to {_native.MAX_RETAINED_BYTES >> 20} MiB of freed results are reused",
     }
     for name, value in rows.items():
         print(f"{name:9} {value}")
 
 
+@app.command()
+def export(
+    source: Annotated[str, typer.Argument(help="A Python file, or the name of a module.")],
+    specialisations: Annotated[
+        list[str], typer.Argument(help="Calls such as 'softmax(float32[:, :], dim=1)'.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
+    name: Annotated[
+        str | None, typer.Option(help="Names the files and starts each C function's name.")
+    ] = None,
+    cpu: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(TARGETS)}. By default, this machine's.")
+    ] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="Also link a library.")] = False,
+) -> None:
+    """Write operators as an object file and a C header, to run without Python."""
+    from ..extensions.export import export as write
+
+    for path in write(source, specialisations, output, name, cpu, shared):
+        print(path)
+
+
 @cache_app.command()
 def clear() -> None:
-    """Delete the compiled operators and tuning choices. They are made again when needed."""
+    """Delete compiled code and tuning choices. They are made again when needed."""
     print(f"Deleted {_summary(cache.clear())} from {settings.cache_folder()}")
 
 
 def main() -> None:
     try:
         app()
-    except (OSError, ValueError) as error:  # a bad setting, or a cache that is not ours to change
+    except (OSError, ValueError, TypeError, SyntaxError, BuildError, CompileError) as error:
         sys.exit(f"opsmith: {error}")

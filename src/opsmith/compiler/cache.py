@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +14,12 @@ from pathlib import Path
 from .settings import cache_folder
 
 MAX_BYTES = 256 << 20
+MAX_MODULES = 256
 
 # Each folder keeps to its share of the limit, so a write has only one of them to scan.
 _SHARDS = "0123456789abcdef"
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")  # an entry, or one that is being written
+_MODULE = re.compile(r"\w+-[0-9a-f]{16}")
 
 
 def _shard(letter: str) -> Path:
@@ -68,14 +71,35 @@ def _trim(folder: Path) -> None:
             Path(path).unlink(missing_ok=True)
 
 
+def modules_folder() -> Path:
+    """Where C++ modules are built, each in a folder of its own."""
+    return cache_folder() / "modules"
+
+
+def _modules() -> list[Path]:
+    return [path for path in modules_folder().glob("*") if _MODULE.fullmatch(path.name)]
+
+
+def trim_modules() -> None:
+    with suppress(OSError):
+        if len(folders := _modules()) > MAX_MODULES:
+            for folder in sorted(folders, key=lambda path: -path.stat().st_mtime)[MAX_MODULES:]:
+                shutil.rmtree(folder)
+
+
 def entries() -> dict[Path, int]:
-    """Each file, with its size."""
-    return {Path(p): status.st_size for letter in _SHARDS for p, status in _files(_shard(letter))}
+    """Each file and each module's folder, with its size."""
+    found = {Path(p): status.st_size for letter in _SHARDS for p, status in _files(_shard(letter))}
+    for folder in _modules():
+        with suppress(FileNotFoundError):
+            found[folder] = sum(path.stat().st_size for path in folder.iterdir())
+    return found
 
 
 def clear() -> dict[Path, int]:
     """Delete our files, and nothing else that the folder holds."""
     found = entries()
     for path in found:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)
     return found

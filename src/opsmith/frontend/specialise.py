@@ -43,7 +43,8 @@ class Specialisation:
     guards: list[Guard]
     hints: Hints
     returns: Literal["none", "tensor", "tuple"] = "none"
-    strided_outputs: list[bool] = field(default_factory=list)
+    tensors: list[TensorArgument] = field(default_factory=list)
+    outs: Sequence[TensorArgument] | None = None
 
 
 def specialise(
@@ -80,7 +81,7 @@ class _Trace:
         self.tracer = Tracer(self.program, vectors)
         self.tracer.checked = definition.checked
         self.translator = Translator(self.tracer, interpreting)
-        self.result = Specialisation(self.program, [], self.translator.hints)
+        self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)
         # For an output: its allocation's position, and the output's axis for each axis of that.
         self.redirections = dict(redirections)
         try:
@@ -106,9 +107,6 @@ class _Trace:
         given = zip(definition.parameters, arguments, strict=True)
         values = {parameter.name: self._declare(parameter, value) for parameter, value in given}
         self.out_strides = [self._strides(out, "out") for out in self.outs or ()]
-        self.result.strided_outputs = [strides is not None for strides in self.out_strides]
-        for strides in self.out_strides:
-            self.program.layout += strides or []
         for output, (allocation, axes) in self.redirections.items():
             strides = self.out_strides[output] or []
             laid_out = [ir.const(0) if axis is None else strides[axis] for axis in axes]
@@ -160,6 +158,7 @@ class _Trace:
         strides = self._strides(tensor, name)
         self.program.layout += sizes + (strides or [ir.const(0)] * len(sizes))
         self.program.arguments.append(buffer)
+        self.result.tensors.append(tensor)
         buffer.strides = strides or buffer.strides
         return whole_view(buffer, shape)
 
@@ -174,6 +173,8 @@ class _Trace:
                     "For one number, allocate out = om.empty((), dtype) and set out[()].",
                 )
         self._check_outs(views)
+        for strides in self.out_strides:  # code that always fails never gets here, and has none
+            self.program.layout += strides or []
         for position, view in enumerate(views):
             buffer = self._output(position, view)
             buffer.role = "output"

@@ -79,7 +79,7 @@ def _return(t: Translator, node: ast.Return) -> None:
 
 def failed_assertion(location: Location, *message: Any) -> BaseException:
     if not message:
-        return _marked(located(AssertionError, "assertion failed", location))
+        return marked_explicit(located(AssertionError, "assertion failed", location))
     return raised(location, AssertionError, *message)
 
 
@@ -87,10 +87,10 @@ def raised(location: Location, kind: Callable[..., BaseException], *args: Any) -
     """The user's exception, whose arguments stay as they wrote them; a note gives its place."""
     error = kind(*plain(args))
     error.add_note(where(location))
-    return _marked(error)
+    return marked_explicit(error)
 
 
-def _marked(error: BaseException) -> BaseException:
+def marked_explicit(error: BaseException) -> BaseException:
     vars(error)[_EXPLICIT] = True
     return error
 

@@ -31,7 +31,7 @@ Size = Any  # an int if it is known at compile time, else a weak integer Number
 
 
 class Tensor:
-    """The annotation of a tensor parameter that the operator only reads."""
+    """What `om.tensor` makes, and the annotation of a tensor that an operator only reads."""
 
     __module__ = "opsmith"
 

@@ -11,7 +11,7 @@ import opsmith as om
 from .rules import computed, floating, require_kind
 
 
-def _map(function: Callable[..., Any], dtype: om.DType, *tensors: Any) -> Any:
+def mapped(function: Callable[..., Any], dtype: om.DType, *tensors: Any) -> Any:
     out = om.empty(om.broadcast_shapes(*[x.shape for x in tensors]), dtype)
     operands = [om.broadcast_to(x, out.shape) for x in tensors]
     for i in om.foreach(out.shape):
@@ -20,7 +20,7 @@ def _map(function: Callable[..., Any], dtype: om.DType, *tensors: Any) -> Any:
 
 
 def _arithmetic(function: Callable[..., Any], dtype: om.DType, a: Any, b: Any) -> Any:
-    return _map(lambda x, y: function(computed(dtype, x), computed(dtype, y)), dtype, a, b)
+    return mapped(lambda x, y: function(computed(dtype, x), computed(dtype, y)), dtype, a, b)
 
 
 @om.op
@@ -57,20 +57,20 @@ def where(condition: om.Tensor, a: om.Tensor, b: om.Tensor) -> Any:
     def choose(holds: Any, x: Any, y: Any) -> Any:
         return om.where(holds, computed(dtype, x), computed(dtype, y))
 
-    return _map(choose, dtype, condition, a, b)
+    return mapped(choose, dtype, condition, a, b)
 
 
 @om.op
 def cast(x: om.Tensor, dtype: om.Const[om.DType]) -> Any:
     """x as another dtype. Floats saturate as integers, and complex numbers give their real part."""
-    return _map(lambda v: v if dtype.kind in "bc" else v.real, dtype, x)
+    return mapped(lambda v: v if dtype.kind in "bc" else v.real, dtype, x)
 
 
 @om.op
 def relu(x: om.Tensor) -> Any:
     """max(x, 0)."""
     require_kind("relu", x.dtype, "iuf")
-    return _map(lambda v: om.maximum(v, 0), x.dtype, x)
+    return mapped(lambda v: om.maximum(v, 0), x.dtype, x)
 
 
 @om.op
@@ -79,12 +79,14 @@ def gelu(x: om.Tensor, approximate: om.Const[bool] = False) -> Any:
     require_kind("gelu", x.dtype, "f")
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
         scale = 2 * math.sqrt(2 / math.pi)
-        return _map(lambda v: v * om.sigmoid(v * (scale + scale * 0.044715 * (v * v))), x.dtype, x)
-    return _map(lambda v: 0.5 * v * (1 + om.erf(v * math.sqrt(0.5))), x.dtype, x)
+        return mapped(
+            lambda v: v * om.sigmoid(v * (scale + scale * 0.044715 * (v * v))), x.dtype, x
+        )
+    return mapped(lambda v: 0.5 * v * (1 + om.erf(v * math.sqrt(0.5))), x.dtype, x)
 
 
 @om.op
 def silu(x: om.Tensor) -> Any:
     """x * sigmoid(x)."""
     require_kind("silu", x.dtype, "f")
-    return _map(lambda v: v * om.sigmoid(v), x.dtype, x)
+    return mapped(lambda v: v * om.sigmoid(v), x.dtype, x)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
 from ..compiler import cache, driver, host, settings
 from . import interop
-from .arguments import Arguments
+from .arguments import PythonArguments
 from .interop import Array
-from .operator import Operator
+from .operator import PLAN, Operator
+from .python_operator import PythonOperator
 from .timing import alternate
 
 Config = dict[str, Any]
@@ -28,7 +28,7 @@ _REMEMBERED = 1024
 class Tuned:
     """An operator that fills in its tuned parameters itself."""
 
-    def __init__(self, op: Operator, configs: list[Config]) -> None:
+    def __init__(self, op: PythonOperator, configs: list[Config]) -> None:
         functools.update_wrapper(self, op, updated=())
         self._op, self._configs = op, configs
         parameters = op._definition.parameters
@@ -78,9 +78,9 @@ class Tuned:
     def _tune(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Config:
         op, target, interpreting = self._op, driver.host_target(), settings.interpreting()
 
-        def prepared(position: int) -> tuple[Arguments, str]:
-            arguments = Arguments(
-                op._definition, args, keywords | self._configs[position], runs=True
+        def prepared(position: int) -> tuple[PythonArguments, str]:
+            arguments = PythonArguments(
+                op._definition, args, keywords | self._configs[position], True, needs_arrays=True
             )
             return arguments, driver.cache_key(
                 op._specialise(arguments, interpreting).program, target
@@ -90,7 +90,7 @@ class Tuned:
 
         def planned(position: int) -> None:
             """Another shape of the class may have chosen what this one's checks refuse."""
-            op._dispatch(candidates[position][0], _native.Mode.PLAN)
+            op._dispatch(candidates[position][0], PLAN)
 
         if interpreting:
             return self._configs[_first_to_interpret(op, candidates)]
@@ -109,7 +109,7 @@ class Tuned:
             cache.write(key, stored)
         return self._configs[next(_that_work(planned, json.loads(stored)))[0]]
 
-    def _ranked(self, candidates: dict[int, Arguments]) -> list[int]:
+    def _ranked(self, candidates: dict[int, PythonArguments]) -> list[int]:
         """Fastest first, and last those that fail on these arguments."""
         stand_ins: dict[Any, Array] = {}
         trials = {k: _trial(self._op, arguments, stand_ins) for k, arguments in candidates.items()}
@@ -136,7 +136,9 @@ def _that_work(
         raise errors[0]
 
 
-def _first_to_interpret(op: Operator, candidates: dict[int, tuple[Arguments, str]]) -> int:
+def _first_to_interpret(
+    op: PythonOperator, candidates: dict[int, tuple[PythonArguments, str]]
+) -> int:
     if len(candidates) == 1:
         return next(iter(candidates))
     return next(_that_work(lambda k: _trial(op, candidates[k][0], {})(), candidates))[0]
@@ -163,7 +165,9 @@ def _shape_class(value: Any) -> Any:
     return value.bit_length() if isinstance(value, int) else None
 
 
-def _trial(op: Operator, arguments: Arguments, stand_ins: dict[Any, Array]) -> Callable[[], Any]:
+def _trial(
+    op: PythonOperator, arguments: PythonArguments, stand_ins: dict[Any, Array]
+) -> Callable[[], Any]:
     """A call that writes only to copies, which start each run as the caller's tensors are."""
     restored: list[tuple[Array, Array]] = []
 
@@ -198,8 +202,8 @@ def autotune(op: Operator, configs: Iterable[Mapping[str, Any]]) -> Tuned:
 
     The first call for each class of shapes times them all, and the choice is kept on disk.
     """
-    if not isinstance(op, Operator):
-        raise TypeError(f"om.autotune takes an operator, got {op!r}")
+    if not isinstance(op, PythonOperator):
+        raise TypeError(f"om.autotune takes an operator written in Python, got {op!r}")
     found = list(configs) if isinstance(configs, Iterable) else []
     if not found or not all(isinstance(config, Mapping) for config in found):
         example = '[{"tile": 8}, {"tile": 16}]'

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import reprlib
 import sys
 from typing import Any
 
 import numpy as np
 
 from ..ir.evaluate import numpy_dtype
-from ..ir.types import BF16
+from ..ir.types import BF16, MAX_RANK, MAX_SIZE
+from ..language.dtypes import find_dtype
+from .tensor_type import TensorType
 
 Array = np.ndarray[Any, Any]
 
@@ -20,6 +23,24 @@ class UnusableError(Exception):
 
     def __init__(self, kind: type[Exception], problem: str) -> None:
         self.kind, self.problem = kind, problem
+
+
+def shown(value: Any) -> str:
+    """An argument, in a message."""
+    if isinstance(value, TensorType):
+        return repr(value)
+    if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:
+        return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+    return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
+
+
+def check_supported(array: Array) -> None:
+    if find_dtype(array.dtype) is None or not array.dtype.isnative:
+        problem = f"has dtype {array.dtype}, which operators do not take; convert it with astype"
+        raise UnusableError(TypeError, problem)
+    if array.ndim > MAX_RANK or max(array.shape, default=0) > MAX_SIZE:
+        problem = f"may have {MAX_RANK} axes of up to 2**48 elements, got shape {array.shape}"
+        raise UnusableError(ValueError, problem)
 
 
 def is_torch(value: Any) -> bool:
@@ -60,7 +81,11 @@ def _from_torch(tensor: Any, written: bool) -> Array:
         )
     if tensor.device.type != "cpu":
         raise UnusableError(ValueError, f"must be in CPU memory, but it is on {tensor.device}")
-    plain = tensor.detach() if written else tensor.detach().resolve_conj().resolve_neg()
+    if not written and (tensor.is_conj() or tensor.is_neg()):
+        copy = _from_torch(tensor.detach().resolve_conj().resolve_neg(), written)
+        copy.flags.writeable = False  # a write to it would be lost
+        return copy
+    plain = tensor.detach()
     try:
         if plain.dtype is torch.bfloat16:
             return np.from_dlpack(plain.view(torch.int16)).view(numpy_dtype(BF16))

@@ -2,45 +2,90 @@
 
 from __future__ import annotations
 
+import os
 import struct
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import _native
 from ..compiler.driver import compile_program
-from ..frontend.specialise import Specialisation
+from ..frontend.specialise import Specialisation, TensorArgument
 from ..ir.evaluate import fit, numpy_dtype
-from ..ir.types import TYPES
+from ..ir.types import TYPES, Type
+from ..language.dtypes import DTYPES
+from .stream import name_the_call
 
-_native.initialise_arrays(lambda number: numpy_dtype(TYPES[number]))
+_ANY_STRIDE = 2
+
+_native.initialise(
+    lambda number: numpy_dtype(TYPES[number]),
+    tuple(DTYPES[type] for type in TYPES),
+    f"{Path(__file__).parent.parent}{os.sep}",
+)
 
 
-class _TensorSpec(NamedTuple):
+class TensorSpec(NamedTuple):
+    """As in native/runtime/kernel.h."""
+
     dtype: int
     rank: int
-    strided: bool = False
+    strided: bool
+    strides: list[int]
+
+
+class Interface(NamedTuple):
+    """The arguments that a specialisation takes."""
+
+    name: str
+    tensors: list[TensorSpec]
+    outputs: list[TensorSpec]
+    scalar_count: int
+
+
+def _spec(type: Type, rank: int, tensor: TensorArgument | None) -> TensorSpec:
+    fixed = tensor and tensor.fixed
+    strides = [_ANY_STRIDE if stride is None else stride for stride in fixed or ()]
+    return TensorSpec(TYPES.index(type), rank, fixed is not None, strides)
+
+
+def interface_of(specialisation: Specialisation) -> Interface:
+    program, outs = specialisation.program, specialisation.outs
+    return Interface(
+        program.name,
+        [_spec(tensor.type, len(tensor.shape), tensor) for tensor in specialisation.tensors],
+        [
+            _spec(buffer.type, rank, outs[k] if outs else None)
+            for k, (buffer, rank) in enumerate(program.outputs)
+        ],
+        len(program.scalars),
+    )
 
 
 class Variant(_native.Variant):
-    def __init__(self, specialisation: Specialisation, consts: list[Any]) -> None:
+    """The native side asks these methods for the exceptions that it raises."""
+
+    name: str
+
+    def explained(self, error: BaseException) -> BaseException:
+        return error
+
+    def queued(self, error: BaseException, file: str, line: int) -> BaseException:
+        return name_the_call(error, self.name, file, line)
+
+
+class CompiledVariant(Variant):
+    def __init__(
+        self, specialisation: Specialisation, consts: list[Any], messages: Sequence[str] = ()
+    ) -> None:
         super().__init__()
         program = specialisation.program
         # The native side borrows these.
         self.consts, self.guards = consts, specialisation.guards
         self.set_conditions(self.consts, self.guards)
-        self.failures = program.failures
-        self.output_types = [buffer.type for buffer, _ in program.outputs]
+        self.name, self.failures = program.name, program.failures
         self.returns_tuple = specialisation.returns == "tuple"
-        strided = specialisation.strided_outputs or [False] * len(program.outputs)
-        self.load_kernel(
-            program.name,
-            compile_program(program),
-            [_TensorSpec(TYPES.index(b.type), len(b.shape)) for b in program.arguments],
-            [
-                _TensorSpec(TYPES.index(b.type), rank, s)
-                for (b, rank), s in zip(program.outputs, strided, strict=False)
-            ],
-            len(program.scalars),
-        )
+        self.load_kernel(interface_of(specialisation), compile_program(program), messages)
 
     def exception(self, check: int, words: bytes) -> BaseException:
         """What a failed check raises, given the values that it reported."""

@@ -54,7 +54,7 @@ def constants(values: Any, element: str = "i32") -> str:
     return f"<{len(items)} x {element}> <{', '.join(items)}>"
 
 
-def quoted(text: str) -> str:
+def quoted(text: str | bytes) -> str:
     safe = (
         chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in os.fsencode(text)
     )

@@ -51,3 +51,15 @@ def translate(text: str, target: Target, output: str) -> Any:
             return (
                 machine.emit_object(module) if output == "object" else machine.emit_assembly(module)
             )
+
+
+def link_and_translate(texts: list[str], internal: list[str], target: Target) -> bytes:
+    """One object file from several modules. The functions named in `internal` stay inside it."""
+    with _lock:
+        machine, context = _machine(target), llvm.create_context()
+        with _optimised(texts[0], machine, context) as module:
+            for text in texts[1:]:
+                module.link_in(_optimised(text, machine, context))
+            for name in internal:
+                module.get_function(name).linkage = "internal"
+            return bytes(machine.emit_object(module))

@@ -1,0 +1,4 @@
+// The earlier name of all.h.
+#pragma once
+
+#include "all.h"

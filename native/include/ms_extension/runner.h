@@ -1,0 +1,98 @@
+// PyboostRunner and AclnnOpRunner.
+#pragma once
+
+#include "binding.h"
+#include "tensor.h"
+
+namespace ms::pynative {
+
+// Make it with std::make_shared: it must outlive the operator's function.
+class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
+ public:
+  explicit PyboostRunner(std::string op_name) : op_name_(std::move(op_name)) {}
+  virtual ~PyboostRunner() = default;
+
+  template <int OutputCount, class Function, class... Arguments>
+  static pybind11::object Call(Function function, Arguments &&...arguments) {
+    pybind11::object results = opsmith::detail::results_of(function, arguments...);
+    if (OutputCount == 0) return {};
+    size_t count = results.is_single ? 1 : results.many.size();
+    if (count != OutputCount) {
+      throw std::logic_error("it declares " + std::to_string(OutputCount) +
+                             " outputs, but returns " + std::to_string(count));
+    }
+    if (OutputCount == 1 && results.is_tuple) return results.many[0];
+    return results;
+  }
+
+  void Run(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
+    if (has_run_) throw std::logic_error("a runner runs once; make another for the next step");
+    has_run_ = true;
+    inputs_ = std::move(inputs);
+    outputs_ = std::move(outputs);
+    AddStep();
+  }
+
+  virtual size_t CalcWorkspace() { return 0; }
+  virtual void LaunchKernel() = 0;
+
+  const std::string &op_name() const { return op_name_; }
+  const std::vector<Tensor> &inputs() const { return inputs_; }
+  const std::vector<Tensor> &outputs() const { return outputs_; }
+  uint32_t stream_id() const { return 0; }
+  void *stream() const { return context_.stream; }
+  void *workspace_ptr() const { return context_.workspace; }
+
+ private:
+  virtual void AddStep() {
+    std::shared_ptr<PyboostRunner> self = weak_from_this().lock();
+    if (!self) throw std::logic_error("make the runner with std::make_shared");
+    opsmith::detail::Uses uses(inputs_, outputs_);
+    size_t workspace_size = CalcWorkspace();
+    auto step = [self = std::move(self)](const opsmith::LaunchContext &context) {
+      self->context_ = context;
+      self->LaunchKernel();
+    };
+    uses.add_step(new auto(std::move(step)), workspace_size);
+  }
+
+  std::string op_name_;
+  std::vector<Tensor> inputs_, outputs_;
+  opsmith::LaunchContext context_{};
+  bool has_run_ = false;
+};
+
+using AclnnLaunchFunc = opsmith::detail::AclnnCall;
+
+class AclnnOpRunner : public PyboostRunner {
+ public:
+  using PyboostRunner::PyboostRunner;
+
+  void SetLaunchFunc(AclnnLaunchFunc function) { call_ = std::move(function); }
+
+ private:
+  void LaunchKernel() final {}  // the runtime makes the two calls
+
+  void AddStep() final {
+    if (call_.name.empty()) throw std::logic_error("call SetLaunchFunc before Run");
+    opsmith::detail::Uses(inputs(), outputs(), call_.writer.tensors.size()).add_step(call_);
+  }
+
+  AclnnLaunchFunc call_;
+};
+
+}  // namespace ms::pynative
+
+namespace ms::detail {
+
+template <int OutputCount, class Result, class... Parameters>
+auto caller(Result (*function)(Parameters...)) {
+  return [function](Parameters... arguments) {
+    return pynative::PyboostRunner::Call<OutputCount>(function, arguments...);
+  };
+}
+
+}  // namespace ms::detail
+
+#define PYBOOST_CALLER(output_count, ...) ::ms::detail::caller<output_count>(__VA_ARGS__)
+#define LAUNCH_ACLNN_FUNC(name, ...) ::ms::pynative::AclnnLaunchFunc(#name, __VA_ARGS__)

@@ -1,0 +1,81 @@
+// The call that is being planned, and how errors cross the C interface.
+#pragma once
+
+#include <opsmith/module.h>
+
+#include <cstdio>
+#include <new>
+#include <stdexcept>
+#include <string>
+
+namespace opsmith {
+inline namespace api {
+
+// Python sees this as TypeError.
+struct TypeError : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
+namespace detail {
+
+inline const opsmith_services *services = nullptr;
+inline thread_local opsmith_call *planning = nullptr;
+
+inline opsmith_call *planned_call() {
+  if (planning) return planning;
+  throw std::logic_error("tensors and runners are made in the operator's function, not in launch");
+}
+
+struct Failed : std::runtime_error {
+  Failed(opsmith_status status, const char *text) : std::runtime_error(text), status(status) {}
+  opsmith_status status;
+};
+
+// Asks the runtime for something, and throws if it refuses.
+template <class Service, class... Arguments>
+void request(Service opsmith_services::*service, Arguments... arguments) {
+  opsmith_call *call = planned_call();
+  opsmith_error error;
+  error.size = sizeof error;
+  error.version = OPSMITH_ABI_VERSION;
+  if (auto status = (services->*service)(call, arguments..., &error)) {
+    throw Failed(status, error.message);
+  }
+}
+
+// Call this inside a catch block.
+inline opsmith_status report_exception(opsmith_error *error) {
+  auto report = [error](opsmith_status status, const char *message) {
+    std::snprintf(error->message, sizeof error->message, "%s", message);
+    return status;
+  };
+  try {
+    throw;
+  } catch (const Failed &thrown) {
+    return report(thrown.status, thrown.what());
+  } catch (const TypeError &thrown) {
+    return report(OPSMITH_BAD_TYPE, thrown.what());
+  } catch (const std::invalid_argument &thrown) {
+    return report(OPSMITH_BAD_ARGUMENT, thrown.what());
+  } catch (const std::domain_error &thrown) {
+    return report(OPSMITH_BAD_ARGUMENT, thrown.what());
+  } catch (const std::length_error &thrown) {
+    return report(OPSMITH_BAD_ARGUMENT, thrown.what());
+  } catch (const std::out_of_range &thrown) {
+    return report(OPSMITH_OUT_OF_RANGE, thrown.what());
+  } catch (const std::bad_alloc &) {
+    return report(OPSMITH_NO_MEMORY, "out of memory");
+  } catch (const std::exception &thrown) {
+    return report(OPSMITH_FAILED, thrown.what());
+  } catch (const std::string &thrown) {
+    return report(OPSMITH_FAILED, thrown.c_str());
+  } catch (const char *thrown) {
+    return report(OPSMITH_FAILED, thrown);
+  } catch (...) {
+    return report(OPSMITH_FAILED, "it threw something that is not a std::exception");
+  }
+}
+
+}  // namespace detail
+}  // namespace api
+}  // namespace opsmith

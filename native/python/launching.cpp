@@ -1,0 +1,112 @@
+#include "launching.h"
+
+#include "errors.h"
+#include "patience.h"
+
+namespace opsmith::python {
+namespace {
+
+// `make(layout)` gives a new output. For one that is an argument, `skip()` is called instead.
+template <class Make, class Skip>
+nb::object make_result(const Planned &planned, const Call &call, Make make, Skip skip) {
+  if (call.outs) return nb::borrow(call.outs);
+  const opsmith_executor &executor = *planned.executor;
+  auto output = [&](int k) -> nb::object {
+    if (!executor.same_as || executor.same_as[k] < 0) return make(executor.outputs[k]);
+    skip();
+    return nb::borrow(call.arrays[executor.same_as[k]].object);
+  };
+  if (!planned.variant.returns_tuple && !executor.is_tuple) {
+    return executor.output_count ? output(0) : nb::none();
+  }
+  nb::object result = nb::steal(PyTuple_New(executor.output_count));
+  if (!result) throw nb::python_error();
+  for (int k = 0; k < executor.output_count; ++k) {
+    PyTuple_SET_ITEM(result.ptr(), k, output(k).release().ptr());
+  }
+  return result;
+}
+
+Launch::Use use_of(const Variant &variant, const Call &call, int position) {
+  const Array &array = call.arrays[position];
+  if (position >= call.tensor_count()) return Launch::Use::kOverwrite;
+  if (array.access == OPSMITH_WRITES) return Launch::Use::kUpdate;
+  for (int w = 0; w < static_cast<int>(call.arrays.size()); ++w) {
+    const Array &other = call.arrays[w];
+    if (other.access == OPSMITH_WRITES && other.storage == array.storage &&
+        !variant.may_share(position, w)) {
+      return Launch::Use::kReadCopy;
+    }
+  }
+  return array.access ? Launch::Use::kUpdate : Launch::Use::kRead;
+}
+
+}  // namespace
+
+PyObject *launch_on_arrays(Planned planned, const Call &call) {
+  opsmith_executor &executor = *planned.executor;
+  SmallVector<void *, 16> addresses;
+  for (const Array &array : call.arrays) addresses.push_back(array.data);
+  nb::object result = make_result(
+      planned, call,
+      [&](const opsmith_layout &layout) { return new_array(layout, &addresses.emplace_back()); },
+      [&] { addresses.push_back(nullptr); });
+  Block workspace;
+  if (executor.workspace_size) workspace = Block(Device::host(), executor.workspace_size);
+
+  Patience patience;
+  opsmith_launch_args args{OPSMITH_INIT(opsmith_launch_args),
+                           addresses.data(),
+                           addresses.data() + call.tensor_count(),
+                           call.scalars.data(),
+                           workspace.data(),
+                           nullptr,
+                           patience.checkpoint()};
+  BlankError error;
+  opsmith_status status = executor.launch(&executor, &args, &error);
+  patience.finish();
+  return status ? raise(planned.self, status, error) : result.release().ptr();
+}
+
+PyObject *launch_on_tensors(Planned planned, const Call &call) {
+  Device &device = *call.device;
+  Stream *stream = call.stream || device.is_host() ? call.stream : &default_stream(device);
+  if (stream) wait_for_room(*stream);
+  release_origins();
+
+  auto launch = std::make_unique<Launch>(device, call.scalars.begin(), call.scalars.end());
+  for (int k = 0; k < static_cast<int>(call.arrays.size()); ++k) {
+    launch->add(call.arrays[k].storage->memory, use_of(planned.variant, call, k));
+  }
+  auto make_output = [&](const opsmith_layout &layout) {
+    Storage storage(device, layout);
+    launch->add(storage.memory, Launch::Use::kOverwrite);
+    launch->bytes += storage.memory->bytes();
+    return new_tensor(std::move(storage));
+  };
+  nb::object result = make_result(planned, call, make_output,
+                                  [&] { launch->add(nullptr, Launch::Use::kOverwrite); });
+  launch->executor = std::move(planned.executor);
+  if (stream) {
+    launch->origin = find_origin(planned.self);
+    Launch::enqueue(std::move(launch), *stream);
+    return result.release().ptr();
+  }
+
+  launch->find_dependencies();
+  for (const auto *events : {&launch->after, &launch->sources}) {
+    for (const EventPtr &event : *events) wait_for(event);
+  }
+  for (const EventPtr &source : launch->sources) require_success(source);
+  Patience patience;
+  BlankError error;
+  opsmith_status status = launch->run_here(patience.checkpoint(), &error);
+  patience.finish();
+  if (status) return raise(planned.self, status, error);
+  for (const Array *out = call.arrays.end() - call.out_count; out < call.arrays.end(); ++out) {
+    out->storage->memory->forget_failure();
+  }
+  return result.release().ptr();
+}
+
+}  // namespace opsmith::python

@@ -1,0 +1,1 @@
+"""Operators from outside Python: C++ modules and aclnn libraries. And export, the other way."""

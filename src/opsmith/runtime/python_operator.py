@@ -1,0 +1,158 @@
+"""`om.op`, and the operators that it makes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any, overload
+
+from .. import _native
+from ..compiler import driver, inspection, settings
+from ..frontend.definition import NO_DEFAULT, Definition
+from ..frontend.specialise import Specialisation, specialise
+from ..ir.types import TYPES
+from ..language.errors import CompileError
+from .arguments import PythonArguments
+from .operator import Operator
+from .tensor_type import TensorType
+from .variant import CompiledVariant
+
+MAX_VARIANTS = 256  # an operator forgets its least recently used specialisations beyond this
+
+
+class PythonOperator(Operator):
+    """A function that `om.op` has made an operator. It compiles when it is called."""
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__()
+        functools.update_wrapper(self, definition.function, updated=())
+        self._definition = definition
+        self._variants: list[CompiledVariant] = []
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    def __reduce__(self) -> str:
+        return self.__qualname__  # pickled by name, as a function is
+
+    def infer(self, /, *args: Any, **keywords: Any) -> list[TensorType]:
+        with _without_our_frames():
+            return super().infer(*args, **keywords)
+
+    def explain(self, /, *args: Any, **keywords: Any) -> str:
+        with _without_our_frames():
+            arguments = self._arguments(args, keywords, runs=False)
+            return inspection.explain(self._specialise(arguments).program)
+
+    def source(self, /, *args: Any, stage: str = "ir", **keywords: Any) -> str:
+        if stage not in inspection.STAGES:
+            raise ValueError(
+                f"{self.name}: stage= must be one of {inspection.STAGES}, got {stage!r}"
+            )
+        with _without_our_frames():
+            arguments = self._arguments(args, keywords, runs=False)
+            return inspection.source(self._specialise(arguments).program, stage)
+
+    def _call_in_python(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            return self._call(args, keywords, settings.interpreting())
+        except CompileError as error:
+            return _bare(error)
+
+    def _arguments(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool
+    ) -> PythonArguments:
+        return PythonArguments(self._definition, args, keywords, runs)
+
+    def _call(self, args: tuple[Any, ...], keywords: dict[str, Any], interpreted: bool) -> Any:
+        if not interpreted:
+            return super()._call(args, keywords, interpreted)
+        arguments = PythonArguments(self._definition, args, keywords, True, needs_arrays=True)
+        arguments.operands.separate()
+        arguments.operands.mark_written()
+        return arguments.deliver(self._interpret(arguments))
+
+    def _specialise(self, arguments: PythonArguments, interpreting: bool = False) -> Specialisation:
+        return specialise(
+            self._definition, driver.host_vectors(), *arguments.described(), interpreting
+        )
+
+    def _dispatch(self, arguments: PythonArguments, mode: _native.Mode) -> Any:
+        parameters, values, outs = (
+            self._definition.parameters,
+            arguments.values,
+            arguments.native_outs,
+        )
+        if not self._variants:
+            self._parameters = self.__dict__.get("_parameters", parameters)  # borrowed natively
+            dtypes = [TYPES.index(parameter.type) for parameter in parameters]
+            self._declare(self._parameters, dtypes, NO_DEFAULT, self._variants, True)
+        stream = arguments.operands.stream
+        result = self._run(values, outs, stream, None, mode, [])
+        if result is not NotImplemented:
+            return result
+        settings.thread_count()  # a bad setting is an error, not a silent default
+        consts = [value for p, value in zip(parameters, values, strict=True) if p.kind == "const"]
+        variant = CompiledVariant(self._specialise(arguments), consts)
+        self._variants[:] = filter(CompiledVariant.is_current, self._variants[: MAX_VARIANTS - 1])
+        return self._run(values, outs, stream, variant, mode, [])
+
+    def _interpret(self, arguments: PythonArguments) -> Any:
+        from ..frontend.interpreter.run import interpret
+        from ..passes.stages import split_stages
+
+        specialisation = self._specialise(arguments, interpreting=True)
+        split_stages(specialisation.program)  # for the mistakes that it finds
+        results = interpret(
+            self._definition, driver.host_vectors(), arguments.values, specialisation.hints
+        )
+        given = list(zip(arguments.outs or (), results, strict=False))
+        for out, result in given:
+            if out.shape != result.shape:
+                raise ValueError(
+                    f"{self.name}: out= must have shape {result.shape}, got {out.shape}"
+                )
+        for out, result in given:
+            out[...] = result
+        return tuple(results) if specialisation.returns == "tuple" else next(iter(results), None)
+
+
+def _bare(error: CompileError) -> CompileError:
+    if not settings.debug_level():
+        error.__traceback__ = error.__context__ = None
+    return error
+
+
+@contextmanager
+def _without_our_frames() -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(*error.args) from (error if settings.debug_level() else None)
+
+
+@overload
+def op(function: Callable[..., Any], /) -> Operator: ...
+@overload
+def op(
+    *, name: str | None = None, strict: bool = False, checked: bool = True
+) -> Callable[[Callable[..., Any]], Operator]: ...
+def op(
+    function: Any = None, /, *, name: str | None = None, strict: bool = False, checked: bool = True
+) -> Any:
+    """Make a function an operator.
+
+    `strict` forbids fusing a multiplication into an addition. `checked=False` drops bounds checks.
+    """
+    if name is not None and not (isinstance(name, str) and name.isprintable() and name):
+        raise TypeError(f"om.op: name= must be a line of text, got {name!r}")
+    if function is None:
+        return functools.partial(op, name=name, strict=strict, checked=checked)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"om.op takes a Python function, got {function!r}")
+    return PythonOperator(
+        Definition(function, name or function.__name__, bool(strict), bool(checked))
+    )
