@@ -31,7 +31,7 @@ add_folder(acl_host)
 
 # Each of the three has its own copy of the runtime, so they share only C interfaces.
 file(GLOB python_sources CONFIGURE_DEPENDS native/python/*.cpp)
-nanobind_add_module(_native NOMINSIZE LTO ${python_sources})
+nanobind_add_module(_native NOMINSIZE NOSTRIP LTO ${python_sources})
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE runtime extensions)

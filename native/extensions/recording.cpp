@@ -127,17 +127,24 @@ int32_t Recording::add_tensor(int32_t dtype, int64_t rank, const int64_t *shape,
 }
 
 Recording::Tensor &Recording::checked_tensor(const opsmith_use &use) {
-  if (static_cast<size_t>(use.tensor) < tensors_.size()) {
-    Tensor &tensor = tensors_[use.tensor];
-    if (checked_bytes(tensor.dtype, use.rank, use.shape) == tensor.bytes) return tensor;
-  }
+  if (static_cast<size_t>(use.tensor) < tensors_.size()) return tensors_[use.tensor];
   throw Refusal(OPSMITH_FAILED, "a step names a tensor that the call does not have");
+}
+
+// The tensor's elements as contiguous, with the use's shape.
+Recording::Axes Recording::packed_axes(const Tensor &tensor, const opsmith_use &use) {
+  bool is_reshaped = !same_shape(layout(0, tensor.axes), {0, use.rank, use.shape, nullptr});
+  if (is_reshaped && checked_bytes(tensor.dtype, use.rank, use.shape) != tensor.bytes) {
+    throw Refusal(OPSMITH_BAD_ARGUMENT, "a tensor is given a shape that it cannot have");
+  }
+  return tensor.is_contiguous && !is_reshaped ? tensor.axes
+                                              : keep_axes(use.rank, use.shape, nullptr);
 }
 
 void Recording::add_use(const opsmith_use &use) {
   Tensor &tensor = checked_tensor(use);
   tensor.is_used = true;
-  Axes axes = use.strided ? tensor.axes : keep_axes(use.rank, use.shape, nullptr);
+  Axes axes = use.strided ? tensor.axes : packed_axes(tensor, use);
   uses_.push_back({use.tensor, use.access, !use.strided && !tensor.is_contiguous, axes});
   if (use.tensor < argument_count_ && use.access && access_[use.tensor] != OPSMITH_WRITES) {
     access_[use.tensor] = use.access;
@@ -214,8 +221,7 @@ void Recording::set_results(int32_t count, const opsmith_use *results, bool is_s
     if (!tensor.is_used && tensor.bytes) {
       throw Refusal(OPSMITH_FAILED, "it returns a tensor that no runner writes");
     }
-    results_.push_back(
-        {result->tensor, OPSMITH_READS, false, keep_axes(result->rank, result->shape, nullptr)});
+    results_.push_back({result->tensor, OPSMITH_READS, false, packed_axes(tensor, *result)});
   }
 }
 

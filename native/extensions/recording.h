@@ -74,6 +74,7 @@ class Recording final : public opsmith_executor, public opsmith_call {
   Axes keep_axes(int32_t rank, const int64_t *shape, const int64_t *strides);
   opsmith_layout layout(int32_t dtype, Axes axes) const;
   Tensor &checked_tensor(const opsmith_use &use);
+  Axes packed_axes(const Tensor &tensor, const opsmith_use &use);
   void add_use(const opsmith_use &use);
   void close_step(Step &step);
   void place_result(int32_t position);

@@ -14,9 +14,14 @@ bool may_interpret() {
 }
 
 // An exception comes back as a value, so that its traceback holds none of our frames.
-PyObject *call_in_python(PyObject *self, PyObject *args, PyObject *keywords) {
-  nb::object method = nb::handle(self).attr("_call_in_python");
-  nb::object result = method(nb::handle(args), keywords ? nb::borrow(keywords) : nb::dict());
+PyObject *call_in_python(PyObject *self, PyObject *const *args, size_t count, PyObject *names) {
+  nb::list positional;
+  nb::dict keywords;
+  for (size_t k = 0; k < count; ++k) positional.append(nb::handle(*args++));
+  for (nb::handle name : names ? nb::borrow<nb::tuple>(names) : nb::tuple()) {
+    keywords[name] = nb::handle(*args++);
+  }
+  nb::object result = nb::handle(self).attr("_call_in_python")(nb::tuple(positional), keywords);
   if (!PyExceptionInstance_Check(result.ptr())) return result.release().ptr();
   PyErr_SetObject(result.type().ptr(), result.ptr());
   return nullptr;
@@ -24,22 +29,36 @@ PyObject *call_in_python(PyObject *self, PyObject *args, PyObject *keywords) {
 
 }  // namespace
 
-bool Dispatcher::bind(Call &call, PyObject *args, PyObject *keywords) const {
+// Before Python 3.12 a subclass does not inherit vectorcall, which saves a tenth of a small call.
+void Dispatcher::attach(nb::handle self) {
+  entry = call;
+  PyTypeObject *type = Py_TYPE(self.ptr());
+  type->tp_vectorcall_offset =
+      reinterpret_cast<char *>(&entry) - reinterpret_cast<char *>(self.ptr());
+  if (type->tp_call == call_with_tuple) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+}
+
+PyObject *Dispatcher::call_with_tuple(PyObject *self, PyObject *args, PyObject *keywords) {
+  return PyVectorcall_Call(self, args, keywords);
+}
+
+bool Dispatcher::bind(Call &call, PyObject *const *args, size_t positional, PyObject *names) const {
   static PyObject *const out = PyUnicode_InternFromString("out");
   static PyObject *const stream = PyUnicode_InternFromString("stream");
-  size_t positional = PyTuple_GET_SIZE(args);
-  Py_ssize_t unused = keywords ? PyDict_GET_SIZE(keywords) : 0;
-  auto keyword = [&](PyObject *name) {
-    PyObject *value = unused ? PyDict_GetItem(keywords, name) : nullptr;
-    unused -= value != nullptr;
-    return value;
+  Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0, unused = named;
+  // Names in source code are interned, as ours are. Any other goes to Python.
+  auto keyword = [&](PyObject *name) -> PyObject * {
+    for (Py_ssize_t k = 0; k < named; ++k) {
+      if (PyTuple_GET_ITEM(names, k) == name) return --unused, args[positional + k];
+    }
+    return nullptr;
   };
   if (positional > parameters.size()) return false;
   bool takes_out = true, takes_stream = true;
   for (size_t k = 0; k < parameters.size(); ++k) {
     const Parameter &parameter = parameters[k];
     if (k < positional && parameter.keyword_only) return false;
-    PyObject *value = k < positional ? PyTuple_GET_ITEM(args, k) : keyword(parameter.name);
+    PyObject *value = k < positional ? args[k] : keyword(parameter.name);
     if (!value) value = parameter.fallback;
     // A foreign operator may use these names for its own parameters.
     takes_out &= parameter.name != out;
@@ -67,17 +86,19 @@ PyObject *Dispatcher::find_and_run(Call &call, Variant::Mode mode) const {
   Py_RETURN_NOTIMPLEMENTED;
 }
 
-PyObject *Dispatcher::call(PyObject *self, PyObject *args, PyObject *keywords) try {
+PyObject *Dispatcher::call(PyObject *self, PyObject *const *args, size_t count,
+                           PyObject *names) try {
+  count = PyVectorcall_NARGS(count);
   const Dispatcher &dispatcher = *nb::inst_ptr<Dispatcher>(self);
-  if (nb::inst_ready(self) && dispatcher.variants && !may_interpret()) {
+  if (dispatcher.variants && (dispatcher.is_foreign || !may_interpret())) {
     Call call;
-    if (dispatcher.bind(call, args, keywords)) {
+    if (dispatcher.bind(call, args, count, names)) {
       PyObject *result = dispatcher.find_and_run(call, Variant::Mode::kRun);
       if (result != Py_NotImplemented && result != Py_Ellipsis) return result;
       Py_DECREF(result);
     }
   }
-  return call_in_python(self, args, keywords);
+  return call_in_python(self, args, count, names);
 } catch (nb::python_error &error) {
   error.restore();
   return nullptr;

@@ -13,9 +13,12 @@ struct Dispatcher {
   std::vector<Parameter> parameters;
   PyObject *variants = nullptr;  // a list, most recently used first; null until it is declared
   bool runs_on_host = true;
+  bool is_foreign = false;
+  vectorcallfunc entry = nullptr;
 
-  // The tp_call slot. What it cannot do, it hands to the subclass's `_call_in_python`.
-  static PyObject *call(PyObject *self, PyObject *args, PyObject *keywords);
+  // Makes the instance callable. What the fast path cannot do goes to its `_call_in_python`.
+  void attach(nb::handle self);
+  static PyObject *call_with_tuple(PyObject *self, PyObject *args, PyObject *keywords);
 
   // Runs arguments that Python has checked. A `variant` that is not None was made for them.
   // `access` is given each tensor's opsmith_access.
@@ -23,7 +26,8 @@ struct Dispatcher {
                  Variant::Mode mode, nb::list access) const;
 
  private:
-  bool bind(Call &call, PyObject *args, PyObject *keywords) const;
+  static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *names);
+  bool bind(Call &call, PyObject *const *args, size_t positional, PyObject *names) const;
   PyObject *find_and_run(Call &call, Variant::Mode mode) const;
 };
 

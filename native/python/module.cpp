@@ -80,9 +80,11 @@ void declare(Dispatcher &dispatcher, nb::list parameters, std::vector<int> dtype
   dispatcher.parameters = std::move(declared);
   dispatcher.variants = variants.ptr();
   dispatcher.runs_on_host = runs_on_host;
+  dispatcher.is_foreign = variants.size() && nb::cast<Variant &>(variants[0]).is_foreign;
 }
 
-PyType_Slot dispatcher_slots[] = {{Py_tp_call, reinterpret_cast<void *>(Dispatcher::call)}, {}};
+PyType_Slot dispatcher_slots[] = {
+    {Py_tp_call, reinterpret_cast<void *>(Dispatcher::call_with_tuple)}, {}};
 
 }  // namespace
 
@@ -123,7 +125,10 @@ NB_MODULE(_native, m) {
       .def_rw("returns_tuple", &Variant::returns_tuple);
 
   nb::class_<Dispatcher>(m, "Dispatcher", nb::type_slots(dispatcher_slots))
-      .def(nb::init<>())
+      .def("__init__",
+           [](nb::pointer_and_handle<Dispatcher> self) {
+             (new (self.p) Dispatcher)->attach(self.h);
+           })
       .def("_declare", declare)
       .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "stream"_a.none(),
            "variant"_a.none(), "mode"_a, "access"_a);

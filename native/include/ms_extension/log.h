@@ -9,6 +9,9 @@ namespace ms::detail {
 
 class Message {
  public:
+  [[gnu::noinline]] Message() {}
+  [[gnu::noinline]] ~Message() {}
+
   template <class T>
   Message &operator<<(const T &value) {
     text_ << value;
@@ -36,9 +39,8 @@ struct Throw {
   const char *file;
   int line;
 
-  [[noreturn]] void operator&(const Message &message) const {
-    std::string text = message.text() + "\n  at " + file + ":" + std::to_string(line);
-    throw opsmith::detail::Failed(status, text.c_str());
+  [[noreturn, gnu::cold]] void operator&(const Message &message) const {
+    opsmith::detail::fail(status, "%s\n  at %s:%d", message.text().c_str(), file, line);
   }
 };
 

@@ -1,6 +1,8 @@
 // PyboostRunner and AclnnOpRunner.
 #pragma once
 
+#include <memory>
+
 #include "binding.h"
 #include "tensor.h"
 
@@ -10,7 +12,7 @@ namespace ms::pynative {
 class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
  public:
   explicit PyboostRunner(std::string op_name) : op_name_(std::move(op_name)) {}
-  virtual ~PyboostRunner() = default;
+  [[gnu::noinline]] virtual ~PyboostRunner() {}
 
   template <int OutputCount, class Function, class... Arguments>
   static pybind11::object Call(Function function, Arguments &&...arguments) {
@@ -18,15 +20,16 @@ class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
     if (OutputCount == 0) return {};
     size_t count = results.is_single ? 1 : results.many.size();
     if (count != OutputCount) {
-      throw std::logic_error("it declares " + std::to_string(OutputCount) +
-                             " outputs, but returns " + std::to_string(count));
+      opsmith::detail::fail(OPSMITH_FAILED, "it declares %d outputs, but returns %zu", OutputCount,
+                            count);
     }
     if (OutputCount == 1 && results.is_tuple) return results.many[0];
     return results;
   }
 
-  void Run(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
-    if (has_run_) throw std::logic_error("a runner runs once; make another for the next step");
+  [[gnu::noinline]] void Run(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
+    if (has_run_)
+      opsmith::detail::fail(OPSMITH_FAILED, "a runner runs once; make another for the next step");
     has_run_ = true;
     inputs_ = std::move(inputs);
     outputs_ = std::move(outputs);
@@ -46,8 +49,9 @@ class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
  private:
   virtual void AddStep() {
     std::shared_ptr<PyboostRunner> self = weak_from_this().lock();
-    if (!self) throw std::logic_error("make the runner with std::make_shared");
-    opsmith::detail::Uses uses(inputs_, outputs_);
+    if (!self) opsmith::detail::fail(OPSMITH_FAILED, "make the runner with std::make_shared");
+    opsmith::detail::Uses uses(opsmith::detail::Tensors{inputs_},
+                               opsmith::detail::Tensors{outputs_});
     size_t workspace_size = CalcWorkspace();
     auto step = [self = std::move(self)](const opsmith::LaunchContext &context) {
       self->context_ = context;
@@ -68,14 +72,15 @@ class AclnnOpRunner : public PyboostRunner {
  public:
   using PyboostRunner::PyboostRunner;
 
-  void SetLaunchFunc(AclnnLaunchFunc function) { call_ = std::move(function); }
+  void SetLaunchFunc(const AclnnLaunchFunc &function) { call_ = function; }
 
  private:
   void LaunchKernel() final {}  // the runtime makes the two calls
 
   void AddStep() final {
-    if (call_.name.empty()) throw std::logic_error("call SetLaunchFunc before Run");
-    opsmith::detail::Uses(inputs(), outputs(), call_.writer.tensors.size()).add_step(call_);
+    if (!call_.name) opsmith::detail::fail(OPSMITH_FAILED, "call SetLaunchFunc before Run");
+    opsmith::detail::Uses(opsmith::detail::Tensors{inputs()}, opsmith::detail::Tensors{outputs()})
+        .add_step(call_);
   }
 
   AclnnLaunchFunc call_;

@@ -3,6 +3,8 @@
 
 #include <opsmith/extension.h>
 
+#include <memory>
+
 namespace mindspore {
 
 using Scalar = opsmith::Scalar;
@@ -31,7 +33,7 @@ struct opsmith::detail::Codec<std::shared_ptr<T>,
   }
   static void write(Writer &writer, const std::shared_ptr<T> &value) {
     if (value) return Codec<Scalar>::write(writer, *value);
-    writer.words.pop_back();
-    write_absent(writer, letter);
+    writer.words.end()[-1].integer = '?';
+    writer.put(letter);
   }
 };

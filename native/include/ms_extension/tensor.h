@@ -73,8 +73,8 @@ class Tensor : public opsmith::Tensor {
       auto *first = const_cast<T *>(data<std::remove_const_t<T>>());
       return {first, shape().data(), strides().data()};
     }
-    throw std::invalid_argument("an accessor of rank " + std::to_string(Rank) +
-                                " does not fit shape " + opsmith::to_string(shape()));
+    opsmith::detail::fail(OPSMITH_BAD_ARGUMENT, "an accessor of rank %zu does not fit shape %s",
+                          Rank, opsmith::to_string(shape()).c_str());
   }
 
   Tensor contiguous() const { return reshape(shape()); }
@@ -85,8 +85,8 @@ class Tensor : public opsmith::Tensor {
     int64_t first = start_dim + (start_dim < 0 ? rank() : 0);
     int64_t last = end_dim + (end_dim < 0 ? rank() : 0);
     if (first < 0 || first > last || last >= rank()) {
-      throw std::out_of_range("cannot flatten axes " + std::to_string(start_dim) + " to " +
-                              std::to_string(end_dim) + " of shape " + opsmith::to_string(shape()));
+      opsmith::detail::fail(OPSMITH_OUT_OF_RANGE, "cannot flatten axes %ld to %ld of shape %s",
+                            start_dim, end_dim, opsmith::to_string(shape()).c_str());
     }
     ShapeVector sizes = shape();
     for (int64_t axis = first + 1; axis <= last; ++axis) sizes[first] *= sizes[axis];
@@ -94,6 +94,7 @@ class Tensor : public opsmith::Tensor {
     return reshape(std::move(sizes));
   }
 
+  template <class = void>
   Tensor cast(TypeId type_id) const {
     if (detail::dtype(type_id) == dtype()) return *this;
     Tensor out(type_id, shape());

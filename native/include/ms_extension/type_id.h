@@ -59,7 +59,7 @@ inline opsmith::DType dtype(TypeId id) {
   for (const TypeId &known : kTypeIds) {
     if (known == id) return opsmith::DType(&known - kTypeIds);
   }
-  throw opsmith::TypeError("Opsmith has no dtype for TypeId " + std::to_string(id));
+  opsmith::detail::fail(OPSMITH_BAD_TYPE, "Opsmith has no dtype for TypeId %d", id);
 }
 
 }  // namespace detail

@@ -26,7 +26,10 @@ from ..runtime.variant import CompiledVariant
 Layout = tuple[int, tuple[int, ...], tuple[int, ...]]
 Dtypes = tuple[om.DType | None, ...]
 
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+def _level(dtype: om.DType) -> int:
+    """Bools, integers, floats and complex numbers, from 0 to 3."""
+    return "bifc".index(dtype.kind.replace("u", "i"))
 
 
 def _as(x: Any, dtype: Any) -> Any:
@@ -34,7 +37,7 @@ def _as(x: Any, dtype: Any) -> Any:
 
 
 def _require_storable(dtype: om.DType, out: Any) -> None:
-    if _KINDS[dtype.kind] > _KINDS[out.kind]:
+    if _level(dtype) > _level(out):
         raise TypeError(f"a {dtype} result cannot be stored in an output of {out}")
 
 
@@ -45,9 +48,9 @@ def _require_indices(dtype: Any) -> None:
 
 def _combined(x: Any, other: Any) -> om.DType:
     """As in PyTorch, a tensor of integers does not widen one of floats."""
-    if min(_KINDS[x.dtype.kind], 2) == min(_KINDS[other.dtype.kind], 2):
+    if min(_level(x.dtype), 2) == min(_level(other.dtype), 2):
         return om.result_type(x.dtype, other.dtype)
-    higher: om.DType = x.dtype if _KINDS[x.dtype.kind] > _KINDS[other.dtype.kind] else other.dtype
+    higher: om.DType = x.dtype if _level(x.dtype) > _level(other.dtype) else other.dtype
     return higher
 
 
@@ -76,7 +79,7 @@ def add(x: om.Tensor, other: om.Tensor, alpha: om.Tensor, to: om.Const[Dtypes]) 
 @om.op
 def adds(x: om.Tensor, other: om.Tensor, alpha: om.Tensor, to: om.Const[Dtypes]) -> Any:
     out = to[0]
-    dtype: Any = x.dtype if _KINDS[other.dtype.kind] <= _KINDS[x.dtype.kind] else out
+    dtype: Any = x.dtype if _level(other.dtype) <= _level(x.dtype) else out
     _require_storable(dtype, out)
     _require_storable(other.dtype, out)
     factor, b = _factor(alpha, dtype), other[()]

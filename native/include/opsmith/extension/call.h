@@ -3,6 +3,7 @@
 
 #include <opsmith/module.h>
 
+#include <cstdarg>
 #include <cstdio>
 #include <new>
 #include <stdexcept>
@@ -21,15 +22,26 @@ namespace detail {
 inline const opsmith_services *services = nullptr;
 inline thread_local opsmith_call *planning = nullptr;
 
-inline opsmith_call *planned_call() {
-  if (planning) return planning;
-  throw std::logic_error("tensors and runners are made in the operator's function, not in launch");
-}
-
 struct Failed : std::runtime_error {
   Failed(opsmith_status status, const char *text) : std::runtime_error(text), status(status) {}
   opsmith_status status;
 };
+
+// Joining strings wherever something may fail would make every module slower to build.
+[[noreturn, gnu::cold, gnu::format(printf, 2, 3)]] inline void fail(opsmith_status status,
+                                                                    const char *format, ...) {
+  char text[sizeof opsmith_error::message];
+  va_list values;
+  va_start(values, format);
+  std::vsnprintf(text, sizeof text, format, values);
+  va_end(values);
+  throw Failed(status, text);
+}
+
+inline opsmith_call *planned_call() {
+  if (planning) return planning;
+  fail(OPSMITH_FAILED, "tensors and runners are made in the operator's function, not in launch");
+}
 
 // Asks the runtime for something, and throws if it refuses.
 template <class Service, class... Arguments>
@@ -39,12 +51,12 @@ void request(Service opsmith_services::*service, Arguments... arguments) {
   error.size = sizeof error;
   error.version = OPSMITH_ABI_VERSION;
   if (auto status = (services->*service)(call, arguments..., &error)) {
-    throw Failed(status, error.message);
+    fail(status, "%s", error.message);
   }
 }
 
 // Call this inside a catch block.
-inline opsmith_status report_exception(opsmith_error *error) {
+[[gnu::cold]] inline opsmith_status report_exception(opsmith_error *error) {
   auto report = [error](opsmith_status status, const char *message) {
     std::snprintf(error->message, sizeof error->message, "%s", message);
     return status;

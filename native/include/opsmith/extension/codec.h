@@ -19,11 +19,11 @@ struct Reader {
 };
 
 struct Writer {
-  std::vector<opsmith_scalar> words;
-  std::vector<Tensor> tensors;
-
-  void put(int64_t integer) { words.push_back({integer}); }
+  void put(int64_t integer) { words.add({integer}); }
   void put_real(double real) { put(same_bits<int64_t>(real)); }
+
+  Buffer<opsmith_scalar, 32> words;
+  Held tensors;
 };
 
 // `read` and `write` deal with what follows the letter.
@@ -39,14 +39,15 @@ constexpr bool is_optional = false;
 template <class T>
 constexpr bool is_optional<std::optional<T>> = true;
 
+// Its letters, and a zero.
 template <class T>
-std::string type_of() {
-  if constexpr (is_optional<T>) {
-    return '?' + type_of<typename T::value_type>();
-  } else if constexpr (Codec<T>::letter == '[') {
-    return '[' + type_of<typename T::value_type>();
+void add_type(Buffer<char, 64> &types) {
+  constexpr char letter = is_optional<T> ? '?' : Codec<T>::letter;
+  types.add(letter);
+  if constexpr (letter == '?' || letter == '[') {
+    add_type<typename T::value_type>(types);
   } else {
-    return std::string(1, Codec<T>::letter);
+    types.add(0);
   }
 }
 
@@ -96,7 +97,7 @@ struct Codec<T, std::enable_if_t<std::is_base_of_v<Tensor, T>>> {
     int32_t number = reader.tensor_count++;
     return Internals::argument(number, reader.layouts[number]);
   }
-  static void write(Writer &writer, const Tensor &value) { writer.tensors.push_back(value); }
+  static void write(Writer &writer, const Tensor &value) { writer.tensors.add(value); }
 };
 
 template <class T>
@@ -158,9 +159,9 @@ struct Codec<T, std::enable_if_t<std::is_convertible_v<const T &, std::string_vi
   }
   static void write(Writer &writer, std::string_view text) {
     writer.put(static_cast<int64_t>(text.size()));
-    size_t start = writer.words.size();
-    writer.words.resize(start + text.size() / 8 + 1);
-    text.copy(reinterpret_cast<char *>(&writer.words[start]), text.size());
+    opsmith_scalar *words = writer.words.extend(text.size() / 8 + 1);
+    words[text.size() / 8].integer = 0;
+    text.copy(reinterpret_cast<char *>(words), text.size());
   }
 };
 

@@ -16,14 +16,14 @@ class arg {
   template <class T>
   arg &operator=(const T &value) {
     detail::write(default_, value);
-    if (default_.tensors.empty()) return *this;
-    throw std::invalid_argument("a default cannot be a tensor");
+    if (default_.tensors.size()) detail::fail(OPSMITH_FAILED, "a default cannot be a tensor");
+    return *this;
   }
 
  private:
   friend class Module;
 
-  std::string name_;
+  const char *name_;
   detail::Writer default_;
 };
 
@@ -43,15 +43,11 @@ struct Results {
     std::apply([this](const auto &...each) { (many.push_back(each), ...); }, tensors);
   }
 
-  void record() const {
-    if (is_single) {
-      opsmith_use use = Internals::use(only, OPSMITH_READS);
-      return request(&opsmith_services::set_results, 1, &use, false);
-    }
-    std::vector<opsmith_use> uses;
-    for (const Tensor &tensor : many) uses.push_back(Internals::use(tensor, OPSMITH_READS));
-    request(&opsmith_services::set_results, static_cast<int32_t>(uses.size()), uses.data(),
-            is_tuple);
+  [[gnu::noinline]] void record() const {
+    Buffer<opsmith_use, 8> uses;
+    if (is_single) uses.add(Internals::use(only, OPSMITH_READS));
+    for (const Tensor &tensor : many) uses.add(Internals::use(tensor, OPSMITH_READS));
+    request(&opsmith_services::set_results, uses.size(), uses.begin(), is_tuple);
   }
 
   Tensor only;
@@ -89,24 +85,23 @@ class Module {
 
   // After the function come, if you like, its documentation and an `arg` for each parameter.
   template <class Function, class... Extras>
-  Module &def(const char *name, Function function, const Extras &...extras) {
+  [[gnu::cold]] Module &def(const char *name, Function function, const Extras &...extras) {
     Entry &entry = *new Entry{};  // a module is never unloaded
-    entry.name = name;
-    entry.keyword_only_from = SIZE_MAX;
     (note(entry, extras), ...);
     bind(entry, new Function(std::move(function)), decltype(detail::signature_of(function)){});
-    return add(entry);
+    return add(entry, name);
   }
 
   // OPSMITH_MODULE calls this.
-  static const opsmith_module *open(void (*define)(Module &), const opsmith_services *services,
-                                    opsmith_error *error) try {
+  [[gnu::cold]] static const opsmith_module *open(void (*define)(Module &),
+                                                  const opsmith_services *services,
+                                                  opsmith_error *error) try {
     static const opsmith_module *const opened = [&] {
       detail::services = services;
       Module &m = *new Module;
       define(m);
-      m.described_ = {OPSMITH_INIT(opsmith_module), m.doc_.c_str(),
-                      static_cast<int32_t>(m.functions_.size()), m.functions_.data()};
+      m.described_ = {OPSMITH_INIT(opsmith_module), m.doc_.c_str(), m.functions_.size(),
+                      m.functions_.begin()};
       return &m.described_;
     }();
     return opened;
@@ -118,20 +113,30 @@ class Module {
  private:
   struct Entry {
     opsmith_function function;
-    std::string name, doc, types;  // each type ends in a zero
-    std::vector<const arg *> names;
-    size_t keyword_only_from;
-    std::vector<opsmith_parameter> parameters;
+    detail::Buffer<char, 64> types;
+    detail::Buffer<opsmith_parameter, 8> parameters;
+    bool is_keyword_only;
   };
 
-  static void note(Entry &entry, std::string_view doc) { entry.doc = doc; }
-  static void note(Entry &entry, const arg &name) { entry.names.push_back(new arg(name)); }
-  static void note(Entry &entry, kw_only) { entry.keyword_only_from = entry.names.size(); }
+  static void note(Entry &entry, const char *doc) { entry.function.doc = strdup(doc); }
+  static void note(Entry &entry, kw_only) { entry.is_keyword_only = true; }
+  [[gnu::cold]] static void note(Entry &entry, const arg &given) {
+    const auto &words = (new detail::Writer(given.default_))->words;
+    entry.parameters.add(
+        {strdup(given.name_), nullptr, entry.is_keyword_only, words.size(), words.begin()});
+  }
+
+  template <class Function, class... Parameters>
+  struct Invocation {
+    Invocation(Function &function, Parameters... values) {
+      detail::results_of(function, values...).record();
+    }
+  };
 
   template <class Function, class... Parameters>
   static void bind(Entry &entry, Function *function, detail::Signature<Parameters...>) {
-    ((entry.types += detail::type_of<Parameters>() + '\0'), ...);
-    entry.parameters.resize(sizeof...(Parameters));
+    (detail::add_type<Parameters>(entry.types), ...);
+    entry.function.parameter_count = sizeof...(Parameters);
     entry.function.closure = function;
     entry.function.record = [](void *self, opsmith_call *call, const opsmith_plan_args *args,
                                opsmith_error *error) {
@@ -140,11 +145,9 @@ class Module {
       detail::planning = call;
       try {
         [[maybe_unused]] detail::Reader reader{args->scalars, args->tensors};
-        std::tuple<Parameters...> values{detail::read<Parameters>(reader)...};  // read in order
-        auto invoke = [self](auto &...each) {
-          return detail::results_of(*static_cast<Function *>(self), each...);
-        };
-        std::apply(invoke, values).record();
+        // Braces read the arguments in order.
+        Invocation<Function, Parameters...>{*static_cast<Function *>(self),
+                                            detail::read<Parameters>(reader)...};
       } catch (...) {
         status = detail::report_exception(error);
       }
@@ -153,33 +156,31 @@ class Module {
     };
   }
 
-  Module &add(Entry &entry) {
-    size_t count = entry.parameters.size();
-    if (!entry.names.empty() && entry.names.size() != count) {
-      throw std::invalid_argument(entry.name + " has " + std::to_string(count) +
-                                  " parameters, but " + std::to_string(entry.names.size()) +
-                                  " are named");
+  [[gnu::cold]] Module &add(Entry &entry, const char *name) {
+    opsmith_function &function = entry.function;
+    int count = function.parameter_count, named = entry.parameters.size();
+    if (named && named != count) {
+      detail::fail(OPSMITH_FAILED, "%s has %d parameters, but %d are named", name, count, named);
     }
-    const char *type = entry.types.c_str();
-    for (size_t k = 0; k < count; ++k, type += std::strlen(type) + 1) {
-      opsmith_parameter &parameter = entry.parameters[k];
-      parameter.type = type;
-      if (entry.names.empty()) continue;
-      const auto &words = entry.names[k]->default_.words;
-      parameter = {entry.names[k]->name_.c_str(), type, k >= entry.keyword_only_from,
-                   static_cast<int32_t>(words.size()), words.data()};
+    const char *type = entry.types.begin();
+    for (int k = 0; k < count; ++k, type += std::strlen(type) + 1) {
+      if (!named) entry.parameters.add({});
+      entry.parameters.begin()[k].type = type;
     }
-    entry.function = {
-        OPSMITH_INIT(opsmith_function), entry.name.c_str(),      entry.doc.c_str(),
-        static_cast<int32_t>(count),    entry.parameters.data(), entry.function.closure,
-        entry.function.record};
-    functions_.push_back(&entry.function);
+    function = {OPSMITH_INIT(opsmith_function),
+                strdup(name),
+                function.doc ? function.doc : "",
+                count,
+                entry.parameters.begin(),
+                function.closure,
+                function.record};
+    functions_.add(&function);
     return *this;
   }
 
   opsmith_module described_;
   std::string doc_;
-  std::vector<const opsmith_function *> functions_;
+  detail::Buffer<const opsmith_function *, 8> functions_;
 };
 
 }  // namespace api

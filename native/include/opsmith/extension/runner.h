@@ -19,30 +19,43 @@ namespace detail {
 
 // An aclnn operator with its arguments.
 struct AclnnCall {
-  AclnnCall() = default;
+  AclnnCall() {}
   template <class... Arguments>
-  explicit AclnnCall(std::string_view name, const Arguments &...arguments) : name(name) {
-    writer.words.reserve(4 * sizeof...(arguments));
-    writer.tensors.reserve(sizeof...(arguments));
+  explicit AclnnCall(const char *name, const Arguments &...arguments) : name(name) {
     (write(writer, arguments), ...);
   }
 
-  std::string name;
+  const char *name = nullptr;
   Writer writer;
+};
+
+// A braced list of tensors, or a vector of them. Undefined ones are passed over.
+struct Tensors : Held {
+  Tensors(std::initializer_list<Tensor> tensors) { add_all(tensors); }
+  template <class T>
+  Tensors(const std::vector<T> &tensors) {
+    add_all(tensors);
+  }
+
+  template <class List>
+  [[gnu::noinline]] void add_all(const List &tensors) {
+    for (const Tensor &tensor : tensors) {
+      if (tensor.defined()) add(tensor);
+    }
+  }
 };
 
 class Uses {
  public:
-  template <class Tensors>
-  Uses(const Tensors &inputs, const Tensors &outputs, size_t spare = 0) {
-    list_.reserve(inputs.size() + outputs.size() + spare);
-    for (const Tensor &output : outputs) add(output, OPSMITH_WRITES);
+  [[gnu::noinline]] Uses(const Held &inputs, const Held &outputs) {
+    const opsmith_call *call = planned_call();
+    for (TensorState *output : outputs) list_.add(output->use(OPSMITH_WRITES, call));
     // With no outputs, it can only be there to update an input.
-    opsmith_access access = list_.empty() ? OPSMITH_MAY_WRITE : OPSMITH_READS;
-    for (const Tensor &input : inputs) add(input, access);
+    opsmith_access access = list_.size() ? OPSMITH_READS : OPSMITH_MAY_WRITE;
+    for (TensorState *input : inputs) list_.add(input->use(access, call));
   }
 
-  bool has_outputs() const { return !list_.empty() && list_[0].access == OPSMITH_WRITES; }
+  bool has_outputs() const { return list_.size() && list_.begin()->access == OPSMITH_WRITES; }
 
   // Takes over `closure`, which has a call operator for a LaunchContext.
   template <class Closure>
@@ -57,8 +70,8 @@ class Uses {
     };
     auto release = [](void *self) { delete static_cast<Closure *>(self); };
     opsmith_step step{OPSMITH_INIT(opsmith_step),
-                      count(),
-                      list_.data(),
+                      list_.size(),
+                      list_.begin(),
                       workspace_size,
                       closure,
                       launch,
@@ -66,32 +79,28 @@ class Uses {
     request(&opsmith_services::add_step, &step);
   }
 
-  void add_step(const AclnnCall &call) {
-    size_t listed = list_.size(), position = 0;
-    for (const Tensor &tensor : call.writer.tensors) {
-      opsmith_use use = Internals::use(tensor, OPSMITH_READS);
-      for (size_t k = position; k < position + listed; ++k) {
-        if (list_[k].tensor == use.tensor && !use.access) use.access = list_[k].access;
+  void add_step(const AclnnCall &call) const {
+    Buffer<opsmith_use, 16> all;
+    for (const TensorState *tensor : call.writer.tensors) {
+      opsmith_use use = tensor->use(OPSMITH_READS, planned_call());
+      for (const opsmith_use &listed : list_) {
+        if (listed.tensor == use.tensor && !use.access) use.access = listed.access;
       }
-      list_.insert(list_.begin() + position++, use);
+      all.add(use);
     }
+    for (const opsmith_use &listed : list_) all.add(listed);
     const auto &words = call.writer.words;
     opsmith_aclnn_step step{OPSMITH_INIT(opsmith_aclnn_step),
-                            count(),
-                            static_cast<int32_t>(words.size()),
-                            list_.data(),
-                            call.name.c_str(),
-                            words.data()};
+                            all.size(),
+                            words.size(),
+                            all.begin(),
+                            call.name,
+                            words.begin()};
     request(&opsmith_services::add_aclnn_step, &step);
   }
 
  private:
-  void add(const Tensor &tensor, opsmith_access access) {
-    if (tensor.defined()) list_.push_back(Internals::use(tensor, access));
-  }
-  int32_t count() const { return static_cast<int32_t>(list_.size()); }
-
-  std::vector<opsmith_use> list_;
+  Buffer<opsmith_use, 8> list_;
 };
 
 }  // namespace detail
@@ -99,9 +108,9 @@ class Uses {
 // One step of an operator. Steps run in the order in which they are launched.
 class Runner {
  public:
-  // An argument that is updated in place is an output. Undefined tensors are passed over.
-  Runner(std::vector<Tensor> inputs, std::vector<Tensor> outputs)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {}
+  // An argument that is updated in place is an output.
+  Runner(const detail::Tensors &inputs, const detail::Tensors &outputs)
+      : inputs_(inputs), outputs_(outputs) {}
 
   Runner &workspace(size_t bytes) {
     workspace_size_ = bytes;
@@ -114,7 +123,8 @@ class Runner {
     detail::Uses uses(inputs_, outputs_);
     if (std::is_trivially_destructible_v<Function> && std::is_class_v<Function> &&
         !std::is_empty_v<Function> && uses.has_outputs()) {
-      throw std::logic_error("a launch function must capture its tensors by value, as with [=]");
+      detail::fail(OPSMITH_FAILED,
+                   "a launch function must capture its tensors by value, as with [=]");
     }
     auto step = [function = std::move(function)](const LaunchContext &context) mutable {
       if constexpr (std::is_invocable_v<Function &, const LaunchContext &>) {
@@ -128,13 +138,12 @@ class Runner {
 
   // `arguments` are those of `name`GetWorkspaceSize, without its last two.
   template <class... Arguments>
-  void launch_aclnn(std::string_view name, const Arguments &...arguments) const {
-    detail::AclnnCall call(name, arguments...);
-    detail::Uses(inputs_, outputs_, call.writer.tensors.size()).add_step(call);
+  void launch_aclnn(const std::string &name, const Arguments &...arguments) const {
+    detail::Uses(inputs_, outputs_).add_step(detail::AclnnCall(name.c_str(), arguments...));
   }
 
  private:
-  std::vector<Tensor> inputs_, outputs_;
+  detail::Held inputs_, outputs_;
   size_t workspace_size_ = 0;
 };
 
@@ -159,7 +168,7 @@ void parallel_for(int64_t count, int64_t grain, Body &&body) {
   };
   bool is_cancelled = detail::services->parallel_for(count, grain, run, &shared);
   if (shared.thrown) std::rethrow_exception(shared.thrown);
-  if (is_cancelled) throw detail::Failed(OPSMITH_CANCELLED, "cancelled");
+  if (is_cancelled) detail::fail(OPSMITH_CANCELLED, "cancelled");
 }
 
 }  // namespace api

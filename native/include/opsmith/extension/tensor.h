@@ -1,9 +1,10 @@
 // Tensors: metadata in plan, and data too in launch.
 #pragma once
 
-#include <memory>
+#include <atomic>
 #include <vector>
 
+#include "buffer.h"
 #include "dtype.h"
 
 namespace opsmith {
@@ -11,10 +12,14 @@ inline namespace api {
 
 using Shape = std::vector<int64_t>;
 
-inline std::string to_string(const Shape &shape) {
-  std::string text;
-  for (int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "(" + text + (shape.size() == 1 ? ",)" : ")");
+[[gnu::cold]] inline std::string to_string(const Shape &shape) {
+  std::string text = "(";
+  for (const int64_t &size : shape) {
+    char number[32];
+    std::snprintf(number, sizeof number, &size == shape.data() ? "%ld" : ", %ld", size);
+    text += number;
+  }
+  return text += shape.size() == 1 ? ",)" : ")";
 }
 
 namespace detail {
@@ -27,6 +32,24 @@ struct TensorState {
   Shape shape;
   Shape own_strides;  // of an argument that is not contiguous
   bool strided;
+  std::atomic<int> references{1};
+
+  TensorState *retain() {
+    references.fetch_add(1, std::memory_order_relaxed);
+    return this;
+  }
+
+  [[gnu::noinline]] void release() {
+    if (references.fetch_sub(1, std::memory_order_acq_rel) == 1) delete this;
+  }
+
+  // `owner` is the call that is being planned or launched.
+  opsmith_use use(opsmith_access access, const opsmith_call *owner) const {
+    if (call != owner || serial != owner->serial) {
+      fail(OPSMITH_FAILED, "a tensor was kept from another call; each belongs to one");
+    }
+    return {number, access, strided, static_cast<int32_t>(shape.size()), shape.data()};
+  }
 };
 
 struct Internals;
@@ -39,6 +62,13 @@ class Tensor {
   Tensor() = default;
   // A new contiguous tensor. It is a result if it is returned, and otherwise workspace.
   Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {}
+
+  Tensor(const Tensor &other) : state_(other.state_ ? other.state_->retain() : nullptr) {}
+  Tensor(Tensor &&other) noexcept : state_(other.state_) { other.state_ = nullptr; }
+  Tensor &operator=(Tensor other) noexcept { return std::swap(state_, other.state_), *this; }
+  ~Tensor() {
+    if (state_) state_->release();
+  }
 
   bool defined() const { return state_ != nullptr; }
   DType dtype() const { return state().dtype; }
@@ -54,8 +84,8 @@ class Tensor {
   // A negative axis counts from the end.
   int64_t size(int64_t axis) const {
     if (axis >= -rank() && axis < rank()) return shape()[axis < 0 ? axis + rank() : axis];
-    throw std::out_of_range("axis " + std::to_string(axis) + " is out of range for shape " +
-                            to_string(shape()));
+    detail::fail(OPSMITH_OUT_OF_RANGE, "axis %ld is out of range for shape %s", axis,
+                 to_string(shape()).c_str());
   }
 
   // A tensor is contiguous, by a copy if need be, unless it comes from `strided`.
@@ -89,8 +119,8 @@ class Tensor {
       }
     }
     if (!fits || (unknown ? !known || size() % known : known != size())) {
-      throw std::invalid_argument("cannot reshape " + to_string(shape()) + " to " +
-                                  to_string(sizes));
+      detail::fail(OPSMITH_BAD_ARGUMENT, "cannot reshape %s to %s", to_string(shape()).c_str(),
+                   to_string(sizes).c_str());
     }
     if (unknown) *unknown = size() / known;
     view.state_->shape = std::move(sizes);
@@ -112,7 +142,7 @@ class Tensor {
   }
 
  protected:
-  Tensor(DType dtype, Shape shape, const void *contents) {
+  [[gnu::noinline]] Tensor(DType dtype, Shape shape, const void *contents) {
     int32_t number;
     detail::request(&opsmith_services::add_tensor, static_cast<int32_t>(dtype),
                     static_cast<int64_t>(shape.size()), shape.data(), contents, &number);
@@ -121,7 +151,7 @@ class Tensor {
 
   detail::TensorState &state() const {
     if (state_) return *state_;
-    throw std::invalid_argument("this tensor is undefined");
+    detail::fail(OPSMITH_BAD_ARGUMENT, "this tensor is undefined");
   }
 
  private:
@@ -129,49 +159,42 @@ class Tensor {
 
   void start(int32_t number, DType dtype, Shape shape) {
     opsmith_call *call = detail::planning;
-    state_ = std::make_shared<detail::TensorState>(
-        detail::TensorState{call, call->serial, number, dtype, std::move(shape), {}, false});
+    state_ =
+        new detail::TensorState{call, call->serial, number, dtype, std::move(shape), {}, false};
   }
 
   Tensor fresh_handle() const {
+    const detail::TensorState &s = state();
     Tensor copy;
-    copy.state_ = std::make_shared<detail::TensorState>(state());
+    copy.state_ = new detail::TensorState{s.call,  s.serial,      s.number, s.dtype,
+                                          s.shape, s.own_strides, s.strided};
     return copy;
-  }
-
-  // In plan, `call` is the one being planned.
-  opsmith_use use(opsmith_access access, const opsmith_call *call) const {
-    const detail::TensorState &known = state();
-    if (known.call != call || known.serial != call->serial) {
-      throw std::logic_error("a tensor was kept from another call; each belongs to one");
-    }
-    return {known.number, access, known.strided, static_cast<int32_t>(rank()), shape().data()};
   }
 
   template <class T>
   void *address(opsmith_access access) const {
     if constexpr (!std::is_void_v<T>) {
-      if (dtype() != dtype_of<T>()) wrong_dtype(dtype_of<T>());
+      if (dtype() != dtype_of<T>()) {
+        detail::fail(OPSMITH_BAD_TYPE, "expected a tensor of %s, got %s",
+                     opsmith_dtype_name(static_cast<int32_t>(dtype_of<T>())),
+                     opsmith_dtype_name(static_cast<int32_t>(dtype())));
+      }
     }
-    opsmith_use wanted = use(access, state().call);
+    opsmith_use use = state().use(access, state().call);
     void *found;
-    if (auto problem = detail::services->address(state().call, &wanted, &found)) {
-      throw std::logic_error(problem);
+    if (auto problem = detail::services->address(state_->call, &use, &found)) {
+      detail::fail(OPSMITH_FAILED, "%s", problem);
     }
     return found;
   }
 
-  [[noreturn]] void wrong_dtype(DType expected) const {
-    throw TypeError("expected a " + to_string(expected) + " tensor, got " + to_string(dtype()));
-  }
-
-  std::shared_ptr<detail::TensorState> state_;
+  detail::TensorState *state_ = nullptr;
 };
 
 namespace detail {
 
 struct Internals {
-  static Tensor argument(int32_t number, const opsmith_layout &layout) {
+  [[gnu::noinline]] static Tensor argument(int32_t number, const opsmith_layout &layout) {
     Tensor tensor;
     tensor.start(number, DType(layout.dtype), Shape(layout.shape, layout.shape + layout.rank));
     bool is_contiguous = true;
@@ -185,9 +208,39 @@ struct Internals {
     return tensor;
   }
 
+  static TensorState &state(const Tensor &tensor) { return tensor.state(); }
+
   static opsmith_use use(const Tensor &tensor, opsmith_access access) {
-    return tensor.use(access, planned_call());
+    return tensor.state().use(access, planned_call());
   }
+};
+
+// Keeps tensors alive.
+class Held {
+ public:
+  Held() {}
+  Held(const Held &other) { *this = other; }
+  [[gnu::noinline]] Held &operator=(const Held &other) {
+    for (TensorState *state : other) state->retain();
+    for (TensorState *state : *this) state->release();
+    states_ = other.states_;
+    return *this;
+  }
+  [[gnu::noinline]] ~Held() {
+    for (TensorState *state : *this) state->release();
+  }
+
+  void add(const Tensor &tensor) {
+    states_.add(&Internals::state(tensor));
+    end()[-1]->retain();
+  }
+
+  int size() const { return states_.size(); }
+  TensorState **begin() const { return states_.begin(); }
+  TensorState **end() const { return states_.end(); }
+
+ private:
+  Buffer<TensorState *, 8> states_;
 };
 
 }  // namespace detail
