@@ -22,6 +22,7 @@ function(add_folder folder)
   target_include_directories(${folder} PUBLIC native native/include)
   set_target_properties(${folder} PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
   target_compile_options(${folder} PRIVATE -Wall -Wextra)
+  target_precompile_headers(${folder} PRIVATE native/standard.h)
   target_link_libraries(${folder} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endfunction()
 
@@ -31,9 +32,10 @@ add_folder(acl_host)
 
 # Each of the three has its own copy of the runtime, so they share only C interfaces.
 file(GLOB python_sources CONFIGURE_DEPENDS native/python/*.cpp)
-nanobind_add_module(_native NOMINSIZE NOSTRIP LTO ${python_sources})
+nanobind_add_module(_native NOMINSIZE LTO ${python_sources})
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
+target_precompile_headers(_native PRIVATE <nanobind/nanobind.h> native/standard.h)
 target_link_libraries(_native PRIVATE runtime extensions)
 
 add_library(opsmith SHARED)

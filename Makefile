@@ -7,9 +7,9 @@ FUZZ_FIRST ?= 1000
 FUZZ_COUNT ?= 5000
 
 RUNTIME := $(wildcard native/runtime/*.cpp)
+TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp)
 HEADERS := $(shell find native -name '*.h')
-NATIVE := $(filter-out native/tests/%,$(wildcard native/*/*.cpp)) $(HEADERS) CMakeLists.txt
-NATIVE_FLAGS := -std=c++17 -g -O1 -Wall -Wextra -Inative -Inative/include -pthread
+NATIVE := $(TESTED) $(wildcard native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
 .PHONY: demo install test lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
 
@@ -24,7 +24,7 @@ test: .venv/installed-test
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $$(find native examples tests benchmarks -name '*.cpp' -o -name '*.[ch]')
+	$(BIN)/clang-format --dry-run --Werror $$(find native examples tests benchmarks -name 'format-*' -prune -o \( -name '*.cpp' -o -name '*.[ch]' \) -print)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -32,26 +32,27 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.run
 
 fuzz: install
+	PYTHONPATH=tests $(BIN)/python -m support.prototypes 200000
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $(FUZZ_COUNT)
 
 ulp: .venv/installed-test
 	$(BIN)/python tools/measure_ulp.py
 
-sanitize: build/runtime_test-address build/runtime_test-thread
-	build/runtime_test-address
-	build/runtime_test-thread
+sanitize: build/address/tests/main build/thread/tests/main
+	build/address/tests/main
+	build/thread/tests/main
 
 # This one also needs Debian's qemu-user and g++-aarch64-linux-gnu.
-test-aarch64: .venv/installed-test build/run_image-aarch64
+test-aarch64: .venv/installed-test build/aarch64/run_image build/aarch64/libopsmith.so
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m emulated
 
-# Builds a wheel from the source distribution, and runs its demo outside the checkout.
+# Builds a wheel from the source distribution, and runs its demo and a C++ example outside the checkout.
 test-wheel: .venv/installed-lint
 	rm -rf build/wheel
 	$(BIN)/python -m build --outdir build/wheel . > build/wheel.log
 	cd "$$(mktemp -d)" && trap 'rm -rf "$$PWD"' EXIT && "$(CURDIR)/$(BIN)/python" -m venv env \
 	  && env/bin/pip install -q "$(CURDIR)"/build/wheel/*.whl && env/bin/opsmith demo > demo.txt \
-	  && tail -n 8 demo.txt
+	  && tail -n 8 demo.txt && env/bin/python "$(CURDIR)"/examples/aclnn/run.py
 
 clean:
 	rm -rf .venv build
@@ -73,13 +74,26 @@ clean:
 	  print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
 	touch $@
 
-SANITIZER_address := address,undefined
-SANITIZER_thread := thread
+FLAGS := -std=c++17 -g1 -Wall -Wextra -Inative -Inative/include -pthread
+CXX_address := $(CXX) $(FLAGS) -fsanitize=address,undefined -fno-sanitize-recover=all
+CXX_thread := $(CXX) $(FLAGS) -fsanitize=thread
+CXX_aarch64 := aarch64-linux-gnu-g++ $(FLAGS) -fPIC
 
-build/runtime_test-%: native/tests/runtime_test.cpp $(RUNTIME) $(HEADERS)
-	mkdir -p build
-	$(CXX) $(NATIVE_FLAGS) -fsanitize=$(SANITIZER_$*) -fno-sanitize-recover=all $< $(RUNTIME) -ldl -o $@
+# The rules for build/$1, which CXX_$1 compiles.
+define flavour
+build/$1/standard.h.gch: native/standard.h
+	mkdir -p $$(@D)
+	$(CXX_$1) -x c++-header $$< -o $$@
+build/$1/%.o: native/%.cpp $(HEADERS) build/$1/standard.h.gch
+	mkdir -p $$(@D)
+	$(CXX_$1) -include build/$1/standard.h -c $$< -o $$@
+build/$1/tests/main: $(patsubst native/%.cpp,build/$1/%.o,$(TESTED) native/tests/main.cpp $(wildcard native/tests/*_test.cpp))
+	$(CXX_$1) $$^ -rdynamic -ldl -o $$@
+endef
+$(foreach name,address thread aarch64,$(eval $(call flavour,$(name))))
 
-build/run_image-aarch64: native/tests/run_image.cpp $(RUNTIME) $(HEADERS)
-	mkdir -p build
-	aarch64-linux-gnu-g++ $(NATIVE_FLAGS) $< $(RUNTIME) -ldl -o $@
+build/aarch64/run_image: build/aarch64/tests/run_image.o $(RUNTIME:native/%.cpp=build/aarch64/%.o)
+	$(CXX_aarch64) $^ -ldl -o $@
+
+build/aarch64/libopsmith.so: $(RUNTIME:native/%.cpp=build/aarch64/%.o)
+	$(CXX_aarch64) -shared $^ -ldl -o $@

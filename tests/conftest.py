@@ -14,7 +14,7 @@ import opsmith as om
 @pytest.fixture(autouse=True, scope="session")
 def _clean_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("OPSMITH_")]:
+        for name in [name for name in os.environ if name.startswith(("OPSMITH_", "ASCEND_"))]:
             patch.delenv(name)
         patch.setenv("OPSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -1,4 +1,5 @@
 import doctest
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,17 +11,31 @@ from opsmith import library
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:```text\n(.*?)```)?", re.DOTALL)
+BLOCK = re.compile(r"```(python|console|cpp|c)\n(.*?)```\n(?:```text\n(.*?)```)?", re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
 def test_examples_print_what_the_page_says(page, tmp_path, run):
-    programs, outputs = zip(*EXAMPLE.findall(page.read_text()), strict=True)
-    (tmp_path / "page.py").write_text("\n".join(programs))
-    printed, expected = run([sys.executable, "page.py"], cwd=tmp_path), "".join(outputs).strip()
-    assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed
+    program, expected = ["import subprocess"], ""
+    for language, text, output in BLOCK.findall(page.read_text()):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", text):
+            (tmp_path / named[1]).write_text(text)
+        elif language == "console":
+            for command in re.findall(r"(?m)^\$ (.*)", text):
+                program.append(f"subprocess.run({command!r}, shell=True, check=True)")
+            expected += re.sub(r"(?m)^\$ .*\n", "", text)
+        else:
+            assert language == "python"
+            program.append(text)
+            expected += output
+    (tmp_path / "page.py").write_text("\n".join(program))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    printed = run([sys.executable, "-u", "page.py"], cwd=tmp_path, PATH=path)
+    assert doctest.OutputChecker().check_output(expected.strip(), printed, doctest.ELLIPSIS), (
+        printed
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -39,6 +54,8 @@ def test_every_public_name_is_documented():
     implied = {"int16", "uint16", "uint32"}  # by "int8 to int64"
     assert [
         name
-        for name in [*om.__all__, *om.simd.__all__, *om.testing.__all__, *library.__all__]
+        for name in [
+            n for part in (om, om.simd, om.testing, om.aclnn, library) for n in part.__all__
+        ]
         if not re.search(rf"\b{name}\b", text) and name not in implied
     ] == []

@@ -6,17 +6,17 @@
 #include <functional>
 #include <string>
 
-#define OPSMITH_ACL_FUNCTIONS(X)                                                                  \
-  X(aclCreateTensor)                                                                              \
-  X(aclCreateScalar)                                                                              \
-  X(aclCreateIntArray)                                                                            \
-  X(aclCreateFloatArray) X(aclCreateBoolArray) X(aclCreateTensorList) X(aclCreateScalarList)      \
-      X(aclDestroyTensor) X(aclDestroyScalar) X(aclDestroyIntArray) X(aclDestroyFloatArray)       \
-          X(aclDestroyBoolArray) X(aclDestroyTensorList) X(aclDestroyScalarList)                  \
-              X(aclGetRecentErrMsg) X(aclInit) X(aclrtSetDevice) X(aclrtGetDeviceCount)           \
-                  X(aclrtGetCurrentContext) X(aclrtSetCurrentContext) X(aclrtMalloc) X(aclrtFree) \
-                      X(aclrtMemcpy) X(aclrtMemcpyAsync) X(aclrtCreateStream)                     \
-                          X(aclrtDestroyStream) X(aclrtSynchronizeStream)
+// clang-format off
+#define OPSMITH_ACL_FUNCTIONS(X)                                                            \
+  X(aclCreateTensor) X(aclCreateScalar) X(aclCreateIntArray) X(aclCreateFloatArray)         \
+  X(aclCreateBoolArray) X(aclCreateTensorList) X(aclCreateScalarList)                       \
+  X(aclDestroyTensor) X(aclDestroyScalar) X(aclDestroyIntArray) X(aclDestroyFloatArray)     \
+  X(aclDestroyBoolArray) X(aclDestroyTensorList) X(aclDestroyScalarList)                    \
+  X(aclGetRecentErrMsg) X(aclInit) X(aclrtSetDevice) X(aclrtGetDeviceCount)                 \
+  X(aclrtGetCurrentContext) X(aclrtSetCurrentContext) X(aclrtMalloc) X(aclrtFree)           \
+  X(aclrtMemcpy) X(aclrtMemcpyAsync) X(aclrtCreateStream) X(aclrtDestroyStream)             \
+  X(aclrtSynchronizeStream)
+// clang-format on
 
 // Without these, executors are single-use.
 #define OPSMITH_ACL_REPEATING(X) \

@@ -1,5 +1,4 @@
 // Tests of the runtime through the C interface, with kernels written by hand.
-// `make sanitize` runs them under AddressSanitizer and ThreadSanitizer.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,18 +11,11 @@
 #include <numeric>
 #include <thread>
 
+#include "check.h"
 #include "runtime/allocator.h"
 #include "runtime/cpus.h"
 #include "runtime/kernel.h"
 #include "runtime/thread_pool.h"
-
-#define CHECK(condition)                                                           \
-  do {                                                                             \
-    if (!(condition)) {                                                            \
-      std::fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
-      std::abort();                                                                \
-    }                                                                              \
-  } while (0)
 
 using namespace opsmith;
 
@@ -214,8 +206,7 @@ void cgroup_quotas_are_read(opsmith_operator *) {
 
 }  // namespace
 
-int main() {
-  setenv("OPSMITH_NUM_THREADS", "4", 1);
+void test_runtime() {
   opsmith_operator *op = make_total();
   for (auto test :
        {executors_are_cached_by_layout_and_bounded, failures_reach_the_caller, a_checkpoint_cancels,
@@ -224,5 +215,4 @@ int main() {
     test(op);
   }
   op->release(op);
-  std::puts("The runtime's tests passed.");
 }

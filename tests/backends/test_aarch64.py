@@ -20,7 +20,7 @@ from opsmith.language.dtypes import element_type
 
 pytestmark = pytest.mark.emulated
 
-RUNNER = Path(__file__).parents[2] / "build/run_image-aarch64"
+RUNNER = Path(__file__).parents[2] / "build/aarch64/run_image"
 CHECK_FAILED = 3
 
 

@@ -99,5 +99,15 @@ auto caller(Result (*function)(Parameters...)) {
 
 }  // namespace ms::detail
 
+// MindSpore pairs an array with a hint for its own cache.
+template <>
+struct opsmith::detail::Codec<std::pair<ShapeVector, bool>> {
+  static constexpr char letter = '[';
+  template <class Pair>
+  static void write(Writer &writer, const Pair &hinted) {
+    Codec<typename Pair::first_type>::write(writer, hinted.first);
+  }
+};
+
 #define PYBOOST_CALLER(output_count, ...) ::ms::detail::caller<output_count>(__VA_ARGS__)
 #define LAUNCH_ACLNN_FUNC(name, ...) ::ms::pynative::AclnnLaunchFunc(#name, __VA_ARGS__)

@@ -5,14 +5,14 @@
  *
  * Arguments other than tensors travel as words. A value is the letter of its type, and then:
  *
- *   T                    nothing: it is the next tensor
- *   z c h i l C H I L    a bool, int8 to int64, or uint8 to uint64, as an integer
- *   f d                  a float or a double, as a double
- *   D                    an opsmith_dtype
- *   S                    a number: its dtype (bool, int64, float64 or complex128) and two words
- *   s                    a string: its length n, and its bytes in n / 8 + 1 words, padded with
- * zeros [                    a list: its items' letter, their count, and the items ? an absent
- * value: the letter that it would have had
+ *   T                  nothing: it is the next tensor
+ *   z c h i l C H I L  a bool, int8 to int64, or uint8 to uint64, as an integer
+ *   f d                a float or a double, as a double
+ *   D                  an opsmith_dtype
+ *   S                  a number: its dtype (bool, int64, float64 or complex128) and two words
+ *   s                  a string: its length n, and its bytes in n / 8 + 1 words, padded with 0
+ *   [                  a list: its items' letter, their count, and the items
+ *   ?                  an absent value: the letter that it would have had
  *
  * A parameter's type is a letter, after any `[` and `?`: "?[l" is an optional list of int64.
  */

@@ -75,15 +75,19 @@ def built(recipe: Recipe, build_dir: Path | None) -> Iterator[Path]:
 @cache
 def _spare_folder() -> Path:
     folder, maker = tempfile.mkdtemp(prefix="opsmith-"), os.getpid()
-    atexit.register(lambda: os.getpid() == maker and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == maker:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    folder.parent.mkdir(
-        mode=0o700, parents=True, exist_ok=True
-    )  # what it holds is code that we run
+    # What it holds is code that we run.
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -163,16 +167,7 @@ class _Build:
     def _compile(self, stale: dict[str, list[str]]) -> None:
         with self._scratch() as (scratch, started):
             commands = [
-                [
-                    *command,
-                    "-MD",
-                    "-MT",
-                    "object",
-                    "-MF",
-                    f"{scratch / name}.d",
-                    "-o",
-                    str(scratch / name),
-                ]
+                [*command, "-MD", "-MTobject", f"-MF{scratch / name}.d", f"-o{scratch / name}"]
                 for name, command in stale.items()
             ]
             run_commands(commands, scratch, self.recipe.working_folder)

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _native
 from ..compiler.driver import host_target
+from ..frontend.definition import NO_DEFAULT
 from ..runtime import acl
 from ..runtime.installed import HOST_LIBRARY, INCLUDE
 from ..runtime.shared_library import SharedLibrary
@@ -130,7 +131,7 @@ def load_module(name: str, library: Path, kind: str) -> ModuleType:
             raise ImportError(f"cannot load {name}: it defines {function} twice", name=name)
         names = python_names((given for given, *_ in declared), f"{name}.{function}")
         parameters = [
-            ForeignParameter(key, letters, *words.decode(default), keyword_only=keyword_only)
+            ForeignParameter(key, letters, [*words.decode(default), NO_DEFAULT][0], keyword_only)
             for key, (_, letters, keyword_only, default) in zip(names, declared, strict=True)
         ]
         variant = ForeignVariant(function)

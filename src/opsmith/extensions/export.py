@@ -105,7 +105,8 @@ def _operators(
     for name in dict.fromkeys(signature.name for signature in signatures):
         if not _C_NAME.fullmatch(name):
             raise ValueError(f"{name} is not a C name; give one, as in `name = {name}(...)`")
-        kernels, comments, earlier = [], [], []
+        kernels, comments = [], []
+        earlier: list[tuple[Interface, str]] = []
         for signature in (s for s in signatures if s.name == name):
             specialisation = _specialised(signature, target)
             interface, is_static = interface_of(specialisation), _is_static(specialisation)
@@ -136,9 +137,8 @@ def _specialised(signature: Signature, target: Target) -> Specialisation:
 
     found = trace(signature.arguments)
     if not any(isinstance(s, nodes.Result) for s in found.program.body):
-        signature.operator._dispatch(
-            signature.arguments, PLAN
-        )  # raises the reason, if plan knows it
+        # This raises the reason, if plan knows it.
+        signature.operator._dispatch(signature.arguments, PLAN)
         raise ValueError(f"{signature.text} would fail for any arguments")
     if _is_static(found):
         if format_program(trace(signature.alternative).program) != format_program(found.program):

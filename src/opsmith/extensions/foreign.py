@@ -132,7 +132,8 @@ class _ForeignArguments(Arguments):
         self.finish(rest, op._device_kind, needs_arrays=False)
 
     def _value(self, name: str, letters: str, value: Any) -> Any:
-        label, letter, found = f"`{name}`", letters.lstrip("?"), None
+        label, letter = f"`{name}`", letters.lstrip("?")
+        found: Any = None
         if value is None and letters[0] == "?":
             return None
         if letter == "T":

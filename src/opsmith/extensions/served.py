@@ -24,7 +24,7 @@ from ..runtime.messages import message_of
 from ..runtime.variant import CompiledVariant
 
 Layout = tuple[int, tuple[int, ...], tuple[int, ...]]
-Dtypes = tuple[om.DType | None, ...]
+Dtypes = tuple[Any, ...]  # of the outputs; None for an absent one
 
 
 def _level(dtype: om.DType) -> int:

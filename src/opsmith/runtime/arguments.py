@@ -15,7 +15,7 @@ from .interop import shown
 from .operands import Operand, Operands, without_data
 from .tensor import StoredTensor
 
-_NUMBERS = {
+_NUMBERS: dict[Kind, tuple[Any, ...]] = {
     Kind.BOOL: (bool, np.bool_),
     Kind.INT: (numbers.Integral, np.bool_),
     Kind.FLOAT: (numbers.Real, np.bool_),

@@ -27,8 +27,8 @@ class Stream(_native.Stream):
 
     def synchronize(self) -> None:
         """Wait for every queued launch. Raise the first error that has not been raised yet."""
-        first, *others = self._finish() or [None]
-        if first is not None:
+        if errors := self._finish():
+            first, *others = errors
             for other in others:
                 first.add_note(f"Later on this stream, {type(other).__name__}: {other}")
             raise first

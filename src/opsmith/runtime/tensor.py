@@ -105,7 +105,7 @@ def stored(array: Array, device: Device) -> StoredTensor:
     if device is CPU:
         made._storage.view()[...] = array
     else:
-        made._storage.upload(np.require(array, requirements="CA"))
+        made._storage.upload(np.require(array, requirements=["C", "A"]))
     return made
 
 
