@@ -5,6 +5,7 @@
 #include <deque>
 #include <utility>
 
+#include "thread_pool.h"
 #include "threads.h"
 
 namespace opsmith {
@@ -74,6 +75,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   bool wait_for(uint64_t number, std::chrono::milliseconds patience) {
     auto is_over = [&] { return has_finished(number); };
+    is_being_fed_ = false;
     // Spinning behind a long queue would only take a core from it.
     if (has_finished(number - 1) && spin_until(is_over)) return true;
     auto deadline = std::chrono::steady_clock::now() + patience;
@@ -103,6 +105,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
     entries_.push_back({std::move(task), event, bytes});
     bytes_ += bytes;
     ++submitted_;
+    is_being_fed_ = true;
     lock.unlock();
     work_.notify_one();
     return event;
@@ -132,6 +135,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   };
 
   void serve() {
+    leave_a_cpu_while(is_being_fed_);
     while (Entry *entry = next()) {
       entry->event->failure_ = run(*entry->task);
       in_flight_.push_back(entry);
@@ -153,6 +157,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
     spin_until(has_work);
     std::unique_lock lock(mutex_);
     work_.wait(lock, [&] { return has_work() || is_closed_; });
+    if (std::exchange(seen_, submitted_) == submitted_) is_being_fed_ = false;
     return has_work() ? &entries_[started_++ - finished_] : nullptr;
   }
 
@@ -226,13 +231,14 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::condition_variable work_, progress_;
   std::deque<Entry> entries_;  // those that have not finished
   std::atomic<uint64_t> submitted_{0}, finished_{0}, cancelled_{0};
+  std::atomic<bool> is_being_fed_{false};  // by a thread that has work of its own to go on with
   uint64_t awaited_ = UINT64_MAX;
   size_t bytes_ = 0;
   bool is_closed_ = false;
   Failures failures_;
 
   // Only the stream's thread touches these.
-  uint64_t started_ = 0;
+  uint64_t started_ = 0, seen_ = 0;
   std::vector<Entry *> in_flight_;
 };
 

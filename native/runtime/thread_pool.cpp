@@ -15,6 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+thread_local const std::atomic<bool> *is_cpu_wanted = nullptr;
+
 class Pool {
  public:
   explicit Pool(int threads) : shares_(threads) {
@@ -24,7 +26,8 @@ class Pool {
 
   void run(Job &job, int64_t count) {
     job_ = &job;
-    share_count_ = std::min<int64_t>(shares_.size(), count);
+    set_benched(is_cpu_wanted && *is_cpu_wanted && shares_.size() > 1);
+    share_count_ = std::min<int64_t>(shares_.size() - is_benched_, count);
     for (int64_t k = 0; k < share_count_; ++k) {
       shares_[k].next.store(count * k / share_count_, std::memory_order_relaxed);
       shares_[k].end = count * (k + 1) / share_count_;
@@ -34,7 +37,14 @@ class Pool {
       std::lock_guard lock(mutex_);
       for (int k = 0; k < std::min<int64_t>(sleepers, share_count_ - 1); ++k) work_.notify_one();
     }
-    take_chunks(0);
+    if (is_benched_) {
+      auto deadline = std::chrono::steady_clock::now() + 1ms;
+      take_chunks(0, [&] {
+        if (!*is_cpu_wanted || std::chrono::steady_clock::now() > deadline) set_benched(false);
+      });
+    } else {
+      take_chunks(0, [] {});
+    }
     state_ -= kOpen;  // a worker that wakes from now on is not waited for
     auto all_left = [this] { return (state_ & kWorkers) == 0; };
     if (spin_until(all_left)) return;
@@ -54,13 +64,23 @@ class Pool {
     int64_t end;
   };
 
+  // Whether the last worker is to sit out.
+  void set_benched(bool is_benched) {
+    if (is_benched == is_benched_) return;
+    std::lock_guard lock(mutex_);
+    is_benched_ = is_benched;
+    (is_benched ? work_ : bench_).notify_all();
+  }
+
   // Each thread starts on the same share every time, which its cache may still hold.
-  void take_chunks(int thread) {
+  template <class Between>
+  void take_chunks(int thread, Between between) {
     for (int64_t k = 0; k < share_count_; ++k) {
       Share &share = shares_[(thread + k) % share_count_];
       for (int64_t chunk;
            (chunk = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
         if (!job_->run(chunk)) return;
+        between();
       }
     }
   }
@@ -77,9 +97,16 @@ class Pool {
       state = state_;
       return (state & kOpen) && state / kGeneration != served;
     };
+    auto sits_out = [&, is_last = thread + 1u == shares_.size()] { return is_last && is_benched_; };
     for (;;) {
-      if (!spin_until(has_work)) {
+      bool joins = false;
+      spin_until([&] { return sits_out() || (joins = has_work()); });
+      if (!joins) {
         std::unique_lock lock(mutex_);
+        if (sits_out()) {
+          bench_.wait(lock);
+          continue;
+        }
         ++sleepers_;
         if (!has_work()) work_.wait(lock);
         --sleepers_;
@@ -87,7 +114,7 @@ class Pool {
       }
       if (!state_.compare_exchange_weak(state, state + 1)) continue;
       served = state / kGeneration;
-      take_chunks(thread);
+      take_chunks(thread, [] {});
       if ((--state_ & (kOpen | kWorkers)) == 0) {
         std::lock_guard lock(mutex_);
         left_.notify_one();
@@ -100,8 +127,9 @@ class Pool {
   Job *job_ = nullptr;
   alignas(64) std::atomic<uint64_t> state_{0};
   std::atomic<int> sleepers_{0}, started_{0};
+  std::atomic<bool> is_benched_{false};
   std::mutex mutex_;
-  std::condition_variable work_, left_;
+  std::condition_variable work_, left_, bench_;
 };
 
 std::atomic<bool> busy{false};
@@ -114,6 +142,8 @@ Pool *pool = nullptr;  // never destroyed, as its threads never end
 });
 
 }  // namespace
+
+void leave_a_cpu_while(const std::atomic<bool> &is_wanted) { is_cpu_wanted = &is_wanted; }
 
 void run_in_parallel(Job &job, int64_t count) {
   if (count > 1 && !busy.exchange(true, std::memory_order_acquire)) {

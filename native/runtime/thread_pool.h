@@ -1,6 +1,7 @@
 // One pool of worker threads for the process. It starts on first use, and again after a fork.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace opsmith {
@@ -18,5 +19,10 @@ struct Job {
 // Runs chunks 0 to count - 1, and returns when all have ended. The caller takes part. If the
 // pool is busy with another caller's job, this caller runs its own alone.
 void run_in_parallel(Job &job, int64_t count);
+
+// From now on, while `is_wanted`, this thread's jobs leave one CPU free for their first
+// millisecond. A short job that shares a CPU would mostly wait for a worker that the system has put
+// aside.
+void leave_a_cpu_while(const std::atomic<bool> &is_wanted);
 
 }  // namespace opsmith

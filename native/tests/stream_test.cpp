@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "check.h"
+#include "runtime/thread_pool.h"
 
 using namespace opsmith;
 
@@ -12,13 +13,13 @@ namespace {
 using Work = std::function<opsmith_status(opsmith_checkpoint)>;
 
 EventPtr submit(Stream &stream, Work work, EventPtr source = nullptr) {
-  struct Job final : Task {
+  struct Call final : Task {
     opsmith_status run(void *, opsmith_checkpoint checkpoint, opsmith_error *) override {
       return work(checkpoint);
     }
     Work work;
   };
-  auto job = std::make_unique<Job>();
+  auto job = std::make_unique<Call>();
   job->work = std::move(work);
   if (source) job->sources.push_back(source);
   while (EventPtr obstacle = stream.obstacle()) obstacle->wait();
@@ -48,6 +49,22 @@ void many_threads_fill_one_queue() {
     submit(stream, counting(count))->wait();
   });
   CHECK(count == 4 * Stream::kMaxTasks + 4);
+}
+
+void jobs_run_whole_while_the_stream_is_fed_and_waited_for() {
+  struct Marks final : Job {
+    bool run(int64_t chunk) override { return ++counts[chunk]; }
+    std::vector<int> counts = std::vector<int>(500);
+  } marks;
+  Stream stream(Device::host());
+  for (int k = 1; k <= 600; ++k) {
+    EventPtr last = submit(stream, [&](opsmith_checkpoint) {
+      return run_in_parallel(marks, marks.counts.size()), OPSMITH_OK;
+    });
+    if (k % 30 == 0) last->wait();
+    std::this_thread::sleep_for(std::chrono::microseconds(k % 50));
+  }
+  CHECK(marks.counts == std::vector<int>(500, 600));
 }
 
 void a_failure_reaches_what_needs_it_and_is_told_once() {
@@ -82,6 +99,7 @@ void cancelling_reaches_other_streams() {
 void test_streams() {
   a_chain_crosses_streams_that_are_dropped();
   many_threads_fill_one_queue();
+  jobs_run_whole_while_the_stream_is_fed_and_waited_for();
   a_failure_reaches_what_needs_it_and_is_told_once();
   cancelling_reaches_other_streams();
 }
