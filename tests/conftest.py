@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -81,3 +82,20 @@ def run():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def interrupt():
+    """Sends Ctrl-C to a command once it has printed "running", and gives what else it prints."""
+
+    def interrupt(command):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                assert process.stdout.readline() == "running\n"
+                process.send_signal(signal.SIGINT)
+                # No test is timed: these would otherwise run for hours.
+                return process.communicate(timeout=60)[0]
+            finally:
+                process.kill()
+
+    return interrupt

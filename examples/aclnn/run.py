@@ -22,7 +22,8 @@ aclnnStatus aclnnMyLeakyReluGetWorkspaceSize(const aclTensor *x, double slope, a
 def install_vendor(folder: Path) -> None:
     library = folder / "op_api" / "lib" / "libcust_opapi.so"
     library.parent.mkdir(parents=True)
-    flags = ["-std=c++17", "-O3", "-shared", "-fPIC", f"-I{om.get_include()}"]
+    flags = ["-std=c++17", "-O3", "-shared", "-fPIC", "-Wl,-Bsymbolic-functions"]
+    flags.append(f"-I{om.get_include()}")
     subprocess.run(["g++", *flags, HERE / "vendor" / "leaky_relu.cpp", "-o", library], check=True)
 
 

@@ -120,6 +120,12 @@ aclnnStatus opsmith::acl::run_executor(const char *name, void *workspace, uint64
   });
 }
 
+int opsmith_acl_count_tensors(const aclOpExecutor *executor) {
+  int count = -1;
+  if (attempt([&] { count = find(executor)->plan.places().size(); })) aclGetRecentErrMsg();
+  return count;
+}
+
 aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor) {
   return attempt([&] { find(executor, ACLNN_ERR_INNER)->is_repeatable = true; });
 }

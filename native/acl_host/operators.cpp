@@ -44,65 +44,65 @@ const char *opsmith_acl_parameter_kinds(const char *name) {
   }
 
 // clang-format off
-OPSMITH_OPERATOR(aclnnArgMin, "TiiT", (Tensor self, int64_t dim, bool keepdim, aclTensor *out), {
+OPSMITH_OPERATOR(aclnnArgMin, "TiiO", (Tensor self, int64_t dim, bool keepdim, aclTensor *out), {
   plan.input(self, "self").output(out, "out").constant(dim).constant(keepdim);
 })
 
-OPSMITH_OPERATOR(aclnnAdd, "TTST",
+OPSMITH_OPERATOR(aclnnAdd, "TTSO",
                  (Tensor self, Tensor other, const aclScalar *alpha, aclTensor *out), {
   plan.input(self, "self").input(other, "other").input(alpha, "alpha").output(out, "out");
 })
 
-OPSMITH_OPERATOR(aclnnAdds, "TSST",
+OPSMITH_OPERATOR(aclnnAdds, "TSSO",
                  (Tensor self, const aclScalar *other, const aclScalar *alpha, aclTensor *out), {
   plan.input(self, "self").input(other, "other").input(alpha, "alpha").output(out, "out");
 })
 
-OPSMITH_OPERATOR(aclnnInplaceAdd, "TTS", (Tensor selfRef, Tensor other, const aclScalar *alpha), {
+OPSMITH_OPERATOR(aclnnInplaceAdd, "OTS", (Tensor selfRef, Tensor other, const aclScalar *alpha), {
   plan.input(selfRef, "selfRef").input(other, "other").input(alpha, "alpha").in_place();
 })
 
-OPSMITH_OPERATOR(aclnnSoftmax, "TiT", (Tensor self, int64_t dim, aclTensor *out), {
+OPSMITH_OPERATOR(aclnnSoftmax, "TiO", (Tensor self, int64_t dim, aclTensor *out), {
   plan.input(self, "self").output(out, "out").constant(dim);
 })
 
 // Each cubeMathType only allows less precision, so one product serves them all.
-OPSMITH_OPERATOR(aclnnMatmul, "TTTi", (Tensor self, Tensor mat2, aclTensor *out, int8_t cubeMathType), {
+OPSMITH_OPERATOR(aclnnMatmul, "TTOi", (Tensor self, Tensor mat2, aclTensor *out, int8_t cubeMathType), {
   plan.input(self, "self").input(mat2, "mat2").output(out, "out");
   if (cubeMathType < 0 || cubeMathType > 3) refuse("cubeMathType must be from 0 to 3");
 })
 
-OPSMITH_OPERATOR(aclnnCat, "UiT", (const aclTensorList *tensors, int64_t dim, aclTensor *out), {
+OPSMITH_OPERATOR(aclnnCat, "UiO", (const aclTensorList *tensors, int64_t dim, aclTensor *out), {
   plan.inputs(tensors, "tensors").output(out, "out").constant(dim);
 })
 
-OPSMITH_OPERATOR(aclnnReduceSum, "TAiiT",
+OPSMITH_OPERATOR(aclnnReduceSum, "TAiiO",
                  (Tensor self, const aclIntArray *dims, bool keepDims, aclDataType dtype,
                   aclTensor *out), {
   plan.input(self, "self").output(out, "out").constant(keepDims).constants(dims, "dims");
   require_dtype(out, dtype);
 })
 
-OPSMITH_OPERATOR(aclnnRmsNorm, "TTdTT",
+OPSMITH_OPERATOR(aclnnRmsNorm, "TTdOO",
                  (Tensor x, Tensor gamma, double epsilon, Tensor yOut, Tensor rstdOut), {
   plan.input(x, "x").input(gamma, "gamma").scalar(epsilon);
   plan.output(yOut, "yOut").output(rstdOut, "rstdOut");
 })
 
-OPSMITH_OPERATOR(aclnnCast, "TiT", (Tensor self, aclDataType dtype, aclTensor *out), {
+OPSMITH_OPERATOR(aclnnCast, "TiO", (Tensor self, aclDataType dtype, aclTensor *out), {
   plan.input(self, "self").output(out, "out");
   require_dtype(out, dtype);
 })
 
 // Sorted results serve where the order is left open.
-OPSMITH_OPERATOR(aclnnTopk, "TiiiiTT",
+OPSMITH_OPERATOR(aclnnTopk, "TiiiiOO",
                  (Tensor self, int64_t k, int64_t dim, bool largest, bool, aclTensor *valuesOut,
                   aclTensor *indicesOut), {
   plan.input(self, "self").scalar(k).constant(dim).constant(largest);
   plan.output(valuesOut, "valuesOut").output(indicesOut, "indicesOut");
 })
 
-OPSMITH_OPERATOR(aclnnLayerNorm, "TATTdTTT",
+OPSMITH_OPERATOR(aclnnLayerNorm, "TATTdOOO",
                  (Tensor input, const aclIntArray *normalizedShape, Tensor weightOptional,
                   Tensor biasOptional, double eps, aclTensor *out, aclTensor *meanOutOptional,
                   aclTensor *rstdOutOptional), {

@@ -36,8 +36,12 @@ extern "C" {
 
 void opsmith_acl_set_provider(const opsmith::acl::Provider *provider);
 
-// The kinds of a built-in operator's parameters, as AclArguments names them, or null.
+// The kinds of a built-in operator's parameters, as AclArguments names them, or null. A tensor
+// that it writes is an O.
 const char *opsmith_acl_parameter_kinds(const char *name);
+
+// How many tensors an executor has, absent ones included, or -1 if it is not the host library's.
+int opsmith_acl_count_tensors(const struct aclOpExecutor *executor);
 
 // For tests of the Ascend path: from now on there are this many devices, whose memory the host
 // cannot touch, and CANN's rules on contexts and kinds of memory are enforced.

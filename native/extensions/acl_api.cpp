@@ -11,6 +11,7 @@ AclApi::AclApi(const std::function<void *(const char *)> &find) {
 #define OPSMITH_PREFER(name) can_repeat &= OPSMITH_FIND(name) != nullptr;
   OPSMITH_ACL_FUNCTIONS(OPSMITH_REQUIRE)
   OPSMITH_ACL_REPEATING(OPSMITH_PREFER)
+  count_tensors = reinterpret_cast<decltype(count_tensors)>(find("opsmith_acl_count_tensors"));
 }
 
 std::string AclApi::describe(const std::string &what, int status) const {

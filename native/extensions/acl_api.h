@@ -34,6 +34,7 @@ struct AclApi {
   void check(const char *what, int status) const;
 
   bool can_repeat = true;
+  int (*count_tensors)(const aclOpExecutor *);  // only the host library has this
 
 #define OPSMITH_MEMBER(name) decltype(&::name) name;
   OPSMITH_ACL_FUNCTIONS(OPSMITH_MEMBER)

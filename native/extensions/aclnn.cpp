@@ -64,7 +64,8 @@ void remember(std::string_view key, PlannedPtr planned) {
 }
 
 void check_kinds(const AclnnOperator &op, const std::string &given) {
-  std::string_view wanted = op.kinds;
+  std::string wanted = op.kinds;
+  std::replace(wanted.begin(), wanted.end(), 'O', 'T');
   if (wanted.size() != given.size()) {
     throw Refusal(OPSMITH_BAD_TYPE, op.name + " takes " + std::to_string(wanted.size()) +
                                         " arguments, got " + std::to_string(given.size()));
@@ -111,8 +112,10 @@ void run_stage_two(const AclnnOperator &op, Planned &planned, void *stream, Bloc
 
 using Key = SmallVector<int64_t, 96>;
 
-// All that stage one sees, but for addresses. It may see which of them are equal.
-void describe(const AclnnOperator &op, const AclnnArguments &given, Key &key) {
+// All that stage one sees, but for addresses. It may see which of them are equal. Only the same
+// stream may have an executor whose launch is still queued on the device.
+void describe(const AclnnOperator &op, const AclnnArguments &given, void *stream, Key &key) {
+  key.push_back(reinterpret_cast<intptr_t>(stream));
   key.push_back(reinterpret_cast<intptr_t>(&op));
   key.push_back(reinterpret_cast<intptr_t>(&Device::current()));
   key.push_back(given.end - given.words);
@@ -135,7 +138,7 @@ void describe(const AclnnOperator &op, const AclnnArguments &given, Key &key) {
 void run_aclnn(const AclnnOperator &op, const AclnnArguments &arguments, void *stream,
                AclnnLaunch &launch) {
   Key key;
-  describe(op, arguments, key);
+  describe(op, arguments, stream, key);
   PlannedPtr planned;
   bool may_repeat = op.api.can_repeat;
   {
@@ -157,6 +160,9 @@ void run_aclnn(const AclnnOperator &op, const AclnnArguments &arguments, void *s
   }
   if (!planned) {
     planned = run_stage_one(op, arguments);
+    // A vendor may have given the host library views of its own, which we cannot move.
+    int count = static_cast<int>(planned->arguments.tensors.size());
+    may_repeat &= !op.api.count_tensors || op.api.count_tensors(planned->executor) == count;
     if (may_repeat && !op.api.aclSetAclOpExecutorRepeatable(planned->executor)) {
       planned->needs_destroying = true;
       remember(as_key(key), planned);

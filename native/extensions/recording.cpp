@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "attention.h"
+#include "runtime/small_vector.h"
 #include "runtime/threads.h"
 #include "words.h"
 
@@ -73,7 +74,7 @@ Recording::Owned Recording::start(const opsmith_plan_args &args, AclnnFinder &fi
     if (bytes < 0) throw Refusal(OPSMITH_BAD_ARGUMENT, "a tensor's layout is not valid");
     bool contiguous = is_contiguous(*given);
     Axes axes = self->keep_axes(given->rank, given->shape, contiguous ? nullptr : given->strides);
-    self->tensors_.push_back({given->dtype, axes, bytes, contiguous, true});
+    self->tensors_.push_back({given->dtype, axes, bytes, contiguous, true, true});
     self->access_.push_back(OPSMITH_READS);
   }
   return self;
@@ -119,7 +120,7 @@ int32_t Recording::add_tensor(int32_t dtype, int64_t rank, const int64_t *shape,
   }
   Tensor &tensor = tensors_.emplace_back(Tensor{dtype, keep_axes(rank, shape, nullptr), bytes});
   if (const char *first = static_cast<const char *>(contents)) {
-    tensor.is_used = true;
+    tensor.is_used = tensor.has_data = true;
     tensor.contents = constants_.size();
     constants_.insert(constants_.end(), first, first + bytes);
   }
@@ -144,6 +145,7 @@ Recording::Axes Recording::packed_axes(const Tensor &tensor, const opsmith_use &
 void Recording::add_use(const opsmith_use &use) {
   Tensor &tensor = checked_tensor(use);
   tensor.is_used = true;
+  tensor.has_data |= use.access != OPSMITH_READS;
   Axes axes = use.strided ? tensor.axes : packed_axes(tensor, use);
   uses_.push_back({use.tensor, use.access, !use.strided && !tensor.is_contiguous, axes});
   if (use.tensor < argument_count_ && use.access && access_[use.tensor] != OPSMITH_WRITES) {
@@ -191,13 +193,20 @@ void Recording::add_aclnn_step(const opsmith_aclnn_step &given) {
             static_cast<size_t>(given.word_count)};
   const opsmith_scalar *next = given.words, *end = next + given.word_count;
   words_.insert(words_.end(), next, end);
-  while (next < end) skip_value(next, step.argument_count);
-
+  SmallVector<bool, 16> is_output;  // as far as we know, for each of the operator's tensors
+  for (const char *kind = op.kinds ? op.kinds : ""; next < end; kind += *kind != 0) {
+    skip_value(next, step.argument_count);
+    while (static_cast<int>(is_output.size()) < step.argument_count)
+      is_output.push_back(*kind == 'O');
+  }
   bool updates_first = step.argument_count && !op.name.compare(0, 12, "aclnnInplace");
   for (int k = 0; k < given.use_count; ++k) {
     opsmith_use use = given.uses[k];
-    if (updates_first && !k) use.access = OPSMITH_WRITES;
-    if (updates_first && use.access == OPSMITH_MAY_WRITE) use.access = OPSMITH_READS;
+    if ((updates_first || op.kinds) && use.access == OPSMITH_MAY_WRITE) use.access = OPSMITH_READS;
+    if (k < step.argument_count && (is_output[k] || (updates_first && !k))) {
+      use.access = OPSMITH_WRITES;
+    }
+    checked_tensor(use).has_data |= !op.kinds;  // an output need not be listed
     // The ABI has no negative strides.
     opsmith_layout own = layout(0, checked_tensor(use).axes);
     use.strided =
@@ -218,7 +227,7 @@ void Recording::set_results(int32_t count, const opsmith_use *results, bool is_s
   is_tuple = is_sequence;
   for (const opsmith_use *result = results; result < results + count; ++result) {
     const Tensor &tensor = checked_tensor(*result);
-    if (!tensor.is_used && tensor.bytes) {
+    if (!tensor.has_data && tensor.bytes) {
       throw Refusal(OPSMITH_FAILED, "it returns a tensor that no runner writes");
     }
     results_.push_back({result->tensor, OPSMITH_READS, false, packed_axes(tensor, *result)});

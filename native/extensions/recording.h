@@ -42,7 +42,7 @@ class Recording final : public opsmith_executor, public opsmith_call {
     int32_t dtype;
     Axes axes;
     int64_t bytes;
-    bool is_contiguous = true, is_used = false;
+    bool is_contiguous = true, is_used = false, has_data = false;
     int32_t output = -1;
     size_t offset = kNowhere;    // in the workspace
     size_t contents = kNowhere;  // in `constants_`

@@ -14,6 +14,7 @@
 #include "extensions/attention.h"
 #include "extensions/operators.h"
 #include "extensions/recording.h"
+#include "patience.h"
 #include "runtime/threads.h"
 #include "variant.h"
 
@@ -25,10 +26,23 @@ Pointer at(uintptr_t address) {
   return reinterpret_cast<Pointer>(address);
 }
 
+struct Gil {
+  PyGILState_STATE state = or_park(PyGILState_Ensure);
+  ~Gil() { PyGILState_Release(state); }
+};
+
+template <class... Arguments>
+nb::object call(nb::handle function, const Arguments &...arguments) {
+  nb::tuple all = nb::make_tuple(arguments...);
+  PyObject *result = or_park([&] { return PyObject_Call(function.ptr(), all.ptr(), nullptr); });
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
 // Calls Python from plan. Its exception is left set, for the caller of the operator.
 template <class Work>
 auto in_python(Work work) {
-  nb::gil_scoped_acquire gil;
+  Gil gil;
   try {
     return work();
   } catch (nb::python_error &error) {
@@ -67,7 +81,7 @@ class Finder final : public AclnnFinder {
 
  private:
   const AclnnOperator &search(const std::string &name) {
-    nb::object found = search_(text_of(name.c_str()));
+    nb::object found = call(search_, text_of(name.c_str()));
     if (nb::isinstance<nb::bytes>(found)) throw Refusal(OPSMITH_FAILED, nb::bytes(found).c_str());
     auto [api, one, two, kinds] =
         nb::cast<std::tuple<AclApi *, uintptr_t, uintptr_t, uintptr_t>>(found);
@@ -117,7 +131,7 @@ void load_binding(Variant &variant, std::string name,
     return in_python([&] {
       nb::list layouts;
       for (int k = 0; k < args.tensor_count; ++k) layouts.append(described(args.tensors[k]));
-      nb::object answer = infer(bytes_of(args.scalars, args.scalar_count), layouts);
+      nb::object answer = call(infer, bytes_of(args.scalars, args.scalar_count), layouts);
       Binding::Outputs outputs{
           {}, nb::cast<decltype(outputs.tensors)>(answer[1]), nb::cast<bool>(answer[2])};
       for (nb::handle word : answer[0]) outputs.words.push_back({nb::cast<int64_t>(word)});
@@ -136,7 +150,7 @@ PyObject *serve_in_python;
 opsmith_status specialise(const acl::Request &request, acl::Specialisation *code,
                           opsmith_error *error) {
   if (!Py_IsInitialized()) return report(OPSMITH_FAILED, "Python is exiting", error);
-  nb::gil_scoped_acquire gil;
+  Gil gil;
   try {
     auto list = [](const auto &layouts) {
       nb::list found;
@@ -144,8 +158,8 @@ opsmith_status specialise(const acl::Request &request, acl::Specialisation *code
         found.append(layout ? nb::object(described(*layout)) : nb::none());
       return found;
     };
-    nb::object answer = nb::handle(serve_in_python)(request.name, list(request.inputs),
-                                                    list(request.outputs), request.constants);
+    nb::object answer = call(serve_in_python, request.name, list(request.inputs),
+                             list(request.outputs), request.constants);
     if (nb::isinstance<nb::bytes>(answer)) {
       return report(OPSMITH_BAD_ARGUMENT, nb::bytes(answer).c_str(), error);
     }

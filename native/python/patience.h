@@ -11,17 +11,21 @@
 
 namespace opsmith::python {
 
+// When Python exits, it ends a daemon thread that wants the GIL. Our destructors must not then run.
+template <class Work>
+auto or_park(Work work) try {
+  return work();
+} catch (abi::__forced_unwind &) {
+  for (;;) ::pause();
+}
+
 class Patience {
  public:
   // If it cancels, a signal's handler has raised.
   opsmith_checkpoint checkpoint() { return {pause, this}; }
 
-  void finish() try {
-    if (saved_) PyEval_RestoreThread(std::exchange(saved_, nullptr));
-  } catch (abi::__forced_unwind &) {
-    // Python is exiting, and ends daemon threads here. Our destructors must not run without the
-    // GIL.
-    for (;;) ::pause();
+  void finish() {
+    if (saved_) or_park([this] { PyEval_RestoreThread(std::exchange(saved_, nullptr)); });
   }
 
  private:

@@ -70,13 +70,15 @@ bool Variant::writes_safely(const Call &call) const {
   for (int w = 0; w < count; ++w) {
     const Array &written = call.arrays[w];
     if (written.access && !written.writable) return false;
-    if (written.access != OPSMITH_WRITES) continue;
+    if (!written.access) continue;
     if (!written.contiguous && may_overlap_itself(written.layout())) return false;
     for (int k = 0; k < count; ++k) {
       const Array &other = call.arrays[k];
       if (k == w || !written.view().may_overlap(other.view())) continue;
       // A launch on om.Tensors copies such an input itself, when its turn comes.
-      if (call.device && other.access != OPSMITH_WRITES) continue;
+      bool is_copied = written.access == OPSMITH_WRITES ? other.access != OPSMITH_WRITES
+                                                        : other.access == OPSMITH_WRITES;
+      if (call.device && is_copied) continue;
       if (!may_share(k, w) || !written.view().is_same(other.view())) return false;
     }
   }

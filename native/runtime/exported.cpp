@@ -57,6 +57,20 @@ Kernel read_kernel(const char *name, const ExportedKernel &exported) {
 // Each x86 level includes those whose names sort before it.
 bool can_run(const char *level) { return std::strcmp(level, cpu_level()) <= 0; }
 
+std::string describe(const opsmith_plan_args &args) {
+  std::string text;
+  auto add = [&](const char *role, const opsmith_layout *layouts, int count) {
+    for (const opsmith_layout *given = layouts; given < layouts + count; ++given) {
+      text += std::string("\n  ") + role + opsmith_dtype_name(given->dtype) + ", shape " +
+              shape_text(*given) + ", strides in elements " +
+              shape_text({0, given->rank, given->strides, nullptr});
+    }
+  };
+  add("a tensor of ", args.tensors, args.tensor_count);
+  add("an output of ", args.outputs, args.output_count);
+  return text + "\n  " + std::to_string(args.scalar_count) + " scalars";
+}
+
 // Gives each call to the first specialisation that takes it.
 class Specialisations final : public opsmith_operator {
  public:
@@ -80,7 +94,8 @@ class Specialisations final : public opsmith_operator {
       for (int64_t k = 0; k < exported.kernel_count; ++k) {
         kernels_.push_back(read_kernel(name, exported.kernels[k]));
         operators_.emplace_back(make_operator(kernels_.back()));
-        refusal_ += std::string("\n  ") + exported.kernels[k].signature;
+        refusal_ += std::string("\n  ") + exported.kernels[k].signature + ", with " +
+                    std::to_string(kernels_.back().scalar_count) + " scalars";
       }
     }
   }
@@ -95,7 +110,8 @@ class Specialisations final : public opsmith_operator {
       if (!status) check_outputs(args, found);
       return status;
     }
-    throw Refusal(OPSMITH_BAD_ARGUMENT, name + (": " + refusal_));
+    throw Refusal(OPSMITH_BAD_ARGUMENT,
+                  name + (": " + refusal_) + "\nIt was given" + describe(args));
   }
 
   void check_outputs(const opsmith_plan_args &args, opsmith_executor **found) const {

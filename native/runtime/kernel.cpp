@@ -138,6 +138,11 @@ class KernelExecutor final : public SharedExecutor {
     if (args.size < sizeof args || args.stream) {
       return refuse(OPSMITH_BAD_ARGUMENT, kernel, "the launch's arguments are not valid", error);
     }
+    if ((kernel.scalar_count && !args.scalars) || (workspace_size && !args.workspace) ||
+        (!kernel.tensors.empty() && !args.tensors) || (output_count && !args.outputs)) {
+      return refuse(OPSMITH_BAD_ARGUMENT, kernel,
+                    "the launch lacks its tensors, outputs, scalars or workspace", error);
+    }
     SmallVector<int64_t, 64> parameters;
     for (int64_t word : layout_) parameters.push_back(word);
     for (int k = 0; k < kernel.scalar_count; ++k) parameters.push_back(args.scalars[k].integer);

@@ -30,6 +30,8 @@ opsmith_status reporting(opsmith_error *error, Work work) try {
   return report(refusal.status, refusal.what(), error);
 } catch (const std::bad_alloc &) {
   return report(OPSMITH_NO_MEMORY, "out of memory", error);
+} catch (const std::exception &thrown) {  // by a library that we call
+  return report(OPSMITH_FAILED, thrown.what(), error);
 }
 
 // An error to be filled in. Clearing its message would cost more than a small call.

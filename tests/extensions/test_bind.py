@@ -3,7 +3,7 @@ import inspect
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.extensions import bound, bound_add
+from support.extensions import SOURCES, bound, bound_add
 
 import opsmith as om
 
@@ -126,3 +126,31 @@ def test_more_arguments_than_registers(vendor):
 def test_bad_rules(options, kind, message):
     with pytest.raises(kind, match=message):
         bound("aclnnSoftmax", SOFTMAX, **options)(X, 0)
+
+
+def test_a_const_output_needs_its_rule():
+    parameters = "const aclTensor *x, const aclTensor *yOut, const aclTensor *rstdOut"
+    with pytest.raises(ValueError, match="writes `rstdOut`"):
+        bound("aclnnRmsNorm", parameters, yOut=lambda x: x)
+
+
+def test_fork_and_exit_while_another_thread_compiles(script, run, tmp_path):
+    program = script("""
+        import os, threading, time
+        from support.extensions import bound_add
+
+        add, x = bound_add(), om.tensor([[1.0]])
+        add(np.ones(1), np.ones(1), 1)
+        y = add(x, x, 1, stream=om.Stream())
+        if not os.fork():
+            os._exit(int(y.numpy()[0, 0]))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+
+        def compile_many():
+            for rank in range(3, 17):
+                add(np.ones([1] * rank), np.ones(1), 1)
+
+        threading.Thread(target=compile_many, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    assert run(program, OPSMITH_CACHE_DIR=tmp_path, PYTHONPATH=SOURCES.parents[1]) == "2"

@@ -168,16 +168,17 @@ def test_operators_that_were_loaded_keep_their_code(tmp_path):
     source, modules = tmp_path / "fill.cpp", []
     for value in 1, 2:
         text = f"""#include <opsmith/extension.h>
-            struct Fill {{ static int value() {{ static int kept = {value}; return kept; }} }};
             OPSMITH_MODULE(m) {{
               m.def("fill", [](opsmith::Tensor x) {{
-                auto fill = [=] {{ *x.mutable_data<int>() = Fill::value(); }};
+                auto fill = [=] {{ *x.mutable_data<int>() = {value}; }};
                 opsmith::Runner({{}}, {{x}}).launch(fill);
                 return x;
               }});
             }}"""
         source.write_bytes(("\ufeff" + text).replace("\n", "\r\n").encode())
-        modules.append(om.CustomOpBuilder("fill", source, "cpu", cflags="-O0").load())
+        modules.append(
+            om.CustomOpBuilder("fill", source, "cpu", cflags="-O0 -fvisibility=default").load()
+        )
     assert [module.fill(np.zeros((), np.int32)) for module in modules] == [1, 2]
 
 

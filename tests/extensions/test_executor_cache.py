@@ -83,6 +83,13 @@ def test_a_library_that_refuses_new_addresses(counter):
     assert (counter("plans").value, om.aclnn.cache_info().hits) == (4, before.hits)
 
 
+def test_a_library_with_views_of_its_own(counter):
+    add_first = bound("aclnnAddFirst", "aclTensor *xRef, const aclScalar *alpha")
+    for x in (arrays := [np.array([1, 2]), np.array([100, 200])]):
+        add_first(x, 1)
+    assert [x.tolist() for x in arrays] == [[2, 3], [200, 300]]
+
+
 def test_an_executor_in_flight_is_neither_destroyed_nor_shared(counter):
     add, ones = bound_add("aclnnCountedAdd"), om.tensor(np.ones(3))
     add(ones, ones, 1)

@@ -55,6 +55,7 @@ def test_a_vendor_comes_before_the_host_library(vendors, monkeypatch):
         b"\xef\xbb\xbfload_priority=b,a\r\n",
         b"# load_priority=a\n[vendors]\n  LOAD_PRIORITY = , b , a  # b is newer",
         "load_priority=b\r\n".encode("utf-16"),
+        b'load_priority="b, a"',
         b"# caf\xe9\rload_priority=b",
     ],
 )
@@ -112,3 +113,17 @@ def test_another_users_library_is_passed_over(vendors, tmp_path, monkeypatch, ca
 def test_a_failed_stage(vendor, stage, message):
     with pytest.raises(RuntimeError, match=f"^aclnnFails: aclnnFails{message}"):
         bound("aclnnFails", "int64_t stage, aclTensor *xRef")(stage, np.ones(1))
+
+
+def test_a_vendor_that_throws(vendor):
+    with pytest.raises(RuntimeError, match="aclnnFails: thrown"):
+        bound("aclnnFails", "int64_t stage, aclTensor *xRef")(0, np.ones(1))
+
+
+def test_a_rebuilt_library_warns(vendors, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_CUSTOM_OPP_PATH", str(shutil.copytree(vendors(1), tmp_path / "v")))
+    assert mark() == 1
+    shutil.rmtree(tmp_path / "v")
+    shutil.copytree(vendors(2), tmp_path / "v")
+    with pytest.warns(RuntimeWarning, match="until Python is restarted"):
+        mark()

@@ -70,6 +70,24 @@ def test_no_output(ops):
         ops.add_(y, y)
 
 
+@pytest.mark.parametrize("name", ["add_", "host_add_"])
+def test_a_runner_with_no_outputs_and_arguments_that_overlap(ops, name):
+    add = getattr(ops, name)
+    pairs = [np.s_[:, ::-1], np.s_[1:, :-1], np.s_[::2, ::2], np.s_[:, :]]
+    for written, read in pairs:
+        x, expected = X[0].copy(), X[0].copy()
+        expected[written] += X[0][read]
+        add(x[written], x[read])
+        assert_array_equal(x, expected)
+    with pytest.raises(ValueError, match="overlaps itself"):
+        add(np.lib.stride_tricks.as_strided(x, (6,), (0,)), X[0])
+
+
+def test_the_host_librarys_outputs_are_written_whatever_is_listed(ops):
+    with pytest.raises(ValueError, match="must be writable"):
+        ops.wrong(np.frombuffer(bytes(8), np.float32), "swapped")
+
+
 def test_runners_of_ones_own(ops):
     assert_array_equal(ops.copy(X.T), X.T)
     assert_array_equal(ops.host_transpose(X[::-1, 1::2]), X[::-1, 1::2].T)

@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -272,6 +270,7 @@ def test_a_stream_raises_at_its_next_wait(ops):
     [
         ("data in plan", RuntimeError, "no data until launch"),
         ("unwritten", RuntimeError, "no runner writes"),
+        ("only read", RuntimeError, "no runner writes"),
         ("undefined", ValueError, "undefined"),
         ("negative size", ValueError, r"got shape \(2, -1\)"),
         ("axis", IndexError, r"axis 5 is out of range for shape \(4, 6\)"),
@@ -289,11 +288,19 @@ def test_mistakes_in_the_source_are_errors(ops, how, kind, message):
         ops.misuse(GRID, how)
 
 
+def test_a_runner_that_only_checks_leaves_its_input_sound(ops):
+    stream, x = om.Stream(), om.tensor(GRID)
+    ops.check(x, stream=stream)
+    with pytest.raises(IndexError, match="by range"):
+        stream.synchronize()
+    assert_array_equal(x.numpy(), GRID)
+
+
 def test_an_empty_output_is_not_launched(ops):
     assert ops.fails(np.ones((3, 0)), "launch", "range").shape == (3, 0)
 
 
-def test_ctrl_c_and_fork(ops, script):
+def test_ctrl_c_and_fork(ops, script, interrupt):
     program = script(f"""
         import os, signal, threading
         from opsmith.extensions.builder import load_module
@@ -309,10 +316,4 @@ def test_ctrl_c_and_fork(ops, script):
             else:
                 os.wait()
     """)
-    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline() == "running\n"
-            process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=60)[0] == "2097152.0\n"
-        finally:
-            process.kill()
+    assert interrupt(program) == "2097152.0\n"

@@ -1,5 +1,3 @@
-import signal
-import subprocess
 import sys
 import textwrap
 import threading
@@ -104,7 +102,7 @@ ENDLESS = {
 
 
 @pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)
-def test_ctrl_c_interrupts_and_the_next_call_works(script, body):
+def test_ctrl_c_interrupts_and_the_next_call_works(script, interrupt, body):
     program = script(
         "@om.op\ndef endless(x: om.MutableTensor, n: int):\n"
         + textwrap.indent(body, "    ")
@@ -120,14 +118,7 @@ def test_ctrl_c_interrupts_and_the_next_call_works(script, body):
                 print(add_one(np.ones(1 << 20)).sum())
         """)
     )
-    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline() == "running\n"
-            process.send_signal(signal.SIGINT)
-            # No test is timed: each of these would otherwise run for hours.
-            assert process.communicate(timeout=60)[0] == "2097152.0\n"
-        finally:
-            process.kill()
+    assert interrupt(program) == "2097152.0\n"
 
 
 def test_a_signal_handler_that_returns_does_not_cancel(script, run):

@@ -3,7 +3,6 @@
 import gc
 import inspect
 import pickle
-import signal
 import subprocess
 import textwrap
 import threading
@@ -52,6 +51,7 @@ def test_a_tensor_is_a_contiguous_copy(dtype):
     for same in x, copy(x), om.tensor(x), pickle.loads(pickle.dumps(x)):
         assert_equal(same.numpy(), source)
     assert x.to("CPU") is x
+    assert om.tensor(source[0, 0]) and not om.tensor(source[-1, 0])
 
 
 def test_dlpack_shares_memory_and_outlives_the_tensor():
@@ -68,6 +68,7 @@ def test_dlpack_shares_memory_and_outlives_the_tensor():
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
+        (lambda: om.tensor(0) == 0, TypeError, "cannot be compared"),
         (lambda: om.tensor(["a"]), TypeError, "om.tensor: the array"),
         (lambda: om.tensor([1], "tpu"), ValueError, "om.tensor: device= must be"),
         (lambda: om.Stream("cpu:1"), ValueError, "om.Stream: the device must be"),
@@ -263,14 +264,14 @@ def test_a_forked_child_goes_on_using_a_stream(script, run):
     assert run(script(ADD_ONE + textwrap.dedent(body))) == "501.0\n501.0"
 
 
-def test_ctrl_c_cancels_what_is_waited_for(script):
+def test_ctrl_c_cancels_what_is_waited_for(script, interrupt):
     body = """
         import signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
         flag, stream, other = om.tensor([0]), om.Stream(), om.Stream()
         wait_for(flag, stream=other)
         result = add_one(flag, stream=stream)
-        threading.Timer(0.2, print, ["waiting"], {"flush": True}).start()
+        threading.Timer(0.2, print, ["running"], {"flush": True}).start()
         try:
             stream.synchronize()
         except KeyboardInterrupt:
@@ -281,10 +282,4 @@ def test_ctrl_c_cancels_what_is_waited_for(script):
             print("cancelled" in str(error))
     """
     program = script(ADD_ONE + inspect.getsource(wait_for.__wrapped__) + textwrap.dedent(body))
-    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline() == "waiting\n"
-            process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=60)[0] == "[2]\nTrue\n"
-        finally:
-            process.kill()
+    assert interrupt(program) == "[2]\nTrue\n"

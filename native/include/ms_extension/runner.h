@@ -47,17 +47,23 @@ class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
   void *workspace_ptr() const { return context_.workspace; }
 
  private:
+  friend class AclnnOpRunner;
+
+  // Sources for MindSpore list no outputs when they update an input.
+  opsmith::detail::Uses uses() const {
+    using opsmith::detail::Tensors;
+    return {Tensors{inputs_}, Tensors{outputs_}, OPSMITH_MAY_WRITE};
+  }
+
   virtual void AddStep() {
     std::shared_ptr<PyboostRunner> self = weak_from_this().lock();
     if (!self) opsmith::detail::fail(OPSMITH_FAILED, "make the runner with std::make_shared");
-    opsmith::detail::Uses uses(opsmith::detail::Tensors{inputs_},
-                               opsmith::detail::Tensors{outputs_});
     size_t workspace_size = CalcWorkspace();
     auto step = [self = std::move(self)](const opsmith::LaunchContext &context) {
       self->context_ = context;
       self->LaunchKernel();
     };
-    uses.add_step(new auto(std::move(step)), workspace_size);
+    uses().add_step(new auto(std::move(step)), workspace_size);
   }
 
   std::string op_name_;
@@ -79,8 +85,7 @@ class AclnnOpRunner : public PyboostRunner {
 
   void AddStep() final {
     if (!call_.name) opsmith::detail::fail(OPSMITH_FAILED, "call SetLaunchFunc before Run");
-    opsmith::detail::Uses(opsmith::detail::Tensors{inputs()}, opsmith::detail::Tensors{outputs()})
-        .add_step(call_);
+    uses().add_step(call_);
   }
 
   AclnnLaunchFunc call_;

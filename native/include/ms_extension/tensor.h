@@ -101,15 +101,22 @@ class Tensor : public opsmith::Tensor {
     opsmith::Runner({*this}, {out}).launch_aclnn("aclnnCast", *this, type_id, out);
     return out;
   }
+};
 
-  // `value(k)` gives element k. This is Opsmith's, for the functions below.
+namespace detail {
+
+struct Constant : opsmith::Tensor {
+  Constant(opsmith::DType type, ShapeVector shape, const void *contents)
+      : Tensor(type, std::move(shape), contents) {}
+
+  // `value(k)` gives element k.
   template <class Value>
-  static Tensor generate(TypeId type_id, const ShapeVector &shape, Value value) {
+  static ms::Tensor generate(TypeId type_id, const ShapeVector &shape, Value value) {
     using namespace opsmith;
     DType type = ms::detail::dtype(type_id);
     bool is_complex = type >= DType::Complex64;
     DType part = !is_complex ? type : type == DType::Complex64 ? DType::Float32 : DType::Float64;
-    int64_t count = Base(type, shape).size();
+    int64_t count = opsmith::Tensor(type, shape).size();
     std::string bytes(count * itemsize(type), 0);
     dispatch<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
              Float16, BFloat16, float, double>(part, [&](auto element) {
@@ -118,19 +125,17 @@ class Tensor : public opsmith::Tensor {
         std::memcpy(&bytes[k * itemsize(type)], &element, sizeof element);
       }
     });
-    return Tensor(type, shape, bytes.data());
+    return opsmith::Tensor(Constant(type, shape, bytes.data()));
   }
-
- private:
-  Tensor(opsmith::DType type, ShapeVector shape, const void *contents)
-      : Base(type, std::move(shape), contents) {}
 };
+
+}  // namespace detail
 
 // Templates, so that a source that does not use them does not pay to compile them.
 template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
 Tensor tensor(T value, TypeId type_id = std::is_integral_v<T> ? TypeId::kNumberTypeInt64
                                                               : TypeId::kNumberTypeFloat64) {
-  return Tensor::generate(type_id, {}, [&](int64_t) { return value; });
+  return detail::Constant::generate(type_id, {}, [&](int64_t) { return value; });
 }
 
 template <class T>
@@ -138,17 +143,17 @@ Tensor tensor(const std::vector<T> &values, TypeId type_id = std::is_integral_v<
                                                                  ? TypeId::kNumberTypeInt64
                                                                  : TypeId::kNumberTypeFloat64) {
   ShapeVector shape{static_cast<int64_t>(values.size())};
-  return Tensor::generate(type_id, shape, [&](int64_t k) { return values[k]; });
+  return detail::Constant::generate(type_id, shape, [&](int64_t k) { return values[k]; });
 }
 
 template <class = void>
 Tensor ones(const ShapeVector &shape, TypeId type_id = TypeId::kNumberTypeFloat32) {
-  return Tensor::generate(type_id, shape, [](int64_t) { return 1; });
+  return detail::Constant::generate(type_id, shape, [](int64_t) { return 1; });
 }
 
 template <class = void>
 Tensor zeros(const ShapeVector &shape, TypeId type_id = TypeId::kNumberTypeFloat32) {
-  return Tensor::generate(type_id, shape, [](int64_t) { return 0; });
+  return detail::Constant::generate(type_id, shape, [](int64_t) { return 0; });
 }
 
 }  // namespace ms

@@ -14,6 +14,7 @@
  *   [                  a list: its items' letter, their count, and the items
  *   ?                  an absent value: the letter that it would have had
  *
+ * Structs that do not start with a size will never grow.
  * A parameter's type is a letter, after any `[` and `?`: "?[l" is an optional list of int64.
  */
 #ifndef OPSMITH_MODULE_H

@@ -71,7 +71,7 @@ typedef union opsmith_scalar {
   double real;
 } opsmith_scalar;
 
-/* Filled in when a stage does not return OPSMITH_OK. */
+/* Filled in when a stage does not return OPSMITH_OK. It will never grow. */
 typedef struct opsmith_error {
   uint32_t size, version;
   int32_t check; /* which of the operator's checks failed */
@@ -137,16 +137,17 @@ struct opsmith_operator {
   void (*release)(opsmith_operator *self);
 };
 
+/* These give 0 and "unknown" for a dtype that is newer than this header. */
 static inline int64_t opsmith_dtype_size(int32_t dtype) {
   static const int8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
-  return sizes[dtype];
+  return (uint32_t)dtype <= OPSMITH_COMPLEX128 ? sizes[dtype] : 0;
 }
 
 static inline const char *opsmith_dtype_name(int32_t dtype) {
   static const char *const names[] = {"bool",     "int8",    "int16",   "int32",     "int64",
                                       "uint8",    "uint16",  "uint32",  "uint64",    "float16",
                                       "bfloat16", "float32", "float64", "complex64", "complex128"};
-  return names[dtype];
+  return (uint32_t)dtype <= OPSMITH_COMPLEX128 ? names[dtype] : "unknown";
 }
 
 #ifdef __cplusplus

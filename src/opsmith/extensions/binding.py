@@ -90,9 +90,10 @@ def _roles(
             roles[key] = _UPDATED
         elif is_named_out and _is_optional(parameters[key]):
             roles[key] = _OUTPUT
-        elif not parameters[key].is_const and (is_named_out or not rules):
+        elif is_named_out or not (parameters[key].is_const or rules):
             raise ValueError(
-                f"{name} writes `{key}`: give its rule in outputs=, or name it in updates="
+                f"{name} writes `{key}`: give its rule in outputs=, or name it in updates=. If it "
+                "only reads it, give it another name in the prototype, and make it const"
             )
         elif not parameters[key].is_const:
             roles[key] = _MAYBE_UPDATED

@@ -25,6 +25,7 @@ from .toolchain import BuildError, compiler, read_dependencies, run_commands
 _ENVIRONMENT = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
 _NOT_SOURCES = {".o", ".a", ".so", ".cu", ".h", ".hpp"}
 _LINKED = "linked"
+_KEPT_LIBRARIES = 8  # from earlier builds, whose paths someone may hold
 
 # For a product: its command's digest, and each file that it came from or is, with its fingerprint.
 Record = dict[str, Any]
@@ -190,7 +191,8 @@ class _Build:
         inputs = [path for path in traced if (self.recipe.working_folder / path).is_file()]
         objects = [word for word in command if word.startswith(str(self.folder))]
         self._record(_LINKED, command, library, [*objects, *inputs], started)
-        for older in set(self.folder.glob(f"{name}-*.so")) - {library}:
+        others = set(self.folder.glob(f"{name}-*.so")) - {library}
+        for older in sorted(others, key=os.path.getmtime)[:-_KEPT_LIBRARIES]:
             older.unlink(missing_ok=True)
         return library
 

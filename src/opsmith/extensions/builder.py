@@ -14,7 +14,7 @@ from ..compiler.driver import host_target
 from ..frontend.definition import NO_DEFAULT
 from ..runtime import acl
 from ..runtime.installed import HOST_LIBRARY, INCLUDE
-from ..runtime.shared_library import SharedLibrary
+from ..runtime.shared_library import SharedLibrary, warn_if_rebuilt
 from . import words
 from .backend import device_kind, open_backend
 from .build import Recipe, built
@@ -124,6 +124,7 @@ def load_module(name: str, library: Path, kind: str) -> ModuleType:
         doc, functions = _native.open_module(opener)
     except (OSError, RuntimeError) as error:
         raise ImportError(f"cannot load {name}: {error}", name=name, path=str(library)) from None
+    warn_if_rebuilt(Path(library), is_named_by_content=True)
     module = ModuleType(name, doc or None)
     module.__file__ = str(library)
     for address, function, text, declared in functions:

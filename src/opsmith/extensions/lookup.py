@@ -12,7 +12,7 @@ from pathlib import Path
 from .. import _native
 from ..runtime import acl
 from ..runtime.installed import HOST_LIBRARY
-from ..runtime.shared_library import SharedLibrary
+from ..runtime.shared_library import SharedLibrary, warn_if_rebuilt
 from .backend import open_backend
 
 _IN_A_VENDOR = "op_api/lib/libcust_opapi.so"
@@ -41,6 +41,8 @@ class Search:
             # A vendor library also shows the symbols of the libraries that it is linked to.
             is_built_in = second == self._acl.address(name)
             if first and second and not (is_built_in and place.match(_IN_A_VENDOR)):
+                if not is_built_in:
+                    warn_if_rebuilt(place)
                 return self._acl.api, first, second, self._kinds(name) if is_built_in else 0
             half = f" (it has {symbols[not first]} alone)" if bool(first) != bool(second) else ""
             searched.append(f"{place}{half}")
@@ -48,7 +50,10 @@ class Search:
             f"{name} was not found. The search for it and {symbols[0]} went through",
             *searched,
         ]
-        lines.append("To add a vendor's folder, put it in ASCEND_CUSTOM_OPP_PATH before loading.")
+        lines.append(
+            "To add a vendor's folder, put it in ASCEND_CUSTOM_OPP_PATH before loading. Its "
+            'functions must be extern "C".'
+        )
         return os.fsencode("\n  ".join(lines[:-1]) + "\n" + lines[-1])
 
     def _kinds(self, name: str) -> int:
@@ -100,7 +105,7 @@ def load_priority(config: Path) -> list[str]:
         encoding, "surrogateescape" if "8" in encoding else "replace"
     ).splitlines():
         if match := re.match(r"\s*load_priority\s*=([^#;\0]*)", line, re.IGNORECASE):
-            return list(filter(None, (name.strip() for name in match[1].split(","))))
+            return list(filter(None, (name.strip(" \t\"'") for name in match[1].split(","))))
     return []
 
 

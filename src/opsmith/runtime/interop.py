@@ -29,6 +29,8 @@ def shown(value: Any) -> str:
     """An argument, in a message."""
     if isinstance(value, TensorType):
         return repr(value)
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
     if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:
         return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
     return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"

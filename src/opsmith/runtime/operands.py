@@ -124,9 +124,7 @@ class Operands:
     def writes_copies(self) -> bool:
         return any(operand.access == WRITES and operand.is_copy for operand in self.all)
 
-    def check_written(self) -> list[Operand]:
-        """The tensors that are written, if that is allowed."""
-        targets = [operand for operand in self.all if operand.access == WRITES]
+    def _check_targets(self, targets: list[Operand]) -> None:
         for position, target in enumerate(targets):
             if (array := target.array) is not None and not array.flags.writeable:
                 raise self._read_only(target.label)
@@ -139,18 +137,30 @@ class Operands:
                 if _share_memory(target, other):
                     problem = f"and {other.label} are both written, but overlap"
                     raise self.error(ValueError, target.label, problem)
-        return targets
 
     def separate(self) -> None:
         """Refuse written tensors that overlap, and copy the inputs that overlap one."""
-        targets = self.check_written()
+        targets = [operand for operand in self.all if operand.access == WRITES]
+        self._check_targets(targets)
         for operand in self.all:
-            if operand.access == WRITES or operand.array is None or operand.is_copy:
+            if operand.access == WRITES or operand.is_copy:
                 continue
-            is_exposed = operand.access == MAY_WRITE and not operand.array.flags.writeable
-            if is_exposed or any(_share_memory(operand, target) for target in targets):
+            is_overwritten = any(_share_memory(operand, target) for target in targets)
+            if is_overwritten:
+                operand.access = READS
+            # What it does to a copy shows whether it writes.
+            is_exposed = operand.access == MAY_WRITE and self._is_exposed(operand)
+            if operand.array is not None and (is_overwritten or is_exposed):
                 operand.passed = operand.array.copy()
-                operand.access = MAY_WRITE if is_exposed else READS
+            elif is_exposed:
+                problem = "is given twice to a runner with no outputs, which may write either"
+                raise self.error(ValueError, operand.label, problem)
+
+    def _is_exposed(self, operand: Operand) -> bool:
+        array = operand.array
+        if array is not None and (not array.flags.writeable or overlaps_itself(array)):
+            return True
+        return any(_share_memory(operand, other) for other in self.all if other is not operand)
 
     def mark_written(self) -> None:
         for operand in self.all:
@@ -158,18 +168,15 @@ class Operands:
                 interop.mark_written(operand.given)
 
     def copy_back(self) -> None:
-        if self.writes_copies:
-            self.check_written()
-        changes = []
+        changes = {}
         for operand in self.all:
-            if operand.access == READS or operand.array is None or not operand.is_copy:
-                continue
-            now = np.asarray(operand.passed)
-            if operand.access == WRITES or now.tobytes() != operand.array.tobytes():
-                if not operand.array.flags.writeable:
-                    raise self._read_only(operand.label)
-                changes.append((operand.array, now))
-        for array, now in changes:
+            if operand.access != READS and operand.array is not None and operand.is_copy:
+                now = np.asarray(operand.passed)
+                if operand.access == WRITES or now.tobytes() != operand.array.tobytes():
+                    changes[operand] = operand.array, now
+        if changes:
+            self._check_targets([o for o in self.all if o.access == WRITES or o in changes])
+        for array, now in changes.values():
             array[...] = now
         for operand in self.all:
             if operand.is_out and isinstance(operand.given, StoredTensor):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,16 @@ class StoredTensor(Tensor):
         if self.dtype.name != "bfloat16":
             return self.numpy().__dlpack__(**options)
         return _as_bfloat16(self.numpy().view(np.uint16).__dlpack__(**options))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, StoredTensor | numbers.Number):
+            raise TypeError("an om.Tensor cannot be compared; compare its .numpy()")
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tensor, (self.numpy(), self.device)

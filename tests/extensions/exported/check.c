@@ -49,9 +49,10 @@ static void check_total(void) {
   CHECK(
       !call(sample_total(), PLAN(2, 0, upwards), ADDRESSES(x[kRows - 1], &scale), ADDRESSES(&got)));
   CHECK(got == 3 * first_column);
+  CHECK(call(sample_total(), PLAN(1, 0, &whole), ADDRESSES(x), NULL) == OPSMITH_BAD_ARGUMENT);
   whole.strides = SIZES(1, kRows);
   CHECK(call(sample_total(), PLAN(1, 0, &whole), NULL, NULL) == OPSMITH_BAD_ARGUMENT);
-  CHECK(strstr(error.message, "total(float64[:, :])"));
+  CHECK(strstr(error.message, "total(float64[:, :])") && strstr(error.message, "(1, 1001)"));
 }
 
 static void check_ramp(void) {

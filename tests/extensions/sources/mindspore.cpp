@@ -71,6 +71,7 @@ Tensor Wrong(const Tensor &x, const std::string &how) {
   if (how == "count") Run(LAUNCH_ACLNN_FUNC(aclnnSoftmax, x, out), {x}, {out});
   if (how == "kind") Run(LAUNCH_ACLNN_FUNC(aclnnAdd, x, x, 1.0, out), {x}, {out});
   if (how == "stage") Run(LAUNCH_ACLNN_FUNC(aclnnSoftmax, x, 9, out), {x}, {out});
+  if (how == "swapped") Run(LAUNCH_ACLNN_FUNC(aclnnSoftmax, x, 0, x), {x}, {out});
   if (how == "unset") std::make_shared<AclnnOpRunner>("op")->Run({x}, {out});
   return out;
 }
@@ -118,6 +119,20 @@ class TransposeRunner : public PyboostRunner {
   }
 };
 
+class AddRunner : public PyboostRunner {
+ public:
+  using PyboostRunner::PyboostRunner;
+
+  void LaunchKernel() override {
+    auto *total = static_cast<float *>(inputs()[0].GetDataPtr());
+    for (size_t k = 0; k < inputs()[0].numel(); ++k) total[k] += inputs()[1].data<float>()[k];
+  }
+
+  static void Eval(const Tensor &x, const Tensor &y) {
+    std::make_shared<AddRunner>("add_")->Run({x, y}, {});
+  }
+};
+
 auto CallCopy(const Tensor &x) { return PyboostRunner::Call<1>(CopyRunner::Eval, x); }
 
 }  // namespace
@@ -134,5 +149,6 @@ PYBIND11_MODULE(MS_EXTENSION_NAME, m) {
   m.def("describe", PYBOOST_CALLER(1, Describe));
   m.def("wrong", PYBOOST_CALLER(1, Wrong));
   m.def("copy", &CallCopy, "A copy.", pybind11::arg("x"));
+  m.def("host_add_", PYBOOST_CALLER(0, AddRunner::Eval));
   m.def("host_transpose", PYBOOST_CALLER(1, TransposeRunner::Eval));
 }

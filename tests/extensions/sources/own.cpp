@@ -122,6 +122,7 @@ Tensor misuse(const Tensor &x, const std::string &how) {
   if (how == "negative size") Tensor(x.dtype(), {2, -1});
   if (how == "axis") x.size(5);
   if (how == "by reference") Runner({x}, {out}).launch([&] { out.mutable_data(); });
+  if (how == "only read") return Runner({out}, {}).launch([] {}), out;
   if (how == "keep") kept = x;
   Runner({how == "kept" ? kept : x}, {out}).launch([=] {
     if (how == "write an input") x.mutable_data();
@@ -181,8 +182,11 @@ OPSMITH_MODULE(m) {
     return std::tuple(y, y, x);
   });
   m.def("clear", [](Tensor x) {
-    Runner({x}, {}).launch([=] { std::fill_n(x.mutable_data<double>(), x.size(), 0); });
+    Runner({}, {x}).launch([=] { std::fill_n(x.mutable_data<double>(), x.size(), 0); });
   });
+  m.def(
+      "check", [](Tensor x, std::string kind) { Runner({x}, {}).launch([=] { raise(kind); }); },
+      arg("x"), arg("kind") = "range");
   m.def("endless", [](Tensor x) {
     Runner({x}, {}).launch([] {
       for (;;) parallel_for(64, 1, [](int64_t, int64_t) { std::this_thread::yield(); });

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 #include "acl/acl.h"
@@ -129,6 +130,7 @@ STAGE_ONE(aclnnMany, aclTensor *out, float a, int8_t b, double c, int32_t d, flo
 STAGE_TWO(aclnnMany) { return launch(workspace, executor); }
 
 STAGE_ONE(aclnnFails, int64_t stage, aclTensor *) {
+  if (stage == 0) throw std::runtime_error("thrown");
   if (stage == 1) return opsmithSetErrMsg(ACLNN_ERR_INNER_TILING_ERROR, "no tiling");
   return plan(bytes, executor, [](void *) { return opsmithSetErrMsg(12345, "no luck"); });
 }
@@ -152,6 +154,15 @@ STAGE_ONE(aclnnSwappedAdd, const aclTensor *x, const aclTensor *y, const aclScal
   return aclnnAddGetWorkspaceSize(y, x, alpha, out, bytes, executor);
 }
 STAGE_TWO(aclnnSwappedAdd) { return aclnnAdd(workspace, bytes, executor, stream); }
+
+// Adds an int64 tensor's first element to all, through a view of its own.
+STAGE_ONE(aclnnAddFirst, aclTensor *xRef, const aclScalar *alpha) {
+  aclTensor *first =
+      aclCreateTensor(nullptr, 0, ACL_INT64, nullptr, 0, ACL_FORMAT_ND, nullptr, 0, address(xRef));
+  aclnnStatus status = aclnnInplaceAddGetWorkspaceSize(xRef, first, alpha, bytes, executor);
+  return aclDestroyTensor(first), status;
+}
+STAGE_TWO(aclnnAddFirst) { return aclnnInplaceAdd(workspace, bytes, executor, stream); }
 
 STAGE_ONE(aclnnHalf, aclTensor *) { return ACLNN_ERR_INNER; }
 

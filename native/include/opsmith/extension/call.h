@@ -19,8 +19,9 @@ struct TypeError : std::invalid_argument {
 
 namespace detail {
 
-inline const opsmith_services *services = nullptr;
-inline thread_local opsmith_call *planning = nullptr;
+// Hidden whatever the flags, or else all modules in a process would share them.
+[[gnu::visibility("hidden")]] inline const opsmith_services *services = nullptr;
+[[gnu::visibility("hidden")]] inline thread_local opsmith_call *planning = nullptr;
 
 struct Failed : std::runtime_error {
   Failed(opsmith_status status, const char *text) : std::runtime_error(text), status(status) {}

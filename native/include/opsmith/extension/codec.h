@@ -72,6 +72,8 @@ template <class T>
 void write(Writer &writer, const T &value) {
   if constexpr (std::is_null_pointer_v<T> || std::is_same_v<T, std::nullopt_t>) {
     write_absent(writer, '?');
+  } else if constexpr (std::is_array_v<T>) {
+    write(writer, &*value);
   } else if constexpr (is_optional<T>) {
     value ? write(writer, *value) : write_absent(writer, Codec<T>::letter);
   } else {

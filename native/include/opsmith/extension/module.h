@@ -96,15 +96,12 @@ class Module {
   [[gnu::cold]] static const opsmith_module *open(void (*define)(Module &),
                                                   const opsmith_services *services,
                                                   opsmith_error *error) try {
-    static const opsmith_module *const opened = [&] {
-      detail::services = services;
-      Module &m = *new Module;
-      define(m);
-      m.described_ = {OPSMITH_INIT(opsmith_module), m.doc_.c_str(), m.functions_.size(),
-                      m.functions_.begin()};
-      return &m.described_;
-    }();
-    return opened;
+    detail::services = services;
+    Module &m = *new Module;
+    define(m);
+    m.described_ = {OPSMITH_INIT(opsmith_module), m.doc_.c_str(), m.functions_.size(),
+                    m.functions_.begin()};
+    return &m.described_;
   } catch (...) {
     detail::report_exception(error);
     return nullptr;
@@ -191,6 +188,8 @@ class Module {
   static void opsmith_define_module(::opsmith::Module &);                                      \
   extern "C" __attribute__((visibility("default"))) const opsmith_module *opsmith_open_module( \
       const opsmith_services *services, opsmith_error *error) {                                \
-    return ::opsmith::Module::open(opsmith_define_module, services, error);                    \
+    static const opsmith_module *opened;                                                       \
+    if (!opened) opened = ::opsmith::Module::open(opsmith_define_module, services, error);     \
+    return opened;                                                                             \
   }                                                                                            \
   static void opsmith_define_module([[maybe_unused]] ::opsmith::Module &variable)

@@ -47,15 +47,16 @@ struct Tensors : Held {
 
 class Uses {
  public:
-  [[gnu::noinline]] Uses(const Held &inputs, const Held &outputs) {
+  // `alone` is what is done to the inputs if there are no outputs.
+  [[gnu::noinline]] Uses(const Held &inputs, const Held &outputs,
+                         opsmith_access alone = OPSMITH_READS) {
     const opsmith_call *call = planned_call();
     for (TensorState *output : outputs) list_.add(output->use(OPSMITH_WRITES, call));
-    // With no outputs, it can only be there to update an input.
-    opsmith_access access = list_.size() ? OPSMITH_READS : OPSMITH_MAY_WRITE;
+    opsmith_access access = list_.size() ? OPSMITH_READS : alone;
     for (TensorState *input : inputs) list_.add(input->use(access, call));
   }
 
-  bool has_outputs() const { return list_.size() && list_.begin()->access == OPSMITH_WRITES; }
+  bool has_tensors() const { return list_.size(); }
 
   // Takes over `closure`, which has a call operator for a LaunchContext.
   template <class Closure>
@@ -122,7 +123,7 @@ class Runner {
   void launch(Function function) const {
     detail::Uses uses(inputs_, outputs_);
     if (std::is_trivially_destructible_v<Function> && std::is_class_v<Function> &&
-        !std::is_empty_v<Function> && uses.has_outputs()) {
+        !std::is_empty_v<Function> && uses.has_tensors()) {
       detail::fail(OPSMITH_FAILED,
                    "a launch function must capture its tensors by value, as with [=]");
     }

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
+from .lock import LLVM_LOCK
 from .target import Target
-
-_lock = threading.Lock()  # a target machine serves one module at a time
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @cache
@@ -43,7 +37,7 @@ def _optimised(text: str, machine: Any, context: Any) -> Any:
 
 def translate(text: str, target: Target, output: str) -> Any:
     """`output` is "object" for bytes, or "asm" or "llvm" for text."""
-    with _lock:
+    with LLVM_LOCK:
         machine = _machine(target)
         with _optimised(text, machine, llvm.create_context()) as module:
             if output == "llvm":
@@ -55,7 +49,7 @@ def translate(text: str, target: Target, output: str) -> Any:
 
 def link_and_translate(texts: list[str], internal: list[str], target: Target) -> bytes:
     """One object file from several modules. The functions named in `internal` stay inside it."""
-    with _lock:
+    with LLVM_LOCK:
         machine, context = _machine(target), llvm.create_context()
         with _optimised(texts[0], machine, context) as module:
             for text in texts[1:]:
