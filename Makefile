@@ -9,7 +9,7 @@ FUZZ_COUNT ?= 5000
 RUNTIME := $(wildcard native/runtime/*.cpp)
 TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp)
 HEADERS := $(shell find native -name '*.h')
-NATIVE := $(TESTED) $(wildcard native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
+NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
 .PHONY: demo install test lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
 

@@ -3,11 +3,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+import zlib
+from contextlib import nullcontext
 from itertools import count
 
 import pytest
-from support import operators
-from support.levels import LEVELS, compiling_for
+from support import gpus, operators
+from support.levels import HOST, LEVELS, compiling_for
 
 import opsmith as om
 
@@ -21,30 +23,71 @@ def _clean_settings(tmp_path_factory):
         yield
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run the tests of generated code there; see support/gpus.py")
+    parser.addoption("--share", type=int, default=1, help="of those, run one in this many")
+
+
+def pytest_generate_tests(metafunc):
+    device = metafunc.config.getoption("device")
+    for name, extra in ("level", []), ("everywhere", ["interpreter"]):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, [device] if device else [*LEVELS, *extra], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that is marked `gpu` runs only with `--device`, and one marked `cpu` only without."""
+    device, share = config.getoption("device"), config.getoption("share")
+
+    def is_wanted(item):
+        if item.get_closest_marker("gpu") or not device:
+            return bool(item.get_closest_marker("gpu")) == bool(device)
+        is_portable = {"level", "everywhere", "portable"} & set(item.fixturenames)
+        is_drawn = zlib.crc32(item.nodeid.encode()) % share == 0
+        return is_portable and is_drawn and not item.get_closest_marker("cpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def device(request):
+    name = request.config.getoption("device")
+    return gpus.prepare(name) if name else "cpu"
+
+
 def _forget_compiled_code(module):
     for value in [*vars(module).values(), *vars(operators).values()]:
         if isinstance(value, om.Operator):
             value._variants.clear()
 
 
-@pytest.fixture(params=LEVELS)
-def level(request):
-    """Runs a test once for each instruction set that this machine has."""
+@pytest.fixture
+def portable(device):
+    """Runs a test as it is, or on the device that is asked for."""
+    with nullcontext() if device == "cpu" else gpus.calling_on(device):
+        yield
+
+
+@pytest.fixture
+def level(request, portable):
+    """Runs a test once for each instruction set that this machine has, or on that device."""
+    if request.param not in LEVELS:
+        yield None
+        return
     _forget_compiled_code(request.module)
     with compiling_for(LEVELS[request.param]):
         yield LEVELS[request.param]
     _forget_compiled_code(request.module)
 
 
-@pytest.fixture(params=[*LEVELS, "interpreter"])
-def everywhere(request, monkeypatch):
+@pytest.fixture
+def everywhere(request, portable, monkeypatch):
     """The same, and once more in the interpreter."""
     if request.param == "interpreter":
         monkeypatch.setenv("OPSMITH_INTERPRET", "1")
-        yield
-        return
     _forget_compiled_code(request.module)
-    with compiling_for(LEVELS[request.param]):
+    with compiling_for(LEVELS.get(request.param, HOST)):
         yield
     _forget_compiled_code(request.module)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import mpmath as mp
 
-OUTPUT = Path(__file__).parent.parent / "src/opsmith/backends/cpu/maths/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "src/opsmith/backends/maths/coefficients.py"
 ERF_SPLIT, ERF_END, ERF_CENTRE = 0.875, {32: 4.0, 64: 6.0}, {32: 1.0, 64: 1.5}
 NODES = 96
 

@@ -1,11 +1,8 @@
 #include "ascend.h"
 
-#include <map>
-#include <utility>
-
 #include "runtime/allocator.h"
+#include "runtime/pooled_device.h"
 #include "runtime/status.h"
-#include "runtime/threads.h"
 
 namespace opsmith {
 namespace {
@@ -28,32 +25,12 @@ class KeptContext {
   aclrtContext previous_ = nullptr;
 };
 
-class Ascend final : public Device {
+class Ascend final : public PooledDevice {
  public:
-  Ascend(const AclApi &api, int index) : api_(api) {
+  Ascend(const AclApi &api, int index) : PooledDevice("ascend", kMaxRetainedBytes), api_(api) {
     KeptContext kept(api);
     api.check("aclrtSetDevice", api.aclrtSetDevice(index));
     api.check("aclrtGetCurrentContext", api.aclrtGetCurrentContext(&context_));
-  }
-
-  void *allocate(size_t bytes) override {
-    bytes = rounded(bytes);
-    if (void *block = reuse(bytes)) return block;
-    void *block = nullptr;
-    auto attempt = [&] { return here(api_.aclrtMalloc, &block, bytes, ACL_MEM_MALLOC_HUGE_FIRST); };
-    if (!attempt()) return block;
-    api_.aclGetRecentErrMsg();
-    free_spares();
-    api_.check("aclrtMalloc", attempt());
-    return block;
-  }
-
-  // Blocks are kept, as aclrtMalloc and aclrtFree take far longer than a launch.
-  void deallocate(void *block, size_t bytes) noexcept override {
-    bytes = rounded(bytes);
-    if (keep(block, bytes)) return;
-    free_spares();
-    if (!keep(block, bytes)) here(api_.aclrtFree, block);
   }
 
   void copy(void *to, const void *from, size_t bytes, Route route, void *stream) override {
@@ -85,8 +62,13 @@ class Ascend final : public Device {
   }
 
  private:
-  // aclrtMalloc refuses 0 bytes.
-  static size_t rounded(size_t bytes) { return size_class(std::max<size_t>(bytes, 512)); }
+  void *allocate_fresh(size_t bytes) override {
+    void *block = nullptr;
+    api_.check("aclrtMalloc", here(api_.aclrtMalloc, &block, bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+    return block;
+  }
+
+  void release(void *block) noexcept override { here(api_.aclrtFree, block); }
 
   // Calls `function` in this device's context.
   template <class Function, class... Arguments>
@@ -97,34 +79,8 @@ class Ascend final : public Device {
     return status ? status : function(arguments...);
   }
 
-  void *reuse(size_t bytes) {
-    std::lock_guard lock(global_mutex<Ascend>());
-    auto found = spares_.find(bytes);
-    if (found == spares_.end()) return nullptr;
-    spare_bytes_ -= bytes;
-    return spares_.extract(found).mapped();
-  }
-
-  bool keep(void *block, size_t bytes) {
-    std::lock_guard lock(global_mutex<Ascend>());
-    if (spare_bytes_ + bytes > kMaxRetainedBytes) return false;
-    spares_.emplace(bytes, block);
-    spare_bytes_ += bytes;
-    return true;
-  }
-
-  void free_spares() {
-    std::unique_lock lock(global_mutex<Ascend>());
-    auto spares = std::exchange(spares_, {});
-    spare_bytes_ = 0;
-    lock.unlock();
-    for (auto [bytes, block] : spares) here(api_.aclrtFree, block);
-  }
-
   const AclApi &api_;
   aclrtContext context_ = nullptr;
-  std::multimap<size_t, void *> spares_;
-  size_t spare_bytes_ = 0;
 };
 
 }  // namespace

@@ -64,10 +64,11 @@ bool Array::read(PyObject *given, bool is_written) {
   access = is_written ? OPSMITH_WRITES : OPSMITH_READS;
   if (!PyArray_CheckExact(given)) {
     if (!(storage = storage_of(given))) return false;
-    data = storage->memory->data();
+    data = storage->memory->data() + storage->offset;
     dtype = storage->dtype;
     rank = storage->rank;
-    contiguous = writable = true;
+    contiguous = is_contiguous(storage->layout());
+    writable = storage->is_writable;
     std::copy_n(storage->shape, rank, shape);
     std::copy_n(storage->strides, rank, strides);
     return true;

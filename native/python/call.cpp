@@ -36,18 +36,27 @@ bool Call::add_outs(PyObject *given) {
   return true;
 }
 
-bool Call::place(PyObject *given_stream, bool runs_on_host) {
+bool Call::place(PyObject *given_stream, const std::string &device_kind) {
   if (given_stream && given_stream != Py_None) {
-    if (!nb::isinstance<Stream>(given_stream) || !nb::inst_ready(given_stream)) return false;
-    stream = nb::inst_ptr<Stream>(given_stream);
-    device = &stream->device();
+    if (nb::isinstance<Stream>(given_stream) && nb::inst_ready(given_stream)) {
+      device = &(stream = nb::inst_ptr<Stream>(given_stream))->device();
+    } else if (nb::isinstance<LentStream>(given_stream)) {
+      device = &(lent = nb::inst_ptr<LentStream>(given_stream))->device;
+    } else {
+      return false;
+    }
   }
   auto home = [](const Array &a) { return a.storage ? &a.storage->memory->device() : nullptr; };
-  if (!stream && arrays.size()) device = home(arrays[0]);
+  if (!device && arrays.size()) device = home(arrays[0]);
   for (const Array &array : arrays) {
     if (home(array) != device) return false;
   }
-  return runs_on_host == (!device || device->is_host());
+  specialise_for(device);
+  return device_kind.empty() || device_kind == (device ? device->kind : "cpu");
+}
+
+void Call::specialise_for(const Device *target) {
+  if (target && !target->is_host()) key.push_back(reinterpret_cast<intptr_t>(target));
 }
 
 bool Call::add_array(PyObject *value, bool written) {

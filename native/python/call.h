@@ -26,8 +26,10 @@ class Call {
   // These return false, with no Python error, for anything unusual. Python then takes over.
   bool add(const Parameter &parameter, PyObject *value);
   bool add_outs(PyObject *given);
-  // The tensors must be all NumPy's, with no stream, or all om.Tensors of the stream's device.
-  bool place(PyObject *given_stream, bool runs_on_host);
+  // The tensors must be all NumPy's, with no stream, or all om.Tensors of the stream's device. If
+  // there is a `device_kind`, they must be on such a device.
+  bool place(PyObject *given_stream, const std::string &device_kind);
+  void specialise_for(const Device *target);
 
   int tensor_count() const { return static_cast<int>(arrays.size()) - out_count; }
 
@@ -39,6 +41,7 @@ class Call {
   PyObject *outs = nullptr;
   Device *device = nullptr;  // null for NumPy arrays
   Stream *stream = nullptr;
+  LentStream *lent = nullptr;
 
  private:
   bool add_array(PyObject *value, bool written);

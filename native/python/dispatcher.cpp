@@ -66,7 +66,7 @@ bool Dispatcher::bind(Call &call, PyObject *const *args, size_t positional, PyOb
     if (!value || !call.add(parameter, value)) return false;
   }
   return call.add_outs(takes_out ? keyword(out) : nullptr) &&
-         call.place(takes_stream ? keyword(stream) : nullptr, runs_on_host) && !unused;
+         call.place(takes_stream ? keyword(stream) : nullptr, device_kind) && !unused;
 }
 
 PyObject *Dispatcher::find_and_run(Call &call, Variant::Mode mode) const {
@@ -106,16 +106,17 @@ PyObject *Dispatcher::call(PyObject *self, PyObject *const *args, size_t count,
   return PyErr_NoMemory();
 }
 
-nb::object Dispatcher::run(nb::list values, nb::handle outs, nb::handle stream, nb::handle made,
-                           Variant::Mode mode, nb::list access) const {
+nb::object Dispatcher::run(nb::list values, nb::handle outs, Device &device, nb::handle stream,
+                           nb::handle made, Variant::Mode mode, nb::list access) const {
   Call call;
   bool accepted = variants && values.size() == parameters.size();
   for (size_t k = 0; k < parameters.size() && accepted; ++k) {
     accepted = call.add(parameters[k], PyList_GET_ITEM(values.ptr(), k));
   }
   accepted = accepted && call.add_outs(outs.ptr()) &&
-             (mode == Variant::Mode::kPlan || call.place(stream.ptr(), runs_on_host));
+             (mode == Variant::Mode::kPlan || call.place(stream.ptr(), device_kind));
   if (!accepted) throw nb::type_error("unchecked arguments");
+  if (mode == Variant::Mode::kPlan) call.specialise_for(&device);
   PyObject *result;
   if (made.is_none()) {
     result = find_and_run(call, mode);

@@ -12,7 +12,7 @@ namespace opsmith::python {
 struct Dispatcher {
   std::vector<Parameter> parameters;
   PyObject *variants = nullptr;  // a list, most recently used first; null until it is declared
-  bool runs_on_host = true;
+  std::string device_kind;       // empty for an operator in Python, which is compiled for any
   bool is_foreign = false;
   vectorcallfunc entry = nullptr;
 
@@ -22,8 +22,8 @@ struct Dispatcher {
 
   // Runs arguments that Python has checked. A `variant` that is not None was made for them.
   // `access` is given each tensor's opsmith_access.
-  nb::object run(nb::list values, nb::handle outs, nb::handle stream, nb::handle variant,
-                 Variant::Mode mode, nb::list access) const;
+  nb::object run(nb::list values, nb::handle outs, Device &device, nb::handle stream,
+                 nb::handle variant, Variant::Mode mode, nb::list access) const;
 
  private:
   static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *names);

@@ -70,20 +70,35 @@ PyObject *launch_on_arrays(Planned planned, const Call &call) {
 
 PyObject *launch_on_tensors(Planned planned, const Call &call) {
   Device &device = *call.device;
-  Stream *stream = call.stream || device.is_host() ? call.stream : &default_stream(device);
+  Stream *stream =
+      call.stream || call.lent || device.is_host() ? call.stream : &default_stream(device);
   if (stream) wait_for_room(*stream);
   release_origins();
 
   auto launch = std::make_unique<Launch>(device, call.scalars.begin(), call.scalars.end());
   for (int k = 0; k < static_cast<int>(call.arrays.size()); ++k) {
-    launch->add(call.arrays[k].storage->memory, use_of(planned.variant, call, k));
+    const Storage &storage = *call.arrays[k].storage;
+    launch->add(storage.memory, use_of(planned.variant, call, k), storage.offset);
   }
-  auto make_output = [&](const opsmith_layout &layout) {
-    Storage storage(device, layout);
-    launch->add(storage.memory, Launch::Use::kOverwrite);
-    launch->bytes += storage.memory->bytes();
-    return new_tensor(std::move(storage));
+  bool lends_memory = call.lent && !call.lent->allocate.is_none();
+  auto allocate = [&](const opsmith_layout &layout) {
+    return lends_memory ? call.lent->allocate(layout.dtype, shape_of(layout))
+                        : new_tensor(Storage(device, layout));
   };
+  auto make_output = [&](const opsmith_layout &layout) {
+    nb::object tensor = allocate(layout);
+    const std::shared_ptr<Memory> &memory = storage_of(tensor.ptr())->memory;
+    launch->add(memory, Launch::Use::kOverwrite);
+    launch->bytes += memory->bytes();
+    return tensor;
+  };
+  auto workspace_size = static_cast<int64_t>(planned.executor->workspace_size);
+  nb::object workspace;
+  if (lends_memory && workspace_size) {
+    workspace = allocate({OPSMITH_UINT8, 1, &workspace_size, nullptr});
+    launch->workspace = storage_of(workspace.ptr())->memory;
+  }
+  if (!device.is_host()) launch->bytes += workspace_size;  // many may be in flight
   nb::object result = make_result(planned, call, make_output,
                                   [&] { launch->add(nullptr, Launch::Use::kOverwrite); });
   launch->executor = std::move(planned.executor);
@@ -100,7 +115,8 @@ PyObject *launch_on_tensors(Planned planned, const Call &call) {
   for (const EventPtr &source : launch->sources) require_success(source);
   Patience patience;
   BlankError error;
-  opsmith_status status = launch->run_here(patience.checkpoint(), &error);
+  opsmith_status status = launch->run_here(call.lent ? call.lent->handle : nullptr, !lends_memory,
+                                           patience.checkpoint(), &error);
   patience.finish();
   if (status) return raise(planned.self, status, error);
   for (const Array *out = call.arrays.end() - call.out_count; out < call.arrays.end(); ++out) {

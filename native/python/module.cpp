@@ -9,6 +9,7 @@
 #include "dispatcher.h"
 #include "errors.h"
 #include "extensions.h"
+#include "gpu/program.h"
 #include "runtime/allocator.h"
 #include "runtime/cpus.h"
 #include "runtime/image.h"
@@ -38,6 +39,18 @@ std::vector<TensorSpec> specs(nb::handle records) {
   return found;
 }
 
+Kernel kernel_of(Variant &variant, nb::handle interface, nb::handle compiled) {
+  variant.in_place = field<decltype(variant.in_place)>(compiled, "in_place");
+  Kernel kernel;
+  kernel.name = field<std::string>(interface, "name");
+  kernel.tensors = specs(interface.attr("tensors"));
+  kernel.outputs = specs(interface.attr("outputs"));
+  kernel.scalar_count = field<int>(interface, "scalar_count");
+  kernel.workspace_count = field<int>(compiled, "workspace_count");
+  kernel.planned_scalars = field<std::vector<int>>(compiled, "planned_scalars");
+  return kernel;
+}
+
 void load_kernel(Variant &variant, nb::handle interface, nb::handle compiled,
                  std::vector<std::string> messages) {
   using Offsets = std::map<std::string, size_t>;
@@ -46,14 +59,39 @@ void load_kernel(Variant &variant, nb::handle interface, nb::handle compiled,
   auto image = std::make_shared<Image>(std::string_view(code.c_str(), code.size()),
                                        field<Offsets>(linked, "imports"));
   auto exports = field<Offsets>(linked, "exports");
-  variant.in_place = field<decltype(variant.in_place)>(compiled, "in_place");
-  variant.op.reset(make_operator(
-      {field<std::string>(interface, "name"), specs(interface.attr("tensors")),
-       specs(interface.attr("outputs")), field<int>(interface, "scalar_count"),
-       field<int>(compiled, "workspace_count"),
-       field<std::vector<int>>(compiled, "planned_scalars"),
-       image->at<PlanFunction>(exports.at("opsmith_plan")),
-       image->at<LaunchFunction>(exports.at("opsmith_launch")), image, std::move(messages)}));
+  Kernel kernel = kernel_of(variant, interface, compiled);
+  kernel.plan = image->at<PlanFunction>(exports.at("opsmith_plan"));
+  kernel.launch = image->at<LaunchFunction>(exports.at("opsmith_launch"));
+  kernel.code = image;
+  kernel.messages = std::move(messages);
+  variant.op.reset(make_operator(std::move(kernel)));
+}
+
+Stage stage_of(nb::handle given) {
+  Stage stage{nb::cast<std::vector<int64_t>>(given[0]), {}};
+  for (nb::handle step : given[1]) {
+    stage.steps.emplace_back(nb::cast<std::string>(step[0]), nb::cast<std::vector<int>>(step[1]));
+  }
+  return stage;
+}
+
+void load_gpu_kernel(Variant &variant, nb::handle interface, nb::handle compiled, Device &device,
+                     std::vector<uintptr_t> handles) {
+  Kernel kernel = kernel_of(variant, interface, compiled);
+  std::vector<void *> functions;
+  for (uintptr_t handle : handles) functions.push_back(reinterpret_cast<void *>(handle));
+  int buffer_count = kernel.tensors.size() + kernel.outputs.size() + kernel.workspace_count;
+  use_program(kernel, {dynamic_cast<Gpu &>(device), functions, stage_of(compiled.attr("plan")),
+                       stage_of(compiled.attr("launch")), field<int>(compiled, "parameter_count"),
+                       buffer_count - 1, field<int>(compiled, "state_words"),
+                       field<bool>(compiled, "can_fail")});
+  variant.op.reset(make_operator(std::move(kernel)));
+}
+
+FindSymbol finder(nb::callable find) {
+  return [find](const char *name) {
+    return reinterpret_cast<void *>(nb::cast<uintptr_t>(find(name)));
+  };
 }
 
 void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
@@ -66,7 +104,7 @@ void set_conditions(Variant &variant, nb::list consts, nb::list guards) {
 }
 
 void declare(Dispatcher &dispatcher, nb::list parameters, std::vector<int> dtypes,
-             nb::handle no_default, nb::list variants, bool runs_on_host) {
+             nb::handle no_default, nb::list variants, std::string device_kind) {
   std::vector<Parameter> declared;
   for (nb::handle p : parameters) {
     nb::object fallback = p.attr("default");
@@ -79,7 +117,7 @@ void declare(Dispatcher &dispatcher, nb::list parameters, std::vector<int> dtype
   if (dispatcher.variants) return;  // another thread was first
   dispatcher.parameters = std::move(declared);
   dispatcher.variants = variants.ptr();
-  dispatcher.runs_on_host = runs_on_host;
+  dispatcher.device_kind = device_kind;
   dispatcher.is_foreign = variants.size() && nb::cast<Variant &>(variants[0]).is_foreign;
 }
 
@@ -106,6 +144,7 @@ NB_MODULE(_native, m) {
     initialise_calls(dtypes);
     initialise_errors(package);
   });
+  m.def("keep_for_ever", [](nb::handle object) { object.inc_ref(); });
   m.def("cpu_level", cpu_level);
   m.def("configured_threads", configured_threads);
   m.def("retained_bytes", retained_bytes);
@@ -120,6 +159,7 @@ NB_MODULE(_native, m) {
   nb::class_<Variant>(m, "Variant")
       .def(nb::init<>())
       .def("load_kernel", load_kernel)
+      .def("load_gpu_kernel", load_gpu_kernel)
       .def("set_conditions", set_conditions)
       .def("is_current", &Variant::is_current)
       .def_rw("returns_tuple", &Variant::returns_tuple);
@@ -130,11 +170,25 @@ NB_MODULE(_native, m) {
              (new (self.p) Dispatcher)->attach(self.h);
            })
       .def("_declare", declare)
-      .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "stream"_a.none(),
+      .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "device"_a, "stream"_a.none(),
            "variant"_a.none(), "mode"_a, "access"_a);
 
   define_tensors(m);
   define_extensions(m);
+
+  m.def(
+      "open_cuda_device",
+      [](nb::callable find, uintptr_t context, size_t memory_bytes) -> Device & {
+        return open_cuda_device(finder(find), reinterpret_cast<void *>(context), memory_bytes);
+      },
+      nb::rv_policy::reference);
+  m.def(
+      "open_opencl_device",
+      [](nb::callable find, uintptr_t context, uintptr_t device, size_t memory_bytes) -> Device & {
+        return open_opencl_device(finder(find), reinterpret_cast<void *>(context),
+                                  reinterpret_cast<void *>(device), memory_bytes);
+      },
+      nb::rv_policy::reference);
 }
 
 }  // namespace opsmith::python

@@ -14,6 +14,14 @@ namespace {
 PyTypeObject *tensor_class;
 PyObject *storage_name;
 
+using Numbers = std::vector<int64_t>;
+
+opsmith_layout layout_of(int dtype, const Numbers &shape, const Numbers &strides) {
+  if (shape.size() > OPSMITH_MAX_RANK || shape.size() != strides.size())
+    throw nb::type_error("unchecked layout");
+  return {dtype, static_cast<int32_t>(shape.size()), shape.data(), strides.data()};
+}
+
 // False if a signal's handler has raised.
 bool wait_patiently(const Event &event) {
   Patience patience;
@@ -80,6 +88,12 @@ Storage::Storage(Device &device, const opsmith_layout &layout)
   fill_contiguous_strides(rank, shape, strides);
 }
 
+Storage::Storage(std::shared_ptr<Memory> memory, ptrdiff_t offset, const opsmith_layout &layout)
+    : memory(std::move(memory)), offset(offset), dtype(layout.dtype), rank(layout.rank) {
+  std::copy_n(layout.shape, rank, shape);
+  std::copy_n(layout.strides, rank, strides);
+}
+
 Storage *storage_of(PyObject *object) {
   if (Py_TYPE(object) != tensor_class) return nullptr;
   nb::object storage = nb::getattr(object, storage_name, nb::none());
@@ -141,6 +155,23 @@ void define_tensors(nb::module_ &m) {
              new (self) Storage(device,
                                 {dtype, static_cast<int32_t>(shape.size()), shape.data(), nullptr});
            })
+      .def_static("lent",
+                  [](Device &device, uintptr_t address, int dtype, Numbers shape, Numbers strides) {
+                    auto memory =
+                        std::make_shared<Memory>(device, reinterpret_cast<char *>(address));
+                    return Storage(memory, 0, layout_of(dtype, shape, strides));
+                  })
+      .def("strided",
+           [](Storage &self, ptrdiff_t offset, Numbers shape, Numbers strides) {
+             return Storage(self.memory, offset, layout_of(self.dtype, shape, strides));
+           })
+      .def_rw("is_writable", &Storage::is_writable)
+      .def_prop_ro("address",
+                   [](Storage &self) {
+                     return reinterpret_cast<uintptr_t>(self.memory->data()) + self.offset;
+                   })
+      .def_prop_ro("strides",
+                   [](Storage &self) { return shape_of({0, self.rank, self.strides, nullptr}); })
       .def_ro("dtype", &Storage::dtype)
       .def_prop_ro("shape", [](Storage &self) { return shape_of(self.layout()); })
       .def_prop_ro(
@@ -158,6 +189,15 @@ void define_tensors(nb::module_ &m) {
            [](Storage &self, nb::handle a) { transfer(self, a, Device::Route::kToDevice); })
       .def("download",
            [](Storage &self, nb::handle a) { transfer(self, a, Device::Route::kToHost); });
+
+  nb::class_<LentStream>(m, "LentStream")
+      .def(
+          "__init__",
+          [](LentStream *self, Device &device, uintptr_t handle, nb::object allocate) {
+            new (self) LentStream{
+                device, handle ? reinterpret_cast<void *>(handle) : device.open_stream(), allocate};
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
 
   nb::class_<Stream>(m, "Stream").def(nb::init<Device &>()).def("_finish", finish_stream);
 }

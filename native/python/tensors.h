@@ -9,15 +9,26 @@ namespace opsmith::python {
 
 namespace nb = nanobind;
 
-// A contiguous tensor that has its memory to itself.
+// The tensors that users have are contiguous, and have their memory to themselves. Others stand for
+// one call's arguments.
 struct Storage {
   Storage(Device &device, const opsmith_layout &layout);
+  Storage(std::shared_ptr<Memory> memory, ptrdiff_t offset, const opsmith_layout &layout);
 
   opsmith_layout layout() const { return {dtype, rank, shape, strides}; }
 
   std::shared_ptr<Memory> memory;
+  ptrdiff_t offset = 0;
+  bool is_writable = true;
   int32_t dtype, rank;
   int64_t shape[OPSMITH_MAX_RANK], strides[OPSMITH_MAX_RANK];
+};
+
+// Another library's stream on a GPU, which the caller's own thread launches on.
+struct LentStream {
+  Device &device;
+  void *handle;
+  nb::object allocate;  // gives an om.Tensor on that library's memory, unless it is None
 };
 
 // Null unless `object` is an om.Tensor.

@@ -78,7 +78,7 @@ bool Variant::writes_safely(const Call &call) const {
       // A launch on om.Tensors copies such an input itself, when its turn comes.
       bool is_copied = written.access == OPSMITH_WRITES ? other.access != OPSMITH_WRITES
                                                         : other.access == OPSMITH_WRITES;
-      if (call.device && is_copied) continue;
+      if (call.device && !call.lent && is_copied) continue;
       if (!may_share(k, w) || !written.view().is_same(other.view())) return false;
     }
   }

@@ -18,6 +18,7 @@ Device &Device::host() {
 Device &Device::current() { return served ? *served : host(); }
 
 void Device::enter() { served = this; }
+void Device::leave() noexcept { served = nullptr; }
 
 void *Device::allocate(size_t bytes) {
   if (void *block = opsmith::allocate(bytes)) return block;
@@ -34,6 +35,7 @@ Block &Block::operator=(Block &&other) noexcept {
   std::swap(device_, other.device_);
   std::swap(bytes_, other.bytes_);
   std::swap(data_, other.data_);
+  std::swap(is_lent_, other.is_lent_);
   return *this;
 }
 

@@ -11,7 +11,7 @@ class Device {
   enum class Route { kToDevice, kToHost, kWithin };
 
   static Device &host();
-  // The device whose stream this thread serves, or else the host.
+  // The device that this thread is launching on, or else the host.
   static Device &current();
   bool is_host() const { return this == &host(); }
 
@@ -25,11 +25,19 @@ class Device {
   virtual void *open_stream() { return nullptr; }
   virtual void close_stream(void *) noexcept {}
   virtual void synchronise(void *) {}
-  // Makes it `current` on a stream's thread.
+  // Between these it is `current`.
   virtual void enter();
+  virtual void leave() noexcept;
+  virtual void require_usable() const {}
+
+  const char *const kind;
+  const size_t most_queued_bytes;  // of results, on one stream
 
  protected:
-  Device() = default;
+  static constexpr size_t kQueuedBytes = size_t{1} << 30;
+
+  explicit Device(const char *kind = "cpu", size_t most_queued_bytes = kQueuedBytes)
+      : kind(kind), most_queued_bytes(most_queued_bytes) {}
   ~Device() = default;
 };
 
@@ -39,20 +47,24 @@ class Block {
   Block() = default;
   Block(Device &device, size_t bytes)
       : device_(&device), bytes_(bytes), data_(static_cast<char *>(device.allocate(bytes))) {}
+  // Another library's memory, which stays its own.
+  Block(Device &device, char *data) : device_(&device), data_(data), is_lent_(true) {}
   Block(Block &&other) noexcept { *this = static_cast<Block &&>(other); }
   Block &operator=(Block &&other) noexcept;
   ~Block() {
-    if (data_) device_->deallocate(data_, bytes_);
+    if (data_ && !is_lent_) device_->deallocate(data_, bytes_);
   }
 
   Device &device() const { return *device_; }
   size_t bytes() const { return bytes_; }
   char *data() const { return data_; }
+  bool is_lent() const { return is_lent_; }
 
  private:
   Device *device_ = nullptr;
   size_t bytes_ = 0;
   char *data_ = nullptr;
+  bool is_lent_ = false;
 };
 
 }  // namespace opsmith

@@ -14,8 +14,16 @@ namespace opsmith {
 class SharedExecutor : public opsmith_executor {
  public:
   SharedExecutor()
-      : opsmith_executor{
-            OPSMITH_INIT(opsmith_executor), 0, nullptr, 0, nullptr, drop, nullptr, nullptr, 0} {}
+      : opsmith_executor{OPSMITH_INIT(opsmith_executor),
+                         0,
+                         nullptr,
+                         0,
+                         nullptr,
+                         drop,
+                         nullptr,
+                         nullptr,
+                         0,
+                         nullptr} {}
   virtual ~SharedExecutor() = default;
 
   SharedExecutor *retain() {

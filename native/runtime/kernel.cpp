@@ -71,7 +71,11 @@ class KernelExecutor final : public SharedExecutor {
  public:
   explicit KernelExecutor(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {
     launch = [](opsmith_executor *self, const opsmith_launch_args *args, opsmith_error *error) {
-      return static_cast<KernelExecutor *>(self)->run(*args, error);
+      return static_cast<KernelExecutor *>(self)->run(&Kernel::launch, *args, error);
+    };
+    if (!kernel_->finish) return;
+    finish = [](opsmith_executor *self, const opsmith_launch_args *args, opsmith_error *error) {
+      return static_cast<KernelExecutor *>(self)->run(&Kernel::finish, *args, error);
     };
   }
 
@@ -86,6 +90,7 @@ class KernelExecutor final : public SharedExecutor {
     strides_.resize(axes);
     std::vector<int64_t> bytes(kernel_->outputs.size() + kernel_->workspace_count, 0);
     KernelRun run(args.checkpoint, error);
+    run.code = kernel_->code.get();
     if (kernel_->plan(&run, parameters.data(), sizes_.data(), bytes.data())) {
       return explained(run.status(), *kernel_, error);
     }
@@ -133,9 +138,10 @@ class KernelExecutor final : public SharedExecutor {
     output_count = static_cast<int32_t>(layouts_.size());
   }
 
-  opsmith_status run(const opsmith_launch_args &args, opsmith_error *error) const try {
+  opsmith_status run(LaunchFunction Kernel::*stage, const opsmith_launch_args &args,
+                     opsmith_error *error) const try {
     const Kernel &kernel = *kernel_;
-    if (args.size < sizeof args || args.stream) {
+    if (args.size < sizeof args || (args.stream != nullptr) != kernel.is_for_device) {
       return refuse(OPSMITH_BAD_ARGUMENT, kernel, "the launch's arguments are not valid", error);
     }
     if ((kernel.scalar_count && !args.scalars) || (workspace_size && !args.workspace) ||
@@ -152,8 +158,12 @@ class KernelExecutor final : public SharedExecutor {
     for (int k = 0; k < output_count; ++k) buffers.push_back(args.outputs[k]);
     for (int64_t offset : offsets_) buffers.push_back(static_cast<char *>(args.workspace) + offset);
     KernelRun run(args.checkpoint, error);
-    kernel.launch(&run, parameters.data(), buffers.data());
+    run.code = kernel.code.get();
+    run.stream = args.stream;
+    (kernel.*stage)(&run, parameters.data(), buffers.data());
     return explained(run.status(), kernel, error);
+  } catch (const Refusal &refusal) {
+    return refuse(refusal.status, *kernel_, refusal.what(), error);
   } catch (const std::bad_alloc &) {
     return refuse(OPSMITH_NO_MEMORY, *kernel_, "out of memory", error);
   }

@@ -58,6 +58,8 @@ struct Kernel {
   // For callers without Python: each check's text, where {i3} is its value 3 as an integer, {u3} as
   // an unsigned one and {f3} as a float, and {{ is a brace.
   std::vector<std::string> messages = {};
+  bool is_for_device = false;       // then launch needs a stream
+  LaunchFunction finish = nullptr;  // as an executor's
 };
 
 constexpr size_t kExecutorsPerKernel = 64;

@@ -16,6 +16,10 @@ class KernelRun : public KernelContext {
 
   opsmith_status status() const { return status_.load(std::memory_order_relaxed); }
 
+  // For a device's operator, whose functions are not generated.
+  const void *code = nullptr;
+  void *stream = nullptr;
+
  private:
   class Chunks;
 

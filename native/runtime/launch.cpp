@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "small_vector.h"
-
 namespace opsmith {
 
 std::vector<EventPtr> Memory::pending() const {
@@ -21,12 +19,12 @@ Launch::Launch(Device &device, const opsmith_scalar *scalars, const opsmith_scal
   operands_.reserve(4);
 }
 
-void Launch::add(std::shared_ptr<Memory> memory, Use use) {
-  operands_.push_back({std::move(memory), use});
+void Launch::add(std::shared_ptr<Memory> memory, Use use, ptrdiff_t offset) {
+  operands_.push_back({std::move(memory), use, offset});
 }
 
 void Launch::find_dependencies() {
-  for (const auto &[memory, use] : operands_) {
+  for (const auto &[memory, use, offset] : operands_) {
     if (!memory) continue;
     const EventPtr &write = memory->write;
     if (write && use != Use::kOverwrite && (!write->is_over() || write->failure())) {
@@ -46,7 +44,7 @@ void Launch::enqueue(std::unique_ptr<Launch> launch, Stream &stream) {
   auto is_superseded = [&](const EventPtr &read) {
     return read->shares_stream(*event) || read->is_over();
   };
-  for (const auto &[memory, use] : operands) {
+  for (const auto &[memory, use, offset] : operands) {
     if (!memory) continue;
     auto &reads = memory->reads;
     if (use >= Use::kUpdate) {
@@ -59,29 +57,51 @@ void Launch::enqueue(std::unique_ptr<Launch> launch, Stream &stream) {
   }
 }
 
-opsmith_status Launch::run_here(opsmith_checkpoint checkpoint, opsmith_error *error) {
-  return reporting(error, [&] { return run(nullptr, checkpoint, error); });
+opsmith_status Launch::run_here(void *device_stream, bool waits, opsmith_checkpoint checkpoint,
+                                opsmith_error *error) {
+  if (device_.is_host()) return reporting(error, [&] { return run(nullptr, checkpoint, error); });
+  return reporting(error, [&] {
+    device_.require_usable();
+    device_.enter();
+    opsmith_status status = reporting(error, [&] { return run(device_stream, checkpoint, error); });
+    device_.leave();
+    auto is_ours = [](const Operand &o) { return o.memory && !o.memory->is_lent(); };
+    if (waits || executor->finish || !scratch_.empty() ||
+        std::any_of(operands_.begin(), operands_.end(), is_ours)) {
+      checkpoint.function(checkpoint.data);  // which lets other threads run
+      device_.synchronise(device_stream);
+    }
+    return status ? status : finish(error);
+  });
 }
 
 opsmith_status Launch::run(void *device_stream, opsmith_checkpoint checkpoint,
                            opsmith_error *error) {
-  SmallVector<void *, 16> addresses;
-  for (const auto &[memory, use] : operands_) {
-    addresses.push_back(memory ? memory->data() : nullptr);
-    if (use != Use::kReadCopy) continue;
-    addresses.back() = scratch_.emplace_back(device_, memory->bytes()).data();
-    device_.copy(addresses.back(), memory->data(), memory->bytes(), Device::Route::kWithin,
-                 device_stream);
+  for (const auto &[memory, use, offset] : operands_) {
+    char *start = memory ? memory->data() : nullptr;
+    if (use == Use::kReadCopy) {
+      start = scratch_.emplace_back(device_, memory->bytes()).data();
+      device_.copy(start, memory->data(), memory->bytes(), Device::Route::kWithin, device_stream);
+    }
+    addresses_.push_back(start + offset);
   }
   size_t bytes = executor->workspace_size;
-  opsmith_launch_args args{OPSMITH_INIT(opsmith_launch_args),
-                           addresses.data(),
-                           addresses.end() - executor->output_count,
-                           scalars_.data(),
-                           bytes ? scratch_.emplace_back(device_, bytes).data() : nullptr,
-                           device_stream,
-                           checkpoint};
-  return executor->launch(executor.get(), &args, error);
+  args_ = {OPSMITH_INIT(opsmith_launch_args),
+           addresses_.data(),
+           addresses_.end() - executor->output_count,
+           scalars_.data(),
+           workspace ? workspace->data()
+           : bytes   ? scratch_.emplace_back(device_, bytes).data()
+                     : nullptr,
+           device_stream,
+           checkpoint};
+  return executor->launch(executor.get(), &args_, error);
+}
+
+opsmith_status Launch::finish(opsmith_error *error) {
+  if (!executor->finish) return OPSMITH_OK;
+  args_.checkpoint = {};
+  return executor->finish(executor.get(), &args_, error);
 }
 
 }  // namespace opsmith

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "small_vector.h"
 #include "stream.h"
 
 namespace opsmith {
@@ -35,26 +36,32 @@ class Launch final : public Task {
   std::unique_ptr<opsmith_executor, Release> executor;
 
   // Give the tensors and then the outputs, in order. An output may be null if it is a tensor.
-  void add(std::shared_ptr<Memory> memory, Use use);
+  void add(std::shared_ptr<Memory> memory, Use use, ptrdiff_t offset = 0);
+  std::shared_ptr<Memory> workspace;  // unless it is given, `run` allocates it
 
   static void enqueue(std::unique_ptr<Launch> launch, Stream &stream);
 
-  // On the host it may run without a stream: fill in `after` and `sources`, wait for them, and run.
+  // It may run on the caller's thread: fill in `after` and `sources`, wait for them, and run.
   void find_dependencies();
-  opsmith_status run_here(opsmith_checkpoint checkpoint, opsmith_error *error);
+  // Unless it `waits`, it may leave the work queued, if that needs nothing of ours to stay alive.
+  opsmith_status run_here(void *device_stream, bool waits, opsmith_checkpoint, opsmith_error *);
 
  private:
   struct Operand {
     std::shared_ptr<Memory> memory;
     Use use;
+    ptrdiff_t offset;
   };
 
   opsmith_status run(void *device_stream, opsmith_checkpoint, opsmith_error *) override;
+  opsmith_status finish(opsmith_error *error) override;
 
   Device &device_;
   std::vector<opsmith_scalar> scalars_;
   std::vector<Operand> operands_;
   std::vector<Block> scratch_;
+  SmallVector<void *, 16> addresses_;
+  opsmith_launch_args args_;
 };
 
 }  // namespace opsmith

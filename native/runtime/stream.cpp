@@ -17,10 +17,6 @@ using Failures = std::vector<std::shared_ptr<Failure>>;
 constexpr size_t kMaxInFlight = 64;  // on a device, between two waits for it
 constexpr size_t kMaxFailures = 16;
 
-// A forked child has none of the streams' threads, and must not touch their locks.
-int forks = 0;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-
 std::shared_ptr<Failure> make_failure(opsmith_status status, const char *message) {
   auto failure = std::make_shared<Failure>();
   failure->status = report(status, message, &failure->error);
@@ -36,14 +32,14 @@ void remember(Failures &failures, const std::shared_ptr<Failure> &failure) {
 
 // Guarded by global_mutex<Queue>.
 struct Everywhere {
-  int generation = forks;
+  int generation = count_forks();
   std::vector<std::shared_ptr<Queue>> queues;  // those whose threads are running
   Failures orphans;                            // from those whose threads have ended
 };
 
 Everywhere &everywhere() {
   static auto *all = new Everywhere;
-  if (all->generation != forks) all = new Everywhere;
+  if (all->generation != count_forks()) all = new Everywhere;
   return *all;
 }
 
@@ -70,7 +66,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
     throw Refusal(OPSMITH_FAILED, "cannot start a thread for the stream");
   }
 
-  bool is_inherited() const { return generation_ != forks; }
+  // A forked child has none of the streams' threads, and must not touch their locks.
+  bool is_inherited() const { return generation_ != count_forks(); }
   bool has_finished(uint64_t number) const { return finished_ >= number; }
 
   bool wait_for(uint64_t number, std::chrono::milliseconds patience) {
@@ -93,7 +90,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   EventPtr obstacle() {
     std::lock_guard lock(mutex_);
-    bool is_full = entries_.size() >= Stream::kMaxTasks || bytes_ >= Stream::kMaxBytes;
+    bool is_full = entries_.size() >= Stream::kMaxTasks || bytes_ >= device_.most_queued_bytes;
     // Waking for each task that ends would slow small ones down.
     return is_full ? entries_[entries_.size() / 64].event : nullptr;
   }
@@ -186,13 +183,27 @@ class Queue : public std::enable_shared_from_this<Queue> {
       if (&Device::current() != &device_) device_.enter();
       return task.run(device_stream_, {is_cancelled, this}, &error);
     });
+    return failure_of(task, status, error);
+  }
+
+  std::shared_ptr<Failure> failure_of(const Task &task, opsmith_status status,
+                                      const BlankError &error) const {
     if (!status) return nullptr;
     auto failure = std::make_shared<Failure>();
     failure->status = status;
     failure->error = error;
     failure->origin = task.origin;
-    failure->is_known = is_cancelled(this);
+    failure->is_known = cancelled_ >= started_;
     return failure;
+  }
+
+  // A device runs a task before it is known whether its sources have failed.
+  std::shared_ptr<Failure> late_failure(Task &task) const {
+    for (const EventPtr &source : task.sources) {
+      if (source->queue_.get() == this && source->failure_) return source->failure_;
+    }
+    BlankError error;
+    return failure_of(task, reporting(&error, [&] { return task.finish(&error); }), error);
   }
 
   // Waits for the device, and ends the tasks that it was running.
@@ -208,7 +219,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
       on_device->origin = in_flight_.front()->task->origin;
     }
     for (Entry *entry : in_flight_) {
-      if (!entry->event->failure_) entry->event->failure_ = on_device;
+      std::shared_ptr<Failure> &failure = entry->event->failure_;
+      if (!failure) failure = on_device ? on_device : late_failure(*entry->task);
       entry->task.reset();
     }
     std::lock_guard lock(mutex_);
@@ -225,7 +237,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   Device &device_;
   void *const device_stream_;
-  const int generation_ = forks;
+  const int generation_ = count_forks();
 
   std::mutex mutex_;
   std::condition_variable work_, progress_;

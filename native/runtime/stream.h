@@ -51,6 +51,8 @@ struct Task {
   virtual ~Task() = default;
   // May throw a Refusal.
   virtual opsmith_status run(void *device_stream, opsmith_checkpoint, opsmith_error *) = 0;
+  // Once the device has done what `run` queued: whether it found a failure.
+  virtual opsmith_status finish(opsmith_error *) { return OPSMITH_OK; }
 
   std::vector<EventPtr> after;    // what must end first
   std::vector<EventPtr> sources;  // what must also succeed
@@ -62,7 +64,6 @@ struct Task {
 class Stream {
  public:
   static constexpr uint64_t kMaxTasks = 1024;
-  static constexpr size_t kMaxBytes = size_t{1} << 30;
 
   explicit Stream(Device &device);
   Stream(const Stream &) = delete;

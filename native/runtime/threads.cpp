@@ -6,6 +6,11 @@ namespace opsmith {
 
 constexpr size_t kStackBytes = 8 << 20;
 
+static int forks = 0;
+[[maybe_unused]] static const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+int count_forks() { return forks; }
+
 bool start_thread(const char *name, void *(*function)(void *), void *argument) {
   sigset_t all, previous;
   sigfillset(&all);

@@ -11,6 +11,9 @@ namespace opsmith {
 // Starts a detached thread that leaves signals to the program's own. False if it cannot.
 bool start_thread(const char *name, void *(*function)(void *), void *argument);
 
+// How many forks lie between the first process and this one.
+int count_forks();
+
 // Waking a thread takes tens of microseconds, so it stays ready a little while for the next job.
 template <class Condition>
 bool spin_until(Condition done) {

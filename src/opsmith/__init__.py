@@ -10,11 +10,14 @@ from . import aclnn, simd, testing
 from .extensions.builder import CustomOpBuilder
 from .extensions.toolchain import BuildError
 from .frontend.interpreter.memory import RaceError
+from .frontend.kernels import kernel
 from .ir import types as _types
 from .language.dtypes import DTYPES as _DTYPES
 from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
 from .language.errors import CompileError
+from .language.kernels import barrier, block_dim, block_idx, grid_dim, shared, thread_idx
 from .language.loops import foreach, unroll
+from .language.machine import target_kind as _target_kind
 from .language.maths import (
     atan2,
     bitcast,
@@ -64,6 +67,7 @@ from .language.reductions import all, any, argmax, argmin, max, min, prod, sum
 from .language.tensor import MutableTensor, Tensor
 from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxis, reshape
 from .runtime.autotune import autotune
+from .runtime.devices import devices
 from .runtime.installed import get_include
 from .runtime.operator import Operator
 from .runtime.python_operator import op
@@ -73,7 +77,7 @@ from .runtime.tensor_type import TensorType
 
 __version__ = "0.1.0"
 
-target = "cpu"
+target: str  # "cpu" or "gpu", for the operator that is being compiled
 
 bool = _DTYPES[_types.BOOL]
 int8, int16 = _DTYPES[_types.I8], _DTYPES[_types.I16]
@@ -83,6 +87,13 @@ uint32, uint64 = _DTYPES[_types.U32], _DTYPES[_types.U64]
 float16, bfloat16 = _DTYPES[_types.F16], _DTYPES[_types.BF16]
 float32, float64 = _DTYPES[_types.F32], _DTYPES[_types.F64]
 complex64, complex128 = _DTYPES[_types.C64], _DTYPES[_types.C128]
+
+
+def __getattr__(name: str) -> str:
+    if name == "target":
+        return _target_kind()
+    raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+
 
 __all__ = [
     "BuildError",
@@ -106,8 +117,11 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "autotune",
+    "barrier",
     "bfloat16",
     "bitcast",
+    "block_dim",
+    "block_idx",
     "bool",
     "broadcast_shapes",
     "broadcast_to",
@@ -117,6 +131,7 @@ __all__ = [
     "complex128",
     "compute_dtype",
     "cos",
+    "devices",
     "empty",
     "empty_like",
     "erf",
@@ -134,6 +149,7 @@ __all__ = [
     "full",
     "full_like",
     "get_include",
+    "grid_dim",
     "iinfo",
     "inf",
     "int8",
@@ -143,6 +159,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "kernel",
     "local",
     "log",
     "log1p",
@@ -160,6 +177,7 @@ __all__ = [
     "result_type",
     "round",
     "rsqrt",
+    "shared",
     "sigmoid",
     "simd",
     "sin",
@@ -171,6 +189,7 @@ __all__ = [
     "target",
     "tensor",
     "testing",
+    "thread_idx",
     "uint8",
     "uint16",
     "uint32",

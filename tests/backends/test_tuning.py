@@ -28,7 +28,7 @@ def test_large_reductions(name, shape, axis, remark):
     x.flat[[5, x.size // 2, -1]] = np.nan
     expected = getattr(np, name)(x, axis)
     arguments = getattr(om, name), expected.dtype, guarded(x), axis
-    assert remark in reduced.explain(*arguments)
+    assert remark in reduced.explain(*arguments, device="cpu")
     assert_equal(reduced(*arguments), expected)
 
 
@@ -61,9 +61,12 @@ def test_small_constant_strides_use_shuffles(dtype, channels):
     for size in (5, 64, 131):
         x = guarded(integers(size, channels, dtype=dtype))
         assert_equal(last_minus_first(x), x[:, -1] - x[:, 0])
-    assert f"whole vectors and shuffles, as its stride is {channels}" in last_minus_first.explain(x)
+    assert f"whole vectors and shuffles, as its stride is {channels}" in last_minus_first.explain(
+        x, device="cpu"
+    )
 
 
+@pytest.mark.cpu
 def test_large_outputs_bypass_the_cache_at_any_alignment(level):
     x = np.arange(5 << 20, dtype=np.float32)
     assert ("past the cache" in add_one.explain(x)) == level.is_x86
@@ -72,6 +75,7 @@ def test_large_outputs_bypass_the_cache_at_any_alignment(level):
         assert_equal(add_one(x[skip:], out=np.empty_like(x)[skip:]), x[skip:] + 1)
 
 
+@pytest.mark.cpu
 def test_explain_tells_of_accumulators_uneven_work_and_races():
     @om.op
     def triangle(x: om.Tensor, total: om.MutableTensor):

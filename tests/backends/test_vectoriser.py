@@ -109,6 +109,7 @@ def matmul(a: om.Tensor, b: om.Tensor):
     return out
 
 
+@pytest.mark.cpu
 def test_the_lanes_go_to_the_loop_with_unit_stride(level):
     a, b = np.random.default_rng(0).integers(9, size=(2, 37, 37)).astype(np.float32)
     for right, loop in [(b, "foreach"), (b.T, "om.sum")]:

@@ -40,7 +40,7 @@ def test_another_cpu_or_version_is_a_miss(monkeypatch):
     def zero():
         return om.zeros(1, om.int8)
 
-    program = specialise(zero._definition, driver.host_vectors(), []).program
+    program = specialise(zero._definition, driver.host_processor(), []).program
     keys = {driver.cache_key(program, target) for target in TARGETS.values()}
     monkeypatch.setattr(driver, "_compiler_digest", lambda: b"another version")
     keys.add(driver.cache_key(program, TARGETS["x86-64"]))

@@ -196,6 +196,7 @@ def test_an_operator_calls_another():
     assert_equal(add_two(NUMBERS), NUMBERS[::-1] + 2)
 
 
+@pytest.mark.cpu
 def test_a_branch_that_is_not_taken_is_not_compiled():
     @om.op
     def filled(x: om.Tensor, bias: om.Tensor | None = None, mode: om.Const[str] = "plain"):

@@ -135,7 +135,7 @@ def check(case, node):
         )
 
 
-def test_node_tests():
+def test_node_tests(portable):
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     passed, skipped, covered = 0, 0, set()

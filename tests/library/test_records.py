@@ -11,6 +11,8 @@ from support.records import RECORDS, realised
 import opsmith as om
 from opsmith import library
 
+pytestmark = pytest.mark.usefixtures("portable")
+
 
 def arguments_of(sample, dtype):
     return realised(list(sample), dtype, np.random.default_rng(0))
@@ -67,6 +69,7 @@ def test_bad_inputs(name):
 
 
 @pytest.mark.parametrize("name", ["matmul", "attention", "topk"])
+@pytest.mark.cpu
 def test_explicit_vectors_at_every_width(level, name):
     operator = getattr(library, name)
     try:
@@ -77,6 +80,7 @@ def test_explicit_vectors_at_every_width(level, name):
         operator._variants.clear()
 
 
+@pytest.mark.cpu
 def test_attention_needs_no_workspace():
     x = np.ones((64, 8), np.float32)
     allocations = re.findall(r"allocate @.*: (\w+)", library.attention.source(x, x, x, True))
@@ -97,7 +101,7 @@ def test_the_library_uses_only_the_public_language():
     for path in Path(library.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                assert node.level <= 1 and not node.module.startswith("opsmith"), path
+                assert node.level <= 1 and not (node.module or "").startswith("opsmith"), path
             elif isinstance(node, ast.Attribute):
                 assert not node.attr.startswith("_"), path
 

@@ -4,6 +4,8 @@ from support.operators import assert_equal
 
 import opsmith as om
 
+pytestmark = pytest.mark.usefixtures("portable")
+
 
 def test_what_only_launch_knows_does_not_excuse_a_check_in_plan():
     @om.op
@@ -29,7 +31,7 @@ def test_plan_never_gives_sizes_that_launch_would_overrun():
         return out, om.zeros(size, om.int32)
 
     assert doomed(np.ones(1), 7)[1].size == 2
-    with pytest.raises(ValueError, match="one of its checks fails"):
+    with pytest.raises(ValueError, match=r"one of its checks fails|bad 1.0"):
         doomed(np.ones(1), 3)
 
 

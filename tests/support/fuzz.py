@@ -1,4 +1,4 @@
-"""Compares random operators with the interpreter: `python -m support.fuzz FIRST COUNT`."""
+"""Random operators against the interpreter: `python -m support.fuzz FIRST COUNT [DEVICE]`."""
 
 import faulthandler
 import runpy
@@ -13,9 +13,12 @@ from unittest import mock
 import numpy as np
 
 from opsmith.backends.cpu import emit, foreach, memory, sweeps
+from opsmith.backends.gpu import emit as gpu_emit
+from opsmith.backends.gpu import launches, loops
 from opsmith.frontend.statements import is_explicit
 from opsmith.ir import expr, types
 from opsmith.passes import split, tile
+from support import gpus
 from support.guarded import guarded
 from support.levels import LEVELS, compiling_for
 from support.random_operators import RandomOperator
@@ -23,9 +26,16 @@ from support.random_operators import RandomOperator
 # With these, tiny tensors take the paths that are meant for large ones.
 AS_IF_LARGE = [
     (foreach, {"_work": lambda *_: expr.const(3e4, types.F64)}),
-    (tile, {"_SIDE": 9}),
-    (split, {"_SHORTEST": 2, "_WHOLE_VECTORS": 3}),
+    (tile, {"_SIDE": 9, "_SIDE_ON_GPU": 9}),
+    (
+        split,
+        dict.fromkeys(["_ON_CPU", "_FOR_BLOCKS", "_FOR_THREADS"], (64, 2)) | {"_WHOLE_VECTORS": 3},
+    ),
     (sweeps, {"_NARROWEST": 9, "_LEAST_ROWS": 1, "_LEAST_COLUMNS": 2, "_LEAST_ELEMENTS": 1}),
+    (gpu_emit, {"_FEW_ITERATIONS": 0}),
+    (launches, {"_MOST_BLOCKS": 2, "_MOST_PARTIALS": 3}),
+    (launches, {"MAX_PRIVATE_BYTES": 0}),
+    (loops, {"_MOST_STEPS": 2}),
     (emit, {"STREAMED_BYTES": 1}),
     (memory, {"_SHORTEST_STREAM": 1}),
 ]
@@ -49,14 +59,14 @@ def assert_same_bits(got, expected):
         np.testing.assert_array_equal(np.signbit(a) & (a == 0), np.signbit(b) & (b == 0))
 
 
-def check(seed, folder):
+def check(seed, folder, device="cpu"):
     """Gives "equal", or the name of the error that both raise."""
     case = RandomOperator(seed)
     operator, arguments, outs = load(case, folder, seed), case.arguments(), case.outs()
     arguments[:3] = (guarded(tensor, at_end=seed % 3 > 0) for tensor in arguments[:3])
     outs = outs and tuple(map(guarded, outs))
     try:
-        expected = operator._call(tuple(arguments), {}, interpreted=True)
+        expected = operator._call(tuple(arguments), {"device": "cpu"}, interpreted=True)
     except (AssertionError, IndexError, ZeroDivisionError, ValueError) as error:
         assert type(error) is not AssertionError or is_explicit(error)
         expected = error
@@ -64,6 +74,8 @@ def check(seed, folder):
         patches.enter_context(
             compiling_for(case.pick([*LEVELS.values(), *list(LEVELS.values())[2:]]))
         )
+        if device != "cpu":
+            patches.enter_context(gpus.calling_on(device, case.chance(0.8), case.chance(0.7)))
         for module, values in AS_IF_LARGE:
             if case.chance(0.5):
                 patches.enter_context(mock.patch.multiple(module, **values))
@@ -81,7 +93,8 @@ def check(seed, folder):
     return "equal"
 
 
-def main(first, count):
+def main(first, count, device="cpu"):
+    first, count, device = int(first), int(count), gpus.prepare(device)
     faulthandler.enable()
     outcomes = Counter()
     with (
@@ -91,7 +104,7 @@ def main(first, count):
         for seed in range(first, first + count):
             print(f"seed {seed}", end="\r", flush=True)
             try:
-                outcomes[check(seed, folder)] += 1
+                outcomes[check(seed, folder, device)] += 1
             except Exception:
                 outcomes["FAILED"] += 1
                 print(
@@ -105,4 +118,4 @@ def main(first, count):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

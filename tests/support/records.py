@@ -198,7 +198,11 @@ RECORDS = {
     "argmax": Record(reduction(np.argmax), REAL, REDUCED, BAD_AXIS + NOTHING),
     "argmin": Record(reduction(np.argmin), REAL, REDUCED, BAD_AXIS + NOTHING),
     "cumsum": Record(
-        widely(np.cumsum), ALL, [*ALONG, (t(3, 4),), (t(3, 0), 1)], BAD_AXIS, rounds=True
+        widely(np.cumsum),
+        ALL,
+        [*ALONG, (t(3, 4),), (t(3, 0), 1), (t(2, 2500), 1)],
+        BAD_AXIS,
+        rounds=True,
     ),
     "topk": Record(
         topk,

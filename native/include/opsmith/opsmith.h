@@ -125,6 +125,10 @@ struct opsmith_executor {
    * unless the output's address is null. */
   const int32_t *same_as;
   int32_t is_tuple; /* whether the outputs are a sequence, even if there is only one */
+  /* Null unless a check can fail on a device. Then call it with a launch's arguments, while the
+   * workspace is still that launch's. It waits for the stream, and gives the launch's status. */
+  opsmith_status (*finish)(opsmith_executor *self, const opsmith_launch_args *args,
+                           opsmith_error *error);
 };
 
 typedef struct opsmith_operator opsmith_operator;

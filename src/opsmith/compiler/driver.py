@@ -7,17 +7,22 @@ import json
 import sys
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import cache as memoised
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _native
 from ..backends.cpu.linker import Image, link
 from ..backends.cpu.target import TARGETS, Target
 from ..ir.nodes import Program
 from ..ir.printer import format_program
-from ..language.machine import Vectors
+from ..language.machine import Processor
 from . import cache, settings
+
+if TYPE_CHECKING:
+    from ..backends.cpu.emit import Emitted
+    from ..passes.stages import Stages
 
 _REMEMBERED = 256  # so that a process without a usable disk cache still compiles a program once
 _recent: OrderedDict[str, bytes] = OrderedDict()
@@ -44,8 +49,8 @@ def host_target() -> Target:
     return TARGETS[_native.cpu_level()]
 
 
-def host_vectors() -> Vectors:
-    return Vectors(host_target().vector_bits, host_target().registers)
+def host_processor() -> Processor:
+    return Processor(host_target().vector_bits, host_target().registers)
 
 
 @memoised
@@ -53,43 +58,58 @@ def _compiler_digest() -> bytes:
     """Of our own source, so that no other version's code is ever used."""
     digest, package = hashlib.sha256(), Path(__file__).parent.parent
     for folder in ("ir", "language", "frontend", "passes", "backends", "compiler"):
-        for path in sorted((package / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
+        for path in sorted((package / folder).rglob("*")):
+            if path.suffix in (".py", ".h"):
+                digest.update(path.read_bytes())
     return digest.digest()
 
 
-def cache_key(program: Program, target: Target) -> str:
+def cache_key(program: Program, target: object) -> str:
     """Helpers and constants are already inlined, so the program's text covers all that matters."""
     text = f"{target}\n{format_program(program)}"
     return hashlib.sha256(_compiler_digest() + text.encode(errors="backslashreplace")).hexdigest()
 
 
-def compile_program(program: Program) -> Compiled:
-    """This uses the program up: passes change it in place."""
-    started, target = time.perf_counter(), host_target()
-    key = cache_key(program, target)
+def cached(key: str, name: str, compile: Callable[[], bytes]) -> bytes:
+    started = time.perf_counter()
     data = _recent.pop(key, None) or cache.read(key)
     action = "found in the cache" if data else "compiled"
     if data is None:
-        data = _compile(program, target).to_bytes()
+        data = compile()
         cache.write(key, data)
     _recent[key] = data
     if len(_recent) > _REMEMBERED:
         _recent.popitem(last=False)
     if settings.debug_level():
         milliseconds = 1000 * (time.perf_counter() - started)
-        print(f"opsmith: {program.name} {action} in {milliseconds:.0f} ms", file=sys.stderr)
+        print(f"opsmith: {name} {action} in {milliseconds:.0f} ms", file=sys.stderr)
+    return data
+
+
+def compile_program(program: Program) -> Compiled:
+    """This uses the program up: passes change it in place."""
+    target = host_target()
+    data = cached(
+        cache_key(program, target), program.name, lambda: _compile(program, target).to_bytes()
+    )
     return Compiled.from_bytes(data)
 
 
-def lower(program: Program, target: Target) -> tuple[Any, Any]:
-    """The program's stages, and their LLVM text."""
-    from ..backends.cpu.emit import emit  # a warm start needs none of these
-    from ..passes import optimise
+def staged(program: Program) -> Stages:
+    from ..passes import optimise  # a warm start needs none of the passes, and no back end
     from ..passes.stages import split_stages
 
     optimise(program, verifying=settings.debug_level() > 0)
-    stages = split_stages(program)
+    if settings.debug_level() > 1:
+        print(format_program(program), file=sys.stderr)
+    return split_stages(program)
+
+
+def lower(program: Program, target: Target) -> tuple[Stages, Emitted]:
+    """The program's stages, and their LLVM text."""
+    from ..backends.cpu.emit import emit
+
+    stages = staged(program)
     return stages, emit(program, stages, target)
 
 
@@ -99,7 +119,5 @@ def _compile(program: Program, target: Target) -> Compiled:
 
     in_place = in_place_pairs(program)
     stages, emitted = lower(program, target)
-    if settings.debug_level() > 1:
-        print(format_program(program), file=sys.stderr)
     image = link(translate(emitted.text, target, "object"))
     return Compiled(image, len(stages.workspaces), stages.planned_scalars, in_place)

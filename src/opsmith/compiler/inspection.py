@@ -4,37 +4,49 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from typing import Any
 
+from ..backends.gpu.target import Gpu
 from ..ir import nodes
 from ..ir.location import Location
 from ..ir.nodes import Program
 from ..ir.printer import format_program
-from . import driver
+from . import driver, gpu, nvrtc
 
-STAGES = ("ir", "llvm", "asm")
+GPU_STAGES = {"opencl": "opencl", "cuda": "cuda", "ptx": "cuda"}  # each with its kind of device
+STAGES = ("ir", "llvm", "asm", *GPU_STAGES)
 
 
-def source(program: Program, stage: str) -> str:
-    target = driver.host_target()
-    _, emitted = driver.lower(program, target)
+def source(program: Program, stage: str, target: Gpu | None) -> str:
+    text: str = _lowered(program, target)[0].text
     if stage == "ir":
         return format_program(program)
+    if target:
+        return nvrtc.translate(text, "sm_80", "ptx").decode() if stage == "ptx" else text
     from ..backends.cpu.machine_code import translate
 
-    return str(translate(emitted.text, target, stage))
+    return str(translate(text, driver.host_target(), stage))
+
+
+def _lowered(program: Program, target: Gpu | None) -> tuple[Any, str]:
+    """The code, and what it is for."""
+    if target:
+        return gpu.lower(program, target)[1], {"cuda": "CUDA", "opencl": "OpenCL"}[target.dialect]
+    cpu = driver.host_target()
+    return driver.lower(program, cpu)[1], f"{cpu.simd} ({cpu.name})"
 
 
 def _bounds(program: Program) -> set[nodes.Failure]:
     return {s.failure for s in nodes.walk(program.body) if isinstance(s, nodes.Bounds)}
 
 
-def explain(program: Program) -> str:
-    target, written = driver.host_target(), _bounds(program)
-    _, emitted = driver.lower(program, target)
+def explain(program: Program, target: Gpu | None) -> str:
+    written = _bounds(program)
+    emitted, processor = _lowered(program, target)
     by_line: dict[tuple[str, int], list[tuple[Location, str]]] = defaultdict(list)
     for location, note in emitted.notes:
         by_line[location.file, location.line].append((location, note))
-    lines = [f"{program.name}, for {target.simd} ({target.name})"]
+    lines = [f"{program.name}, for {processor}"]
     for notes in by_line.values():
         at = notes[0][0]
         lines.append(f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()}")

@@ -19,7 +19,7 @@ from ..frontend.specialise import Specialisation, specialise
 from ..ir import nodes
 from ..ir.printer import format_program
 from ..ir.types import TYPES, Kind
-from ..language.machine import Vectors
+from ..language.machine import Processor
 from ..runtime.arguments import PythonArguments
 from ..runtime.installed import INCLUDE, RUNTIME_LIBRARY
 from ..runtime.messages import message_of
@@ -132,8 +132,8 @@ def _is_static(specialisation: Specialisation) -> bool:
 
 def _specialised(signature: Signature, target: Target) -> Specialisation:
     def trace(arguments: PythonArguments) -> Specialisation:
-        vectors = Vectors(target.vector_bits, target.registers)
-        return specialise(signature.operator._definition, vectors, *arguments.described())
+        processor = Processor(target.vector_bits, target.registers)
+        return specialise(signature.operator._definition, processor, *arguments.described())
 
     found = trace(signature.arguments)
     if not any(isinstance(s, nodes.Result) for s in found.program.body):

@@ -17,6 +17,7 @@ from ..frontend.statements import marked_explicit
 from ..ir.types import BOOL, C128, F64, I64
 from ..language.dtypes import find_dtype
 from ..runtime.arguments import Arguments
+from ..runtime.devices import CPU
 from ..runtime.operator import RUN, Operator
 from ..runtime.variant import Variant
 from . import words
@@ -68,9 +69,7 @@ class ForeignOperator(Operator):
         # The native side borrows these two.
         self._parameters, self._variants = parameters, [variant]
         self._device_kind = device
-        self._declare(
-            parameters, [0] * len(parameters), NO_DEFAULT, self._variants, device == "cpu"
-        )
+        self._declare(parameters, [0] * len(parameters), NO_DEFAULT, self._variants, device)
 
     @property
     def name(self) -> str:
@@ -98,7 +97,7 @@ class ForeignOperator(Operator):
         access: list[int] = []
         operands = arguments.operands
         result = self._run(
-            arguments.values, arguments.native_outs, operands.stream, None, mode, access
+            arguments.values, arguments.native_outs, CPU.native, operands.stream, None, mode, access
         )
         if mode is RUN or operands.writes_copies:
             operands.learn(access)

@@ -13,7 +13,7 @@ from typing import Any
 import opsmith as om
 
 from .. import library
-from ..compiler.driver import host_vectors
+from ..compiler.driver import host_processor
 from ..frontend.specialise import TensorArgument, specialise
 from ..ir.types import TYPES
 from ..language.dtypes import DTYPES
@@ -222,7 +222,7 @@ def serve(
     values = arguments(list(map(_described, inputs)), dtypes, *constants)
     try:
         specialisation = specialise(
-            op._definition, host_vectors(), values, list(filter(None, outs))
+            op._definition, host_processor(), values, list(filter(None, outs))
         )
     except (TypeError, ValueError, om.CompileError) as error:
         return str(error).replace(f"{op.name}: out=", "an output", 1).encode(errors="replace")

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 
@@ -27,6 +28,24 @@ def compiler() -> list[str]:
     raise BuildError(
         f"Opsmith needs a C++17 compiler for this, but {problem}. Install one (`apt install g++` "
         "on Debian and Ubuntu, `dnf install gcc-c++` on Fedora), or set CXX to its path."
+    )
+
+
+def nvcc() -> list[str]:
+    """From CUDACXX, the PATH, the toolkit's usual places or NVIDIA's wheels."""
+    chosen = shlex.split(os.environ.get("CUDACXX", ""))
+    homes = [
+        os.environ.get("CUDA_HOME"),
+        "/usr/local/cuda",
+        *(f"{p}/nvidia/cu13" for p in sys.path),
+    ]
+    usual = [["nvcc"], *([f"{home}/bin/nvcc"] for home in homes if home)]
+    for program, *rest in [chosen] if chosen else usual:
+        if path := shutil.which(program):
+            return [os.path.abspath(path), *rest]
+    raise BuildError(
+        "Opsmith needs nvcc for this, but it was not found. Install the CUDA toolkit "
+        "(`pip install 'cuda-toolkit[nvcc,cudart,cccl]'` will do), or set CUDACXX to its path."
     )
 
 

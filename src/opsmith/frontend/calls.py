@@ -20,6 +20,7 @@ from .definition import Definition, definition_of
 from .expressions import natively, sequence
 from .generators import reduce_generator
 from .joins import Unavailable, Values
+from .kernels import Configured, Kernel
 from .nesting import call_operator
 from .source import FunctionNode, assigned_names, site, source_of
 from .tracer import Junction
@@ -75,6 +76,11 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         return _apply(t, node, function.func, [*function.args, *args], function.keywords | keywords)
     if definition := definition_of(function):
         return _call_operator(t, node, definition, args, keywords)
+    if isinstance(function, Kernel):
+        return function()  # which says how to launch it
+    if isinstance(function, Configured):
+        body = Closure(function.definition.function, function.definition.source, {})
+        return function.launch(args, keywords, lambda v: inline(t, body, v, site(node))[""])
     if isinstance(function, functools._lru_cache_wrapper):
         return _apply(t, node, function.__wrapped__, args, keywords)
     if callable(function) and builtin.is_intrinsic(function):

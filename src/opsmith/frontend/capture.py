@@ -16,13 +16,15 @@ import numpy as np
 
 from ..language.dtypes import DType
 from ..language.errors import Mistake
+from ..language.kernels import Coordinates
 from ..language.number import Number, describe
 from ..language.reductions import Reduction
 from .definition import definition_of
+from .kernels import Kernel
 
 _IMMUTABLE = (
     *(NoneType, EllipsisType, int, float, complex, str, bytes, range, slice, type, enum.Enum),
-    *(ModuleType, np.generic, np.dtype, np.ufunc, Number, DType, Reduction),
+    *(ModuleType, np.generic, np.dtype, np.ufunc, Number, DType, Reduction, Kernel),
 )
 
 
@@ -133,7 +135,7 @@ class Captures:
 
     def _member(self, owner: type, name: str) -> None:
         found = [vars(base)[name] for base in owner.__mro__ if name in vars(base)]
-        if found and owner.__module__ not in ("builtins", "opsmith"):
+        if found and owner.__module__ not in ("builtins", "opsmith", Coordinates.__module__):
             self.keep(Guard("member", owner, name, found[0]))
 
     def function(self, function: FunctionType) -> None:

@@ -67,7 +67,15 @@ class Parameter:
 class Definition:
     """Mistakes in the declaration are raised, as CompileError, when it is first used."""
 
-    def __init__(self, function: FunctionType, name: str, strict: bool, checked: bool) -> None:
+    def __init__(
+        self,
+        function: FunctionType,
+        name: str,
+        strict: bool,
+        checked: bool,
+        reserved: tuple[str, ...] = RESERVED,
+    ) -> None:
+        self.reserved = reserved
         self.function, self.name, self.strict, self.checked = function, name, strict, checked
         source_text(function)  # before the file can change
 
@@ -88,7 +96,7 @@ class Definition:
         found = []
         for declared in self.signature.parameters.values():
             try:
-                found.append(_parameter(declared, self.function.__globals__))
+                found.append(_parameter(declared, self.function.__globals__, self.reserved))
             except Mistake as mistake:
                 nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))
                 node = next(n for n in nodes if n.arg == declared.name)
@@ -101,11 +109,13 @@ def definition_of(value: Any) -> Definition | None:
     return found if isinstance(found, Definition) else None
 
 
-def _parameter(declared: inspect.Parameter, namespace: dict[str, Any]) -> Parameter:
+def _parameter(
+    declared: inspect.Parameter, namespace: dict[str, Any], reserved: tuple[str, ...]
+) -> Parameter:
     name, annotation = declared.name, declared.annotation
     if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
         raise Mistake("operators cannot take *args or **kwargs", "Take a list[om.Tensor].")
-    if name in RESERVED:
+    if name in reserved:
         raise Mistake(
             f"`{name}` is a reserved keyword of every operator",
             "Rename the parameter. A tensor that the operator returns already accepts out=.",

@@ -21,6 +21,7 @@ from ..language.vector import Vector, has_vector
 from .capture import suggestion
 from .failures import Deferred, split
 from .joins import Values
+from .kernels import Kernel
 from .tracer import Unreachable
 from .translator import Translator, handles, items
 
@@ -233,7 +234,7 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
 @handles(ast.Subscript)
 def _subscript(t: Translator, node: ast.Subscript) -> Any:
     holder, key = t.evaluate(node.value), t.evaluate(node.slice)
-    if isinstance(holder, View):
+    if isinstance(holder, View | Kernel):
         return holder[key]
     if not isinstance(holder, tuple | list | str | range):
         remedy = "Check the tensor's rank."

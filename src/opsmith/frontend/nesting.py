@@ -15,19 +15,23 @@ from .definition import RESERVED, Definition, Parameter, const_value
 from .joins import Values
 
 
-def call_operator(
-    definition: Definition, args: list[Any], keywords: Values, run: Callable[[Values], Any]
-) -> Any:
-    """Call `run` with the callee's arguments, so that inlining acts as a real call would."""
+def bound_arguments(definition: Definition, args: list[Any], keywords: Values) -> Values:
     try:
         bound = definition.signature.bind(*args, **keywords)
     except TypeError as error:
         remedy = f"Inside an operator, calls take no {', '.join(RESERVED)}; check the signature."
         raise Mistake(f"{definition.name}: {error}", remedy) from None
     bound.apply_defaults()
-    values = {
+    return {
         p.name: _argument(definition, p, bound.arguments[p.name]) for p in definition.parameters
     }
+
+
+def call_operator(
+    definition: Definition, args: list[Any], keywords: Values, run: Callable[[Values], Any]
+) -> Any:
+    """Call `run` with the callee's arguments, so that inlining acts as a real call would."""
+    values = bound_arguments(definition, args, keywords)
     views = [view for value in values.values() for view in _views(value)]
     written = {memory for view in views if view.writable for memory in view.memories}
     places = [(v.memories, repr(v.offset), repr(v.strides)) for v in views if v.writable]

@@ -16,7 +16,7 @@ from ..ir.nodes import Buffer, Program
 from ..ir.types import F64, I64, MAX_SIZE, Type
 from ..ir.verifier import OutOfScope, verify
 from ..language.errors import Mistake
-from ..language.machine import Vectors
+from ..language.machine import Processor
 from ..language.memory import copy_into, empty_like
 from ..language.number import describe, weak
 from ..language.tensor import View, size_expr
@@ -49,16 +49,16 @@ class Specialisation:
 
 def specialise(
     definition: Definition,
-    vectors: Vectors,
+    processor: Processor,
     arguments: Sequence[Any],
     outs: Sequence[TensorArgument] | None = None,
     interpreting: bool = False,
 ) -> Specialisation:
     """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`."""
-    trace = _Trace(definition, vectors, arguments, outs, interpreting, {})
+    trace = _Trace(definition, processor, arguments, outs, interpreting, {})
     if trace.redirections:
         # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
-        trace = _Trace(definition, vectors, arguments, outs, interpreting, trace.redirections)
+        trace = _Trace(definition, processor, arguments, outs, interpreting, trace.redirections)
     return trace.result
 
 
@@ -66,7 +66,7 @@ class _Trace:
     def __init__(
         self,
         definition: Definition,
-        vectors: Vectors,
+        processor: Processor,
         arguments: Sequence[Any],
         outs: Sequence[TensorArgument] | None,
         interpreting: bool,
@@ -78,7 +78,8 @@ class _Trace:
         with pool.active():
             lane = ir.leaf(I64, "lane", (0, 0))
         self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
-        self.tracer = Tracer(self.program, vectors)
+        self.program.on_gpu = processor.limits is not None
+        self.tracer = Tracer(self.program, processor)
         self.tracer.checked = definition.checked
         self.translator = Translator(self.tracer, interpreting)
         self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)

@@ -16,7 +16,7 @@ from ..ir.nodes import Body, Buffer, Program
 from ..ir.types import I64, Type
 from ..language.dtypes import loaded
 from ..language.errors import Mistake, NeedsConstant, located
-from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Vectors
+from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
 from ..language.memory import MAX_LOCAL_BYTES
 from ..language.number import Number, truth
 from ..language.tensor import Size, View, contiguous_strides, size_expr
@@ -49,15 +49,16 @@ def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
 
 
 class Tracer(Machine):
-    def __init__(self, program: Program, vectors: Vectors) -> None:
-        self.program, self.vectors = program, vectors
+    def __init__(self, program: Program, processor: Processor) -> None:
+        self.program, self.processor = program, processor
         self.body = program.body
         self.checked = True
-        self.loop_depth = 0
         self.samples: dict[Expr, Expr] = {}  # each parameter's value in the call that we compile
         self.allocations: list[Buffer] = []
         self.strides_of_allocation: dict[int, list[Expr]] = {}  # those that `out=` replaces
         self.static_checks: Body = []
+        self._within: list[str] = []  # the constructs around what is being traced
+        self._shared_bytes = 0
         self._buffers = 0
         self._local_bytes = 0
         self._known: dict[Any, list[Expr]] = {}  # loads and checks that every path here has made
@@ -66,16 +67,19 @@ class Tracer(Machine):
         self.body.append(statement)
 
     @contextmanager
-    def nested(self, is_loop: bool = False) -> Iterator[Body]:
+    def nested(self, construct: str) -> Iterator[Body]:
         """Collect statements apart, until they end or their path does."""
-        saved = self.body, self._known, self.loop_depth
-        self.body, self._known = [], dict(self._known)
-        self.loop_depth += is_loop
+        saved = self.body, self._known, self._within
+        self.body, self._known, self._within = [], dict(self._known), [*self._within, construct]
         try:
             with suppress(Unreachable):
                 yield self.body
         finally:
-            self.body, self._known, self.loop_depth = saved
+            self.body, self._known, self._within = saved
+
+    @property
+    def loop_depth(self) -> int:
+        return sum(construct in ("loop", "foreach", "kernel") for construct in self._within)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -99,7 +103,7 @@ class Tracer(Machine):
     def block(self, run: Callable[[Junction], Values]) -> Values:
         """Trace `run`, which may `leave` early, and merge the values of all ways out."""
         junction, first_leaf = Junction(nodes.Block()), self.program.pool.leaves
-        with self.nested() as body:
+        with self.nested("block") as body:
             self.leave(junction, run(junction))
         if junction.exits == body[-1:]:
             self.body += body[:-1]
@@ -138,7 +142,7 @@ class Tracer(Machine):
         junction, first_leaf, first_expr = Junction(nodes.Block()), pool.leaves, pool.created
         statement = nodes.If([holds])
         for arm in (then, other):
-            with self.nested() as body:
+            with self.nested("branch") as body:
                 self.leave(junction, arm())
             statement.bodies.append(body)
         if len(junction.exits) == 1:
@@ -191,7 +195,7 @@ class Tracer(Machine):
             self._local_bytes = local_bytes
             counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else max(count.hi, 0)))
             following = None
-            with self.nested(is_loop=True) as body:
+            with self.nested("loop") as body:
                 following = run(counter, header)
             if following is not None:
                 merged, leaves, columns = self._carry(start, following)
@@ -226,7 +230,7 @@ class Tracer(Machine):
     def foreach(self, extents: list[Expr], run: Callable[[list[Expr]], None]) -> nodes.Foreach:
         indices = list(map(index_below, extents))
         statement = nodes.Foreach(extents, params=indices)
-        with self.nested(is_loop=True) as body:
+        with self.nested("foreach") as body:
             run(indices)
         statement.bodies = [body]
         self.emit(statement)
@@ -234,6 +238,47 @@ class Tracer(Machine):
 
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
         self.foreach([size_expr(size) for size in shape], body)
+
+    # Kernels
+
+    def launch(self, grid: list[Expr], block: list[Expr], thread: Callable[[], None]) -> None:
+        if {"foreach", "kernel"} & set(self._within):
+            raise Mistake(
+                "a kernel cannot be launched from a foreach, a reduction or another kernel",
+                "Launch it at the operator's top level, or in a range loop there.",
+            )
+        indices = list(map(index_below, grid + block))
+        statement = nodes.Launch(grid + block, params=indices)
+        self.place, self._shared_bytes = Place(grid, block, indices[:3], indices[3:]), 0
+        try:
+            with self.nested("kernel") as body:
+                thread()
+        finally:
+            self.place = None
+        statement.bodies = [body]
+        self.emit(statement)
+
+    def barrier(self) -> None:
+        if "foreach" in self._within:
+            raise Mistake("a barrier cannot be in a foreach or a reduction", "Use a range loop.")
+        self.emit(nodes.Barrier())
+
+    def share(self, shape: tuple[int, ...], type: Type) -> View:
+        if set(self._within[self._within.index("kernel") + 1 :]) - {"block"}:
+            raise Mistake(
+                "om.shared cannot be in a loop, or under a branch that is taken at run time",
+                "Make it at the start of the kernel.",
+            )
+        buffer = self.buffer(UNNAMED, type, "shared", shape)
+        self._shared_bytes += buffer.local_bytes
+        if (limits := self.processor.limits) and self._shared_bytes > limits.shared_bytes:
+            raise Mistake(
+                f"this kernel's om.shared arrays take {self._shared_bytes} bytes, and this "
+                f"device's limit is {limits.shared_bytes}",
+                "Make them smaller.",
+            )
+        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer, zeroed=False))
+        return whole_view(buffer, shape)
 
     # Checks
 

@@ -69,6 +69,16 @@ def piece(extent: Expr, length: Expr | int, number: Expr) -> Expr:
     return (extent - number * length).min(length)
 
 
+def unravelled(position: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    """The indices at a position in row-major order, which must be one that there is."""
+    indices: list[Expr] = []
+    for extent in reversed(extents[1:]):
+        whole = position // extent.max(1)
+        indices.insert(0, position - whole * extent)
+        position = whole
+    return [position, *indices]
+
+
 class Scratch:
     """A local array of tuples, which starts with anything in it."""
 

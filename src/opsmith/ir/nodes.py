@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from .expr import Expr, Pool, dependencies, pool
 from .location import Location
 from .types import Type
 
-Role = Literal["input", "mutable", "output", "workspace", "local"]
+Role = Literal["input", "mutable", "output", "workspace", "local", "shared"]
 
 
 @dataclass(eq=False)
@@ -59,7 +59,7 @@ Body = list[Statement]
 
 @dataclass(eq=False, kw_only=True)
 class Allocate(Statement):
-    """Give `buffer` the shape `args`. Only a local buffer is `zeroed`."""
+    """Give `buffer` the shape `args`. Only a local buffer can be `zeroed`."""
 
     buffer: Buffer
     zeroed: bool = True
@@ -147,6 +147,14 @@ class Foreach(Statement):
     is_alternative: bool = False  # another form of a loop, which some sizes choose
 
 
+class Launch(Foreach):
+    """A GPU kernel. Its axes are the grid's x, y and z and then the block's, and stay so."""
+
+
+class Barrier(Statement):
+    """Wait for the other threads of the block."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Across(Statement):
     """Combine the values that `args[0]` has in the lanes of an explicit vector, by halves."""
@@ -169,6 +177,7 @@ class Program:
     lane: Expr
     body: Body = field(default_factory=list)
     strict: bool = False
+    on_gpu: bool = False
     # Each tensor argument's sizes and strides, then the strides of each `out=` tensor that is
     # not contiguous. An entry is a constant where the layout class fixes it.
     layout: list[Expr] = field(default_factory=list)
@@ -197,12 +206,17 @@ def is_loop(statement: Statement) -> bool:
     return isinstance(statement, Foreach | Loop)
 
 
+def is_foreach(statement: Statement) -> TypeGuard[Foreach]:
+    """One whose axes a pass may rearrange."""
+    return type(statement) is Foreach
+
+
 def outermost_foreaches(body: Body) -> list[Foreach]:
     found = []
     for statement in body:
-        if isinstance(statement, Foreach):
+        if is_foreach(statement):
             found.append(statement)
-        else:
+        elif not isinstance(statement, Launch):
             found += [loop for inner in statement.bodies for loop in outermost_foreaches(inner)]
     return found
 

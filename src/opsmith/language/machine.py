@@ -18,15 +18,35 @@ AtomicOp = Literal["add", "min", "max"]
 INDEX_MESSAGE = "index {} is out of range for axis {} of {}, which has shape {}"
 
 
-class Vectors(NamedTuple):
-    """The device's vector registers."""
+class Limits(NamedTuple):
+    """What a GPU allows a kernel."""
 
-    bits: int
+    threads: int
+    block: tuple[int, ...]
+    grid: tuple[int, ...]
+    shared_bytes: int
+
+
+class Processor(NamedTuple):
+    """What an operator may ask of the device that it is compiled for."""
+
+    vector_bits: int
     registers: int
+    limits: Limits | None = None  # a CPU has none
+
+
+class Place(NamedTuple):
+    """Where a kernel's thread is, along x, y and z."""
+
+    grid_dim: list[Expr]
+    block_dim: list[Expr]
+    block_idx: list[Expr]
+    thread_idx: list[Expr]
 
 
 class Machine(ABC):
-    vectors: Vectors
+    processor: Processor
+    place: Place | None = None  # in a kernel
 
     @abstractmethod
     def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
@@ -67,6 +87,16 @@ class Machine(ABC):
     def across_lanes(self, op: str, values: list[Expr]) -> Expr:
         """Combine the upper half of the lanes with the lower, until one is left."""
 
+    @abstractmethod
+    def launch(self, grid: list[Expr], block: list[Expr], thread: Callable[[], None]) -> None:
+        """Run `thread` at each place."""
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def share(self, shape: tuple[int, ...], type: Type) -> View: ...
+
     @contextmanager
     def running(self) -> Iterator[None]:
         previous, _thread.machine = _thread.machine, self
@@ -87,6 +117,11 @@ def machine() -> Machine:
     if _thread.machine is None:
         raise outside_operator()
     return _thread.machine
+
+
+def target_kind() -> str:
+    """`om.target`."""
+    return "gpu" if _thread.machine and _thread.machine.processor.limits else "cpu"
 
 
 def outside_operator() -> TypeError:

@@ -23,12 +23,12 @@ _LANE_COUNTS = (2, 4, 8, 16, 32, 64)
 
 def width(dtype: Any) -> int:
     """How many numbers of the type in which `dtype` computes fill one register."""
-    return machine().vectors.bits // builtins.max(element_type(dtype).component.bits, 32)
+    return machine().processor.vector_bits // builtins.max(element_type(dtype).component.bits, 32)
 
 
 def registers() -> int:
     """How many vector registers there are."""
-    return machine().vectors.registers
+    return machine().processor.registers
 
 
 def _lanes(given: Any) -> tuple[int, list[Expr]]:

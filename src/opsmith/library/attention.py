@@ -10,6 +10,7 @@ from typing import Any
 
 import opsmith as om
 
+from .attention_gpu import attend_on_gpu
 from .rules import require_batches, require_kind
 from .tiles import tile_product, tile_shape, tile_vectors
 
@@ -137,6 +138,9 @@ def attention(
     out = om.empty((*batch, q.shape[-2], v.shape[-1]), dtype)
     qs, ks, vs = [om.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
     factor = 1 / om.sqrt(max(q.shape[-1], 1)) if scale is None else scale
+    if om.target == "gpu":
+        attend_on_gpu(qs, ks, vs, out, factor, causal)
+        return out
     width = tile_shape(dtype)[1]
     strips = max(
         min(_BLOCK_BYTES // (head * width * om.compute_dtype(dtype).itemsize), _MOST_STRIPS), 1

@@ -1,16 +1,18 @@
 """The matrix product.
 
-The right matrix is packed once, into panels as wide as a tile. Each thread then takes a block of
-the result. It packs a block of the left matrix, which stays in its L2 cache, and multiplies that by
-one panel at a time, which stays in its L1 cache.
+On a CPU, the right matrix is packed once, into panels as wide as a tile. Each thread then takes a
+block of the result. It packs a block of the left matrix, which stays in its L2 cache, and
+multiplies that by one panel at a time, which stays in its L1 cache. On a GPU, a block takes a tile.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import opsmith as om
 
+from . import blocks
 from .rules import computed, require_batches
 from .tiles import tile_product, tile_shape, tile_vectors
 
@@ -71,18 +73,33 @@ def _matrices(a: Any, b: Any, c: Any) -> None:
     lefts = om.broadcast_to(a, (*batch, *a.shape[-2:]))
     height, width = tile_shape(c.dtype)
     # A power of two of equal blocks shares out evenly.
-    blocks = 1
-    while blocks * _BLOCK_ROWS < rows or (blocks < 4 and blocks * height * 4 < rows):
-        blocks *= 2
+    count = 1
+    while count * _BLOCK_ROWS < rows or (count < 4 and count * height * 4 < rows):
+        count *= 2
     tiles = om.ceildiv(rows, height)
-    for *i, across, down in om.foreach((*batch, om.ceildiv(columns, _BLOCK_COLUMNS), blocks)):
-        top, bottom = [tiles * edge // blocks * height for edge in (down, down + 1)]
+    for *i, across, down in om.foreach((*batch, om.ceildiv(columns, _BLOCK_COLUMNS), count)):
+        top, bottom = [tiles * edge // count * height for edge in (down, down + 1)]
         left = across * _BLOCK_COLUMNS
         _multiply_block(
             lefts[*i, top:bottom],
             panels[*i, left // width :],
             c[*i, top:bottom, left : left + _BLOCK_COLUMNS],
         )
+
+
+def _tiles(c: Any, dtype: om.DType) -> tuple[Any, ...]:
+    return (*c.shape[:-2], *[om.ceildiv(size, blocks.tile_side(dtype)) for size in c.shape[-2:]])
+
+
+@om.kernel
+def _multiply_tiles(
+    a: om.Tensor, b: om.Tensor, c: om.MutableTensor, dtype: om.Const[om.DType]
+) -> None:
+    *i, down, across = blocks.unravelled(om.block_idx.x, _tiles(c, dtype))
+    top, left = down * blocks.tile_side(dtype), across * blocks.tile_side(dtype)
+    strips = blocks.shared_strips(dtype)
+    sums = blocks.add_product(blocks.no_sums(dtype), a[*i, top:], b[*i, :, left:], strips)
+    blocks.store_tile(c[*i, top:, left:], sums, dtype)
 
 
 def _matrix_by_vector(matrix: Any, vector: Any, dtype: om.DType) -> Any:
@@ -109,7 +126,13 @@ def matmul(a: om.Tensor, b: om.Tensor) -> Any:
     if a.ndim == 1:
         return _matrix_by_vector(om.moveaxis(b, -2, -1), a, dtype)
     shape = (*om.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    sums = om.empty(shape, om.int64 if dtype == om.bool else om.compute_dtype(dtype))
+    wide = om.int64 if dtype == om.bool else om.compute_dtype(dtype)
+    if om.target == "gpu":
+        out, block = om.empty(shape, dtype), (blocks.SIDE, blocks.SIDE)
+        left, right = [om.broadcast_to(x, (*shape[:-2], *x.shape[-2:])) for x in (a, b)]
+        _multiply_tiles[math.prod(_tiles(out, wide)), block](left, right, out, wide)
+        return out
+    sums = om.empty(shape, wide)
     _matrices(a, b, sums)
     if sums.dtype == dtype:
         return sums

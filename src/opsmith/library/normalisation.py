@@ -28,11 +28,11 @@ def softmax(x: om.Tensor, dim: om.Const[int] = -1) -> Any:
         if n == 0:
             continue
         top = om.max(line[k] for k in om.foreach(n))
-        if x.dtype == om.compute_dtype(x.dtype):
+        if x.dtype == om.compute_dtype(x.dtype) and om.target == "cpu":
             scale = 1 / om.sum(_exponentiate(line, top, result, k) for k in om.foreach(n))
             for k in om.foreach(n):
                 result[k] *= scale
-        else:  # storing the exponentials would round them twice
+        else:  # storing the exponentials would round them twice, or cost a GPU more than exp
             scale = 1 / om.sum(om.exp(line[k] - top) for k in om.foreach(n))
             for k in om.foreach(n):
                 result[k] = om.exp(line[k] - top) * scale

@@ -9,6 +9,7 @@ from typing import Any
 import opsmith as om
 
 from .rules import axis_of, computed, floating, lines_of, require_kind
+from .scan import scan_on_gpu
 
 Dims = int | tuple[int, ...] | None
 
@@ -100,6 +101,9 @@ def cumsum(x: om.Tensor, dim: om.Const[int | None] = None) -> Any:
     out = om.empty_like(source, _total_dtype(x.dtype))
     lines, sums = lines_of(source, dim or 0), lines_of(out, dim or 0)
     wide = om.result_type(out.dtype, om.float64) if out.dtype.kind in "fc" else out.dtype
+    if om.target == "gpu" and axis_of(source, dim or 0) == source.ndim - 1:
+        scan_on_gpu(lines, sums, wide)
+        return out
     for i in om.foreach(lines.shape[:-1]):
         total = -wide(0)  # which, unlike 0.0, changes no term
         for k in range(lines.shape[-1]):

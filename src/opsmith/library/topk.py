@@ -55,6 +55,25 @@ def _select(line: Any, heap: Any, k: Any, beats: Beats) -> None:
         _sift_down(heap, last, 0, value, position, beats)
 
 
+def _select_in_pieces(lines: Any, best: Any, places: Any, k: Any, beats: Beats) -> None:
+    """A thread for each piece of a line, and then one for the pieces' best: as many again."""
+    *rest, n = lines.shape
+    pieces = max(int(om.sqrt(n // max(k, 1))), 1)
+    length, shape = n // pieces, (*rest, pieces * k)
+    values, positions = om.empty(shape, lines.dtype), om.empty(shape, om.int64)
+    if k == 0:
+        return
+    for *i, piece in om.foreach((*rest, pieces)):
+        end = n if piece == pieces - 1 else (piece + 1) * length
+        heap = values[*i, piece * k :], positions[*i, piece * k :]
+        _select(lines[*i, piece * length : end], heap, k, beats)
+    for i in om.foreach(rest):
+        _select(values[i], (best[i], places[i]), k, beats)
+        for j in range(k):
+            chosen = places[*i, j]
+            places[*i, j] = chosen // k * length + positions[*i, chosen]
+
+
 @om.op
 def topk(x: om.Tensor, k: int, dim: om.Const[int] = -1, largest: om.Const[bool] = True) -> Any:
     """The k largest or smallest elements along an axis, best first, and their positions.
@@ -68,12 +87,10 @@ def topk(x: om.Tensor, k: int, dim: om.Const[int] = -1, largest: om.Const[bool] 
     values = om.empty(with_size(x.shape, axis, k), x.dtype)
     positions = om.empty_like(values, om.int64)
     lines, best, places = [lines_of(tensor, axis) for tensor in (x, values, positions)]
-    if k > 0:
+    beats = _greater if largest else lambda a, b: _greater(b, a)
+    if om.target == "gpu":
+        _select_in_pieces(lines, best, places, k, beats)
+    elif k > 0:
         for i in om.foreach(lines.shape[:-1]):
-            _select(
-                lines[i],
-                (best[i], places[i]),
-                k,
-                _greater if largest else lambda a, b: _greater(b, a),
-            )
+            _select(lines[i], (best[i], places[i]), k, beats)
     return values, positions

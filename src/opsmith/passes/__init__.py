@@ -11,6 +11,7 @@ from .fuse import fuse_multiply_add
 from .hoist import hoist_checks
 from .nests import merge_nests, order_axes
 from .prove import remove_proved_checks
+from .scalarise import scalarise_vectors
 from .split import split_reductions
 from .tile import tile_loops
 
@@ -20,6 +21,7 @@ PASSES = (
     remove_proved_checks,
     hoist_checks,
     remove_dead_code,
+    scalarise_vectors,
     merge_nests,
     order_axes,
     tile_loops,

@@ -16,7 +16,7 @@ from ..ir.nodes import Program
 
 def collapse_axes(program: Program) -> None:
     for loop in nodes.walk(program.body):
-        if isinstance(loop, nodes.Foreach) and len(loop.params) > 1:
+        if nodes.is_foreach(loop) and len(loop.params) > 1:
             ir.pool().location = loop.location
             _collapse(loop)
 

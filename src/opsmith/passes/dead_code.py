@@ -13,10 +13,8 @@ from ..ir.nodes import Body, Program, Statement
 def has_effect(statement: Statement) -> bool:
     if isinstance(statement, nodes.Loop):
         return statement.count is None  # it may never end
-    return isinstance(
-        statement,
-        nodes.Allocate | nodes.Store | nodes.Atomic | nodes.Check | nodes.Bounds | nodes.Result,
-    )
+    writes = isinstance(statement, nodes.Allocate | nodes.Store | nodes.Atomic | nodes.Result)
+    return writes or isinstance(statement, nodes.Check | nodes.Bounds | nodes.Barrier)
 
 
 def remove_dead_code(program: Program) -> None:

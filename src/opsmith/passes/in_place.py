@@ -28,6 +28,8 @@ def in_place_pairs(program: Program) -> list[tuple[int, int]]:
     with program.pool.active():
         for loop in _loops_run_once(program.body):
             inside = set(nodes.walk([loop]))
+            if program.on_gpu and nodes.outermost_foreaches(loop.bodies[0]):
+                continue  # several threads may share an iteration
             elsewhere = {access.buffer for access in accesses if access not in inside}
             here = {access.buffer for access in accesses} - elsewhere
             own = [(k, b) for k, b in enumerate(buffers) if b in here and shapes[k] == b.shape]
@@ -42,7 +44,7 @@ def in_place_pairs(program: Program) -> list[tuple[int, int]]:
 
 
 def _loops_run_once(body: Body) -> list[nodes.Foreach]:
-    found = [statement for statement in body if isinstance(statement, nodes.Foreach)]
+    found = list(filter(nodes.is_foreach, body))
     branches = [statement for statement in body if isinstance(statement, nodes.If | nodes.Block)]
     return found + [loop for s in branches for inner in s.bodies for loop in _loops_run_once(inner)]
 

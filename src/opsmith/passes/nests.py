@@ -48,20 +48,22 @@ def _absorb_inner(outer: nodes.Foreach) -> None:
 
 
 def _can_reorder(loop: nodes.Foreach) -> bool:
-    return not loop.ordered and loop.reduction not in ("argmin", "argmax")
+    return (
+        nodes.is_foreach(loop) and not loop.ordered and loop.reduction not in ("argmin", "argmax")
+    )
 
 
 def order_axes(program: Program) -> None:
     for loop in nodes.walk(program.body):
         if isinstance(loop, nodes.Foreach) and len(loop.params) > 1 and _can_reorder(loop):
             axes = reversed(range(len(loop.params)))  # a tie keeps the user's order
-            best = min(axes, key=lambda axis: _jumps(loop.bodies[0], loop.params[axis]))
+            best = min(axes, key=lambda axis: jumps(loop.bodies[0], loop.params[axis]))
             if not loop.args[best].equals(1):
                 loop.args.append(loop.args.pop(best))
                 loop.params = [*loop.params[:best], *loop.params[best + 1 :], loop.params[best]]
 
 
-def _jumps(body: Body, index: Expr) -> int:
+def jumps(body: Body, index: Expr) -> int:
     """How many accesses jump through memory as `index` steps. A write counts double."""
     total = 0
     for statement in body:
@@ -70,5 +72,5 @@ def _jumps(body: Body, index: Expr) -> int:
             if step is None or step[0].lo < -1 or step[0].hi > 1:
                 total += 1 if isinstance(statement, nodes.Load) else 2
         weight = _INNER_LOOP_WEIGHT if nodes.is_loop(statement) else 1
-        total += weight * sum(_jumps(inner, index) for inner in statement.bodies)
+        total += weight * sum(jumps(inner, index) for inner in statement.bodies)
     return total

@@ -10,9 +10,13 @@ from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program
 from ..ir.types import F64, I64
+from .nests import jumps
 
-_MOST_RESULTS, _PIECES, _SHORTEST = 64, 32, 1 << 15
+_PIECES = 32
 _WHOLE_VECTORS = 64  # a piece's length is a multiple of this
+# The most results and the fewest terms. On a GPU, a result has a block of threads if its terms
+# are adjacent, and otherwise one thread.
+_ON_CPU, _FOR_BLOCKS, _FOR_THREADS = (64, 1 << 15), (128, 1 << 16), (1 << 14, 1 << 10)
 
 
 class Around(NamedTuple):
@@ -41,25 +45,30 @@ class Around(NamedTuple):
 def split_reductions(program: Program) -> None:
     for loop in nodes.outermost_foreaches(program.body):
         around = Around.of(loop)
-        if around and around.reduction.args[0].hi >= _SHORTEST and not program.lane.hi:
+        if around and (program.on_gpu or not program.lane.hi):
             ir.pool().location = loop.location
+            most, shortest = _limits_on_gpu(loop, around.reduction) if program.on_gpu else _ON_CPU
             results = math.prod((ir.cast(n.max(0), F64) for n in loop.args), start=ir.const(1, F64))
-            is_narrow = (results <= _MOST_RESULTS) & (around.reduction.args[0] >= _SHORTEST)
+            is_narrow = (results <= most) & (around.reduction.args[0] >= shortest)
             if not is_narrow.equals(False):
-                split = nodes.If([is_narrow], bodies=[_in_two_steps(loop, around), [loop]])
+                steps = _in_two_steps(loop, around, most, ends_in_order=not program.on_gpu)
+                split = nodes.If([is_narrow], bodies=[steps, [loop]])
                 nodes.replace_statement(program.body, loop, split)
 
 
-def _in_two_steps(loop: nodes.Foreach, around: Around) -> Body:
+def _limits_on_gpu(outer: nodes.Foreach, inner: nodes.Foreach) -> tuple[int, int]:
+    across, along = (jumps(inner.bodies[0], loop.params[-1]) for loop in (outer, inner))
+    return _FOR_THREADS if across < along else _FOR_BLOCKS
+
+
+def _in_two_steps(loop: nodes.Foreach, around: Around, most: int, ends_in_order: bool) -> Body:
     """The pieces depend on the length alone, so the result does not depend on the threads."""
     before, whole, after = around
     (extent,), (k,), (body,) = whole.args, whole.params, whole.bodies
     length = builder.pieces(extent, _PIECES * _WHOLE_VECTORS).max(1) * _WHOLE_VECTORS
     count = builder.pieces(extent, length).min(_PIECES)
     finds_position = whole.reduction in ("argmin", "argmax")
-    partials = builder.Scratch(
-        "partial results", [x.type for x in whole.results], _MOST_RESULTS * _PIECES
-    )
+    partials = builder.Scratch("partial results", [x.type for x in whole.results], most * _PIECES)
     position = ir.const(0)
     for index, size in zip(loop.params, loop.args, strict=True):
         position = position * size + index
@@ -70,7 +79,7 @@ def _in_two_steps(loop: nodes.Foreach, around: Around) -> Body:
         )
 
     piece = builder.index_below(count)
-    slot, size = piece * _MOST_RESULTS + position, builder.piece(extent, length, piece)
+    slot, size = piece * most + position, builder.piece(extent, length, piece)
     offset, found = builder.index_below(size), [ir.leaf(x.type) for x in whole.results]
     first = [
         *builder.cloned(before, {}),
@@ -81,7 +90,7 @@ def _in_two_steps(loop: nodes.Foreach, around: Around) -> Body:
     loads, values = partials.load(slot)
     if finds_position:  # the best of each piece is looked at again
         winner = ir.leaf(I64, bounds=(0, _PIECES - 1))
-        (chosen,), _ = partials.load(winner * _MOST_RESULTS + position)
+        (chosen,), _ = partials.load(winner * most + position)
         chosen.results = whole.results
         second = [
             reduction(count, piece, loads + builder.cloned(body, {k: values[0]}), [winner]),
@@ -105,7 +114,7 @@ def _in_two_steps(loop: nodes.Foreach, around: Around) -> Body:
             [],
             loop.params,
             [builder.cloned(before + second + after, {})],
-            ordered=True,
+            ordered=ends_in_order,
             is_alternative=True,
         ),
     ]

@@ -99,5 +99,5 @@ class _Splitter:
 
 def _belongs_in_plan(statement: Statement) -> bool:
     if isinstance(statement, nodes.Allocate):
-        return statement.buffer.role != "local"
+        return statement.buffer.role not in ("local", "shared")
     return isinstance(statement, nodes.Result)

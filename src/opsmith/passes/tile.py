@@ -14,20 +14,22 @@ from ..ir.affine import slopes
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
 
-_SIDE = 64
+_SIDE, _SIDE_ON_GPU = 64, 32
 _MOST_STAGED = 3
 
 
 def tile_loops(program: Program) -> None:
+    side = _SIDE_ON_GPU if program.on_gpu else _SIDE
+    pitch = side + program.on_gpu  # so that a column lies in every bank of shared memory
     for loop in nodes.outermost_foreaches(program.body):
         if not loop.reduction and not any(map(nodes.is_loop, nodes.walk(loop.bodies[0]))):
             accesses = [s for s in nodes.walk(loop.bodies[0]) if isinstance(s, nodes.Access)]
             axes = [
                 axis for access in accesses if (axis := _preferred_axis(access, loop)) is not None
             ]
-            if axes and min(loop.args[axes[0]].hi, loop.args[-1].hi) > _SIDE:
+            if axes and min(loop.args[axes[0]].hi, loop.args[-1].hi) > side:
                 ir.pool().location = loop.location
-                _tile(loop, axes[0])
+                _tile(loop, axes[0], side, pitch)
 
 
 def _preferred_axis(access: nodes.Access, loop: nodes.Foreach) -> int | None:
@@ -49,32 +51,32 @@ def _stageable(loop: nodes.Foreach, axis: int) -> list[nodes.Load]:
     return found[:_MOST_STAGED]
 
 
-def _tile(loop: nodes.Foreach, axis: int) -> None:
+def _tile(loop: nodes.Foreach, axis: int, side: int, pitch: int) -> None:
     (body,), tiled = loop.bodies, (axis, len(loop.params) - 1)
     indices, extents = [loop.params[k] for k in tiled], [loop.args[k] for k in tiled]
-    counts = [builder.pieces(extent, _SIDE) for extent in extents]
+    counts = [builder.pieces(extent, side) for extent in extents]
     tiles = list(map(builder.index_below, counts))
-    sides = [builder.piece(extent, _SIDE, t) for extent, t in zip(extents, tiles, strict=True)]
+    sides = [builder.piece(extent, side, t) for extent, t in zip(extents, tiles, strict=True)]
     staged: dict[Statement, builder.Scratch] = {
         load: builder.Scratch(
-            f"a tile of {load.buffer.name}", [x.type for x in load.results], _SIDE**2
+            f"a tile of {load.buffer.name}", [x.type for x in load.results], side * pitch
         )
         for load in _stageable(loop, axis)
     }
 
     def at(statements: Body, *offsets: Expr) -> Body:
-        places = (t * _SIDE + offset for t, offset in zip(tiles, offsets, strict=True))
+        places = (t * side + offset for t, offset in zip(tiles, offsets, strict=True))
         return builder.cloned(statements, dict(zip(indices, places, strict=True)))
 
     def stage(j: Expr, i: Expr) -> Body:
-        copies = ([load, *tile.store(j * _SIDE + i, load.results)] for load, tile in staged.items())
+        copies = ([load, *tile.store(j * pitch + i, load.results)] for load, tile in staged.items())
         return at([statement for copy in copies for statement in copy], i, j)
 
     def compute(i: Expr, j: Expr) -> Body:
         statements: Body = []
         for old in body:
             if old in staged:
-                loads = zip(staged[old].load(j * _SIDE + i)[0], old.results, strict=True)
+                loads = zip(staged[old].load(j * pitch + i)[0], old.results, strict=True)
                 statements += [replace(new, results=[x], location=old.location) for new, x in loads]
             else:
                 statements.append(old)
@@ -87,4 +89,4 @@ def _tile(loop: nodes.Foreach, axis: int) -> None:
     loop.bodies, loop.params, loop.args = [inside], list(loop.params), list(loop.args)
     for k, count, tile in zip(tiled, counts, tiles, strict=True):
         loop.args[k], loop.params[k] = count, tile
-    loop.remark = f"is cut into tiles of {_SIDE} x {_SIDE}, as its accesses disagree on strides"
+    loop.remark = f"is cut into tiles of {side} x {side}, as its accesses disagree on strides"

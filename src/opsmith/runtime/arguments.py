@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.gpu.target import Gpu
+from ..compiler import driver
 from ..frontend.definition import RESERVED, Definition, Parameter, const_value
 from ..frontend.specialise import TensorArgument
 from ..ir.types import Kind, Type
 from ..language.dtypes import element_type
+from ..language.machine import Processor
+from .devices import gpu_target
 from .interop import shown
-from .operands import Operand, Operands, without_data
+from .operands import Operand, Operands
 from .tensor import StoredTensor
 
 _NUMBERS: dict[Kind, tuple[Any, ...]] = {
@@ -31,7 +35,7 @@ class Arguments:
         self.held: list[Any] = []  # for each parameter, its value, with Operands for tensors
         self.given_out: Any = None
 
-    def finish(self, reserved: dict[str, Any], device_kind: str, needs_arrays: bool) -> None:
+    def finish(self, reserved: dict[str, Any], device_kind: str | None, needs_arrays: bool) -> None:
         self.given_out = out = reserved.get("out")
         outs = out if isinstance(out, tuple | list) else [] if out is None else [out]
         for k, tensor in enumerate(outs):
@@ -104,7 +108,15 @@ class PythonArguments(Arguments):
             names = ", ".join(parameter.name for parameter in parameters)
             raise TypeError(f"{definition.name}({names}): {error}") from None
         self.held = [self._value(p, bound.arguments.get(p.name, p.default)) for p in parameters]
-        self.finish(reserved, "cpu", needs_arrays)
+        self.finish(reserved, None, needs_arrays)
+
+    @property
+    def target(self) -> Gpu | None:
+        return gpu_target(self.operands.device_name)
+
+    @property
+    def processor(self) -> Processor:
+        return self.target.processor if self.target else driver.host_processor()
 
     def _value(self, parameter: Parameter, value: Any) -> Any:
         label, add = f"`{parameter.name}`", self.operands.add
@@ -144,7 +156,7 @@ def _passed(value: Any) -> Any:
 
 
 def _described(tensor: Any) -> TensorArgument:
-    array = without_data(tensor) if isinstance(tensor, StoredTensor) else tensor
+    array = tensor._phantom() if isinstance(tensor, StoredTensor) else tensor
     strides = tuple(stride // array.itemsize for stride in array.strides)
     return describe_layout(element_type(array.dtype), array.shape, strides)
 

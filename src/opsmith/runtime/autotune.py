@@ -14,9 +14,10 @@ import numpy as np
 from ..compiler import cache, driver, host, settings
 from . import interop
 from .arguments import PythonArguments
-from .interop import Array
+from .copying import copy
 from .operator import PLAN, Operator
 from .python_operator import PythonOperator
+from .tensor import tensor
 from .timing import alternate
 
 Config = dict[str, Any]
@@ -76,14 +77,15 @@ class Tuned:
         return config
 
     def _tune(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Config:
-        op, target, interpreting = self._op, driver.host_target(), settings.interpreting()
+        op, interpreting = self._op, settings.interpreting()
 
         def prepared(position: int) -> tuple[PythonArguments, str]:
             arguments = PythonArguments(
                 op._definition, args, keywords | self._configs[position], True, needs_arrays=True
             )
             return arguments, driver.cache_key(
-                op._specialise(arguments, interpreting).program, target
+                op._specialise(arguments, interpreting).program,
+                arguments.target or driver.host_target(),
             )
 
         candidates = dict(_that_work(prepared, range(len(self._configs))))
@@ -95,12 +97,18 @@ class Tuned:
         if interpreting:
             return self._configs[_first_to_interpret(op, candidates)]
         # The programs stand for the operator, its helpers and its other constants.
-        values = zip(
-            op._definition.parameters, next(iter(candidates.values()))[0].values, strict=True
-        )
+        first = next(iter(candidates.values()))[0]
+        values = zip(op._definition.parameters, first.values, strict=True)
         classes = [_shape_class(value) for parameter, value in values if parameter.kind != "const"]
         programs = {position: program for position, (_, program) in candidates.items()}
-        identity = programs, classes, host.cpu_name(), settings.thread_count()
+        gpu = first.operands.device.gpu
+        identity = (
+            programs,
+            classes,
+            gpu and gpu.description,
+            host.cpu_name(),
+            settings.thread_count(),
+        )
         key = hashlib.sha256(f"tuned {identity}".encode()).hexdigest()
         if (stored := cache.read(key)) is None:
             stored = json.dumps(
@@ -111,7 +119,7 @@ class Tuned:
 
     def _ranked(self, candidates: dict[int, PythonArguments]) -> list[int]:
         """Fastest first, and last those that fail on these arguments."""
-        stand_ins: dict[Any, Array] = {}
+        stand_ins: dict[Any, Any] = {}
         trials = {k: _trial(self._op, arguments, stand_ins) for k, arguments in candidates.items()}
         working = [position for position, _ in _that_work(lambda k: trials[k](), trials)]
         timings = alternate([trials[position] for position in working], _SECONDS, settles=False)
@@ -166,32 +174,45 @@ def _shape_class(value: Any) -> Any:
 
 
 def _trial(
-    op: PythonOperator, arguments: PythonArguments, stand_ins: dict[Any, Array]
+    op: PythonOperator, arguments: PythonArguments, stand_ins: dict[Any, Any]
 ) -> Callable[[], Any]:
     """A call that writes only to copies, which start each run as the caller's tensors are."""
-    restored: list[tuple[Array, Array]] = []
+    restored: list[tuple[Any, Any]] = []
+    device = arguments.operands.device_name
+    is_on_host = device == "cpu" or settings.interpreting()
 
-    def stand_in(value: Any, place: Any, is_read: bool) -> Any:
+    def placed(value: Any, place: Any, is_written: bool, is_read: bool = True) -> Any:
         if isinstance(value, list):
-            return [stand_in(item, (place, k), is_read) for k, item in enumerate(value)]
-        if value is None:
-            return None
+            return [placed(item, (place, k), is_written, is_read) for k, item in enumerate(value)]
+        if not isinstance(value, np.ndarray):
+            return value
         if place not in stand_ins:
-            stand_ins[place] = np.empty_like(value)
-        restored.extend([(stand_ins[place], value)] * is_read)
-        return stand_ins[place]
+            original = value if is_on_host else tensor(value, device)
+            spare = is_written and (np.empty_like(value) if is_on_host else tensor(original))
+            stand_ins[place] = spare if is_written else original, original
+        restored.extend([stand_ins[place]] * (is_written and is_read))
+        return stand_ins[place][0]
 
     given = zip(op._definition.parameters, arguments.values, strict=True)
-    values = {p.name: stand_in(value, p.name, True) if p.mutable else value for p, value in given}
+    values = {p.name: placed(value, p.name, p.mutable) for p, value in given}
     bound = op._definition.signature.bind_partial()
     bound.arguments.update(values)
     args, keywords = bound.args, bound.kwargs
+    if device != "cpu":  # then each trial waits, and raises its own errors
+        keywords |= (
+            {"device": device}
+            if is_on_host
+            else {"stream": arguments.operands.device.blocking_stream}
+        )
     if arguments.outs:
-        keywords["out"] = tuple(stand_in(arguments.outs, "out", False))
+        keywords["out"] = tuple(placed(arguments.outs, "out", True, is_read=False))
 
     def run() -> None:
-        for copy, original in restored:
-            np.copyto(copy, original)
+        for stand_in, original in restored:
+            if is_on_host:
+                np.copyto(stand_in, original)
+            else:
+                copy(original, out=stand_in, stream=keywords["stream"])
         op(*args, **keywords)
 
     return run

@@ -64,7 +64,9 @@ def as_array(tensor: Any, written: bool) -> Array:
     if is_torch(tensor):
         return _from_torch(tensor, written)
     if (device := tensor.__dlpack_device__())[0] not in _HOST_DEVICES:
-        raise UnusableError(ValueError, f"must be in CPU memory, but its DLPack device is {device}")
+        raise UnusableError(
+            ValueError, f"must be in CPU or CUDA memory, but its DLPack device is {device}"
+        )
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError) as error:
@@ -73,16 +75,22 @@ def as_array(tensor: Any, written: bool) -> Array:
         raise UnusableError(TypeError, f"cannot be shared through DLPack: {error}") from None
 
 
-def _from_torch(tensor: Any, written: bool) -> Array:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
+def require_no_gradient(tensor: Any) -> None:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise UnusableError(
             ValueError,
             "needs a gradient, and a direct call records none. Pass .detach(), call it under "
             "torch.no_grad(), or wrap the operator in a torch.autograd.Function",
         )
+
+
+def _from_torch(tensor: Any, written: bool) -> Array:
+    torch = sys.modules["torch"]
+    require_no_gradient(tensor)
     if tensor.device.type != "cpu":
-        raise UnusableError(ValueError, f"must be in CPU memory, but it is on {tensor.device}")
+        raise UnusableError(
+            ValueError, f"must be in CPU or CUDA memory, but it is on {tensor.device}"
+        )
     if not written and (tensor.is_conj() or tensor.is_neg()):
         copy = _from_torch(tensor.detach().resolve_conj().resolve_neg(), written)
         copy.flags.writeable = False  # a write to it would be lost
@@ -106,12 +114,12 @@ def mark_written(tensor: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
-def like(model: Any, array: Array) -> Any:
+def like(model: Any, array: Any) -> Any:
     """`array` as the kind of tensor that `model` is, where its library says how to make one."""
     if model is None or isinstance(model, np.ndarray | np.generic):
         return array
-    is_bfloat16 = array.dtype.name == BF16.name
-    if is_torch(model):
+    is_bfloat16 = array.dtype.name == BF16.name and isinstance(array, np.ndarray)
+    if is_torch(model) and isinstance(array, np.ndarray):
         torch = sys.modules["torch"]
         made = torch.from_numpy(array.view(np.int16) if is_bfloat16 else array)
         return made.view(torch.bfloat16) if is_bfloat16 else made
@@ -122,4 +130,4 @@ def like(model: Any, array: Array) -> Any:
         getattr(h, "asarray" if is_bfloat16 else "from_dlpack", None)
         for h in (type(model), library)
     )
-    return next(filter(None, makers), np.asarray)(array)
+    return next(filter(None, makers), lambda same: same)(array)

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import _native
-from . import interop
-from .devices import CPU, Device, device_name, find_device
+from ..frontend.interpreter.memory import span_of
+from . import interop, lending
+from .devices import CPU, GPU_KINDS, Device, LentStream, device_name, find_device, is_auto, kind_of
 from .interop import Array, UnusableError, shown
 from .overlap import overlaps, overlaps_itself
 from .stream import Stream
-from .tensor import StoredTensor, stored
+from .tensor import StoredTensor, contiguous_strides, stored, tensor
 from .tensor_type import TensorType
 
 READS, WRITES, MAY_WRITE = range(3)  # as in opsmith.h
+DEFAULT_DEVICE = "cpu"
 
 
 @dataclass(eq=False)
@@ -26,12 +28,24 @@ class Operand:
     given: Any
     access: int
     is_out: bool
-    array: Array | None  # the caller's memory, unless `given` is passed as the om.Tensor that it is
+    own: Any  # the caller's memory: an array, an om.Tensor, or one that stands for a GPU tensor
     passed: Any
 
     @property
+    def array(self) -> Array | None:
+        return self.own if isinstance(self.own, np.ndarray) else None
+
+    @property
+    def addresses(self) -> Array:
+        return self.own._phantom() if self.array is None else self.array  # type: ignore[no-any-return]
+
+    @property
+    def is_lent(self) -> bool:
+        return self.array is None and self.own._owner is not None
+
+    @property
     def is_copy(self) -> bool:
-        return self.array is not None and self.passed is not self.array
+        return self.passed is not self.own
 
 
 class Operands:
@@ -40,79 +54,112 @@ class Operands:
     def __init__(self, name: str, runs: bool) -> None:
         self.name, self.runs = name, runs
         self.all: list[Operand] = []
-        self.stream: _native.Stream | None = None
+        self.device_name = CPU.name
+        self.stream: Any = None
         self._model: Any = None  # results are of its kind
+
+    @property
+    def device(self) -> Device:
+        return find_device(self.device_name, f"{self.name}: the device")
 
     def error(self, kind: type[Exception], label: str, problem: str) -> Exception:
         return kind(f"{self.name}: {label} {problem}")
 
     def add(self, label: str, tensor: Any, written: bool, is_out: bool = False) -> Operand:
-        array: Array | None = None
-        if isinstance(tensor, TensorType | StoredTensor) and not self.runs:
-            array = without_data(tensor)
+        own = passed = tensor
+        if isinstance(tensor, TensorType) and not self.runs:
+            own = passed = without_data(tensor)
         elif not isinstance(tensor, StoredTensor):
-            array = self._array(label, tensor, written)
-        passed = tensor if array is None else array if _is_aligned(array) else array.copy()
-        self.all.append(Operand(label, tensor, WRITES if written else READS, is_out, array, passed))
+            own = passed = self._own(label, tensor, written)
+        if isinstance(own, np.ndarray) and not _is_aligned(own):
+            passed = own.copy()
+        self.all.append(Operand(label, tensor, WRITES if written else READS, is_out, own, passed))
+        if written and not self.all[-1].addresses.flags.writeable:
+            raise self._read_only(label)
         if self._model is None and not is_out:
             self._model = tensor
         return self.all[-1]
 
-    def _array(self, label: str, tensor: Any, written: bool) -> Array:
+    def _own(self, label: str, tensor: Any, written: bool) -> Any:
         if not interop.is_tensor(tensor):
             expected = "a tensor (a NumPy array or a DLPack tensor)"
             raise self.error(TypeError, label, f"must be {expected}, got {shown(tensor)}")
         try:
+            if lending.is_lent(tensor):
+                return lending.lent(tensor)
             array = interop.as_array(tensor, written)
             interop.check_supported(array)
+            return array
         except UnusableError as error:
             raise self.error(error.kind, label, error.problem) from None
-        if written and not array.flags.writeable:
-            raise self._read_only(label)
-        return array
 
     def _read_only(self, label: str) -> Exception:
         return self.error(ValueError, label, "must be writable, got a read-only tensor")
 
-    def place(self, kind: str, device: Any, stream: Any, needs_arrays: bool) -> None:
-        """Bring the tensors to where an operator for this `kind` of device will run."""
-        if stream is not None and not isinstance(stream, Stream):
+    def place(self, kind: str | None, device: Any, stream: Any, needs_arrays: bool) -> None:
+        """Bring the tensors to where the call will run. A foreign operator has one `kind`."""
+        if stream is not None and not isinstance(stream, Stream | LentStream):
             raise self.error(TypeError, "stream=", f"must be an om.Stream, got {shown(stream)}")
-        name = self._device_name(kind, device, stream)
+        self.device_name = self._chosen_device(kind, device, stream)
         if not self.runs:
             return
-        found = find_device(name, f"{self.name}: the device")
-        homes = [o.given._device if o.array is None else None for o in self.all]
-        if found is not CPU:
-            self.stream = stream or _native.default_stream(found.native)
-        elif all(homes) and not needs_arrays:
-            self.stream = stream
+        found = CPU if needs_arrays else self.device
         if stream is not None and not self.all:
-            self._model = StoredTensor(found, np.uint8, ())
-        if all(home is found for home in homes) and not needs_arrays:
-            return
-        for operand, home in zip(self.all, homes, strict=True):
-            if home is CPU:
-                operand.given._storage.settle(operand.is_out)
-                operand.array = operand.passed = operand.given._storage.view()
-            if found is not CPU and operand.array is not None:
-                operand.passed = _uploaded(operand.array, found, operand.is_out)
+            self._model = StoredTensor(stream._device, np.uint8, ())
+        is_home = not needs_arrays and all(
+            o.array is None and o.own._device is found for o in self.all
+        )
+        if lent := [o.given for o in self.all if o.is_lent and o.given is not o.own]:
+            self.stream = lending.stream_for(self.device, lent, self._model)
+        elif is_home and (stream or self.all):
+            self.stream = stream
+        elif found.gpu:
+            self.stream = found.blocking_stream
+        elif found is not CPU:
+            self.stream = stream or _native.default_stream(found.native)
+        for operand in self.all:
+            if not is_home:
+                self._move(operand, found, keeps_strides=kind is None)
+            if kind and operand.is_lent and not operand.addresses.flags.c_contiguous:
+                operand.passed = self._copied(operand.own)
+        if needs_arrays:
+            self.stream = None
 
-    def _device_name(self, kind: str, device: Any, stream: Stream | None) -> str:
+    def _move(self, operand: Operand, to: Device, keeps_strides: bool) -> None:
+        if operand.array is None and operand.own._device is CPU:
+            operand.own._storage.settle(operand.is_out)
+            operand.own = operand.passed = operand.own._storage.view()
+        if (array := operand.array) is None:
+            if to is CPU:
+                operand.passed = tensor(operand.given, CPU.name).numpy()
+        elif to is not CPU and operand.is_out:
+            operand.passed = StoredTensor(to, array.dtype, array.shape)
+        elif to is not CPU:
+            upload = _uploaded_as_it_lies if keeps_strides and not operand.access else stored
+            operand.passed = upload(operand.passed, to)
+
+    def _copied(self, source: Any, out: Any = None) -> Any:
+        from .copying import copy
+
+        stream = self.stream if isinstance(self.stream, LentStream) else None
+        return copy._call((source,), {"out": out, "stream": stream}, interpreted=False)
+
+    def _chosen_device(self, kind: str | None, device: Any, stream: Any) -> str:
         claims = {}  # each device that is asked for, and by what
-        if device is not None and str(device).strip().lower() != "auto":
+        if device is not None and not is_auto(device):
             name = device_name(device, f"{self.name}: device=")
             claims[name] = f"device= is {name}"
         if stream is not None:
             claims.setdefault(stream.device, f"stream= is on {stream.device}")
         for o in self.all:
-            if isinstance(o.given, StoredTensor) and o.given._device is not CPU:
-                claims.setdefault(o.given.device, f"{o.label} is on {o.given.device}")
+            if o.array is None and o.own._device is not CPU:
+                claims.setdefault(o.own.device, f"{o.label} is on {o.own.device}")
         if len(claims) > 1:
             raise ValueError(f"{self.name}: {', but '.join(list(claims.values())[:2])}")
-        name = next(iter(claims), kind)
-        if name.partition(":")[0] != kind:
-            raise ValueError(f"{self.name} runs on {kind}, but {claims[name]}")
+        name = next(iter(claims), None) or device_name(kind or device or DEFAULT_DEVICE, "")
+        kinds = [kind] if kind else ["cpu", *GPU_KINDS]
+        if kind_of(name) not in kinds:
+            raise ValueError(f"{self.name} runs on {' or '.join(kinds)}, but {claims[name]}")
         return name
 
     def learn(self, access: list[int]) -> None:
@@ -126,9 +173,9 @@ class Operands:
 
     def _check_targets(self, targets: list[Operand]) -> None:
         for position, target in enumerate(targets):
-            if (array := target.array) is not None and not array.flags.writeable:
+            if not (array := target.addresses).flags.writeable:
                 raise self._read_only(target.label)
-            if array is not None and overlaps_itself(array):
+            if overlaps_itself(array):
                 layout = f"shape {array.shape}, byte strides {array.strides}"
                 raise self.error(
                     ValueError, target.label, f"is written, but overlaps itself: {layout}"
@@ -152,13 +199,14 @@ class Operands:
             is_exposed = operand.access == MAY_WRITE and self._is_exposed(operand)
             if operand.array is not None and (is_overwritten or is_exposed):
                 operand.passed = operand.array.copy()
+            elif is_overwritten and any(other.is_lent for other in self.all):
+                operand.passed = self._copied(operand.own)
             elif is_exposed:
-                problem = "is given twice to a runner with no outputs, which may write either"
+                problem = "is read-only or overlaps, and a runner with no outputs may write it"
                 raise self.error(ValueError, operand.label, problem)
 
     def _is_exposed(self, operand: Operand) -> bool:
-        array = operand.array
-        if array is not None and (not array.flags.writeable or overlaps_itself(array)):
+        if not operand.addresses.flags.writeable or overlaps_itself(operand.addresses):
             return True
         return any(_share_memory(operand, other) for other in self.all if other is not operand)
 
@@ -168,16 +216,14 @@ class Operands:
                 interop.mark_written(operand.given)
 
     def copy_back(self) -> None:
-        changes = {}
-        for operand in self.all:
-            if operand.access != READS and operand.array is not None and operand.is_copy:
-                now = np.asarray(operand.passed)
-                if operand.access == WRITES or now.tobytes() != operand.array.tobytes():
-                    changes[operand] = operand.array, now
-        if changes:
-            self._check_targets([o for o in self.all if o.access == WRITES or o in changes])
-        for array, now in changes.values():
-            array[...] = now
+        changed = [o for o in self.all if o.access != READS and o.is_copy and _has_changed(o)]
+        if changed:
+            self._check_targets([o for o in self.all if o.access == WRITES or o in changed])
+        for operand in changed:
+            if operand.array is None:
+                self._copied(operand.passed, out=operand.own if self.stream else operand.given)
+            else:
+                operand.array[...] = np.asarray(operand.passed)
         for operand in self.all:
             if operand.is_out and isinstance(operand.given, StoredTensor):
                 if operand.array is not None:
@@ -188,21 +234,37 @@ class Operands:
         for operand in self.all:
             if result is operand.passed:
                 return operand.given
-        if not isinstance(self._model, StoredTensor):
-            return interop.like(self._model, np.asarray(result))
-        if isinstance(result, StoredTensor):
-            return result.to(self._model.device)
-        return stored(result, CPU)
+        model = self._model
+        if isinstance(model, StoredTensor):
+            is_there = isinstance(result, StoredTensor) and result._device is model._device
+            return result if is_there else stored(np.asarray(result), model._device)
+        if not lending.is_lent(model):
+            return interop.like(model, np.asarray(result))
+        if not isinstance(result, StoredTensor):
+            result = stored(result, self.device)
+        return interop.like(model, result) if result._owner is None else result._owner
 
 
-def _uploaded(array: Array, device: Device, is_out: bool) -> StoredTensor:
-    return StoredTensor(device, array.dtype, array.shape) if is_out else stored(array, device)
+def _has_changed(operand: Operand) -> bool:
+    if operand.access == WRITES or operand.array is None:
+        return True
+    return np.asarray(operand.passed).tobytes() != operand.array.tobytes()
+
+
+def _uploaded_as_it_lies(array: Array, device: Device) -> StoredTensor:
+    """The device is quicker than the host at transposing and broadcasting. Gaps are left behind."""
+    if array.flags.c_contiguous:
+        return stored(array, device)
+    flat, origin, strides = span_of(array)
+    if flat.size > 2 * array.size:
+        return stored(array, device)
+    whole = stored(flat, device)._storage
+    return StoredTensor.on(whole.strided(origin * array.itemsize, array.shape, strides))
 
 
 def _share_memory(a: Operand, b: Operand) -> bool:
-    if a.array is None or b.array is None:
-        return a.given is b.given and a.given.size > 0
-    return overlaps(a.array, b.array)
+    is_comparable = (a.array is None) == (b.array is None)  # a device's addresses are its own
+    return is_comparable and overlaps(a.addresses, b.addresses)
 
 
 def _is_aligned(array: Array) -> bool:
@@ -212,10 +274,8 @@ def _is_aligned(array: Array) -> bool:
     return bool(array.flags.aligned and (array.flags.c_contiguous or not between))
 
 
-def without_data(tensor: TensorType | StoredTensor) -> Array:
+def without_data(tensor: TensorType) -> Array:
     """A contiguous array that nothing may read."""
-    strides = [tensor.dtype.itemsize]
-    for size in tensor.shape[:0:-1]:
-        strides.insert(0, strides[0] * max(size, 1))
+    strides = [tensor.dtype.itemsize * stride for stride in contiguous_strides(tensor.shape)]
     cell = np.empty(1, f"V{tensor.dtype.itemsize}")
-    return as_strided(cell, tensor.shape, strides[: len(tensor.shape)]).view(tensor.dtype.dtype)
+    return as_strided(cell, tensor.shape, strides).view(tensor.dtype.dtype)

@@ -36,7 +36,7 @@ class Operator(_native.Dispatcher):
         raise TypeError(f"{self.name} is not written in Python, so there is nothing to explain")
 
     def source(self, /, *args: Any, stage: str = "ir", **keywords: Any) -> str:
-        """The code for these arguments, at `stage` "ir", "llvm" or "asm"."""
+        """The code for a call, at `stage` "ir", "llvm", "asm", "opencl", "cuda" or "ptx"."""
         raise TypeError(f"{self.name} is not written in Python, so Opsmith has no source for it")
 
     def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool) -> Arguments:

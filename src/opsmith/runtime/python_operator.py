@@ -9,12 +9,13 @@ from types import FunctionType
 from typing import Any, overload
 
 from .. import _native
-from ..compiler import driver, inspection, settings
+from ..compiler import inspection, settings
 from ..frontend.definition import NO_DEFAULT, Definition
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
 from ..language.errors import CompileError
 from .arguments import PythonArguments
+from .devices import device_name, kind_of
 from .operator import Operator
 from .tensor_type import TensorType
 from .variant import CompiledVariant
@@ -45,7 +46,7 @@ class PythonOperator(Operator):
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         with _without_our_frames():
             arguments = self._arguments(args, keywords, runs=False)
-            return inspection.explain(self._specialise(arguments).program)
+            return inspection.explain(self._specialise(arguments).program, arguments.target)
 
     def source(self, /, *args: Any, stage: str = "ir", **keywords: Any) -> str:
         if stage not in inspection.STAGES:
@@ -54,7 +55,10 @@ class PythonOperator(Operator):
             )
         with _without_our_frames():
             arguments = self._arguments(args, keywords, runs=False)
-            return inspection.source(self._specialise(arguments).program, stage)
+            kind, operands = inspection.GPU_STAGES.get(stage, "cpu"), arguments.operands
+            if stage != "ir" and kind != kind_of(operands.device_name):
+                operands.device_name = device_name(kind, "")
+            return inspection.source(self._specialise(arguments).program, stage, arguments.target)
 
     def _call_in_python(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         try:
@@ -77,7 +81,7 @@ class PythonOperator(Operator):
 
     def _specialise(self, arguments: PythonArguments, interpreting: bool = False) -> Specialisation:
         return specialise(
-            self._definition, driver.host_vectors(), *arguments.described(), interpreting
+            self._definition, arguments.processor, *arguments.described(), interpreting
         )
 
     def _dispatch(self, arguments: PythonArguments, mode: _native.Mode) -> Any:
@@ -89,16 +93,16 @@ class PythonOperator(Operator):
         if not self._variants:
             self._parameters = self.__dict__.get("_parameters", parameters)  # borrowed natively
             dtypes = [TYPES.index(parameter.type) for parameter in parameters]
-            self._declare(self._parameters, dtypes, NO_DEFAULT, self._variants, True)
-        stream = arguments.operands.stream
-        result = self._run(values, outs, stream, None, mode, [])
+            self._declare(self._parameters, dtypes, NO_DEFAULT, self._variants, "")
+        device, stream = arguments.operands.device, arguments.operands.stream
+        result = self._run(values, outs, device.native, stream, None, mode, [])
         if result is not NotImplemented:
             return result
         settings.thread_count()  # a bad setting is an error, not a silent default
         consts = [value for p, value in zip(parameters, values, strict=True) if p.kind == "const"]
-        variant = CompiledVariant(self._specialise(arguments), consts)
+        variant = CompiledVariant(self._specialise(arguments), consts, device=device)
         self._variants[:] = filter(CompiledVariant.is_current, self._variants[: MAX_VARIANTS - 1])
-        return self._run(values, outs, stream, variant, mode, [])
+        return self._run(values, outs, device.native, stream, variant, mode, [])
 
     def _interpret(self, arguments: PythonArguments) -> Any:
         from ..frontend.interpreter.run import interpret
@@ -106,9 +110,7 @@ class PythonOperator(Operator):
 
         specialisation = self._specialise(arguments, interpreting=True)
         split_stages(specialisation.program)  # for the mistakes that it finds
-        results = interpret(
-            self._definition, driver.host_vectors(), arguments.values, specialisation.hints
-        )
+        results = interpret(self._definition, arguments.processor, arguments.values, specialisation)
         given = list(zip(arguments.outs or (), results, strict=False))
         for out, result in given:
             if out.shape != result.shape:

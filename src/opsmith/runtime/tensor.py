@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import numbers
+import os
+import weakref
+from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,8 @@ from .. import _native
 from ..ir.types import TYPES
 from ..language.dtypes import DTYPES, DType, element_type
 from ..language.tensor import Tensor
-from . import interop
+from . import dlpack, interop
+from .cuda import CudaDevice
 from .devices import CPU, Device, device_of, find_device
 from .interop import Array, UnusableError
 
@@ -22,9 +26,29 @@ class StoredTensor(Tensor):
     """A contiguous tensor on a device. It knows which launches are still to read or write it."""
 
     _storage: _native.Storage
+    _owner: Any = None
 
     def __init__(self, device: Device, dtype: Any, shape: tuple[int, ...]) -> None:
         self._storage = _native.Storage(device.native, TYPES.index(element_type(dtype)), shape)
+
+    @staticmethod
+    def on(storage: _native.Storage, owner: Any = None) -> StoredTensor:
+        """One that stands for an argument, with its strides. `owner` keeps lent memory alive."""
+        made = StoredTensor.__new__(StoredTensor)
+        made._storage, made._owner = storage, owner
+        return made
+
+    def _phantom(self, owner: Any = None) -> Array:
+        """An array at its addresses, which nothing may read."""
+        size, storage = self.dtype.itemsize, self._storage
+        interface = {
+            "data": (storage.address or size, not storage.is_writable),
+            "shape": self.shape,
+            "strides": tuple(size * stride for stride in storage.strides),
+            "typestr": f"|V{size}",
+        }
+        holder = SimpleNamespace(__array_interface__=interface, owner=owner)
+        return np.asarray(holder).view(self.dtype.dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,15 +94,29 @@ class StoredTensor(Tensor):
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self._device is not CPU:
-            raise BufferError(f'DLPack has no {self._device.kind} device; call .to("cpu") first')
-        return 1, 0
+        kind, _, index = self.device.partition(":")
+        if kind not in ("cpu", "cuda"):
+            raise BufferError(f'DLPack cannot share memory on {kind}; call .to("cpu") first')
+        return dlpack.CUDA if kind == "cuda" else dlpack.CPU, int(index or 0)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        self.__dlpack_device__()
-        if self.dtype.name != "bfloat16":
-            return self.numpy().__dlpack__(**options)
-        return _as_bfloat16(self.numpy().view(np.uint16).__dlpack__(**options))
+    def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, **options: Any) -> Any:
+        """It waits for its launches, so the memory is ready for any stream."""
+        place = self.__dlpack_device__()
+        if self._device is CPU or dl_device == (dlpack.CPU, 0):
+            array, place = np.array(self, copy=options.pop("copy", None)), (dlpack.CPU, 0)
+        elif dl_device not in (None, place):
+            raise BufferError(f"this tensor is on {self.device}; move it with .to first")
+        else:
+            source = tensor(self) if options.pop("copy", None) else self
+            source._storage.settle(False)
+            array = source._phantom(_Export(source))
+        # NumPy makes the capsule, but knows neither bfloat16 nor GPUs.
+        plain = array.view(np.uint16) if self.dtype.name == "bfloat16" else array
+        capsule = plain.__dlpack__(**options)
+        exported = dlpack.opened(capsule)[0]
+        exported.device_type, exported.device_id = place
+        exported.code = dlpack.code_of(element_type(self.dtype))
+        return capsule
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -101,14 +139,22 @@ StoredTensor.__name__ = "Tensor"  # as messages should call it
 _native.set_tensor_class(StoredTensor)
 
 
-def _as_bfloat16(capsule: Any) -> Any:
-    """NumPy cannot export this dtype, so change the code in the DLTensor that it made."""
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    name, start = (b"dltensor_versioned", 32) if "versioned" in repr(capsule) else (b"dltensor", 0)
-    ctypes.c_uint8.from_address(get_pointer(capsule, name) + start + 20).value = 4
-    return capsule
+class _Export:
+    """Work that another library has queued on the memory must end before that is reused."""
+
+    def __init__(self, source: StoredTensor) -> None:
+        gpu = source._device.gpu
+        assert isinstance(gpu, CudaDevice)
+        weakref.finalize(self, _release, gpu, source, os.getpid()).atexit = False
+
+
+def _release(gpu: CudaDevice, _: StoredTensor, process: int) -> None:
+    if os.getpid() == process:
+        gpu.finish_everything()
+
+
+def contiguous_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def stored(array: Array, device: Device) -> StoredTensor:
@@ -122,9 +168,20 @@ def stored(array: Array, device: Device) -> StoredTensor:
 
 def tensor(array: Any, device: Any = None) -> StoredTensor:
     """A copy of `array` that lives on a device: by default where `array` is, or on the CPU."""
-    if isinstance(array, StoredTensor):
-        array, device = array.numpy(), array.device if device is None else device
+    from .lending import is_lent, lent
+
     found = CPU if device is None else find_device(device, "om.tensor: device=")
+    if isinstance(array, StoredTensor) or is_lent(array):
+        view = array if isinstance(array, StoredTensor) else lent(array)
+        home = view._device
+        if home.gpu and (device is None or found is home):
+            from .copying import copy
+
+            made = StoredTensor(home, view.dtype, view.shape)
+            copy(array, out=made)
+            return made
+        array = (array if isinstance(array, StoredTensor) else tensor(array)).numpy()
+        found = home if device is None else found
     try:
         source = interop.as_array(array, False) if interop.is_tensor(array) else np.asarray(array)
         interop.check_supported(source)

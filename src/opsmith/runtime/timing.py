@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from .. import _native
 
 _ROUNDS, _SAMPLES = 7, 3
 _NAP, _MOST_NAPS = 0.005, 100
@@ -42,10 +45,18 @@ class Timing:
         )
 
 
+def wait_for_devices() -> None:
+    """A call on a GPU, or on a stream, returns before it has run."""
+    _native.finish_streams(False)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def _seconds_each(function: Callable[[], Any], calls: int) -> float:
     started = time.perf_counter()
     for _ in range(calls):
         function()
+    wait_for_devices()
     return (time.perf_counter() - started) / calls
 
 
@@ -70,7 +81,7 @@ def alternate(
 ) -> list[Timing]:
     """Time each for about `seconds`, in turns, so that a noisy machine slows them alike."""
     for rival in rivals:
-        rival()  # it may compile
+        _seconds_each(rival, 1)  # it may compile
     counts = [_calls_that_take(rival, seconds / (_ROUNDS * _SAMPLES)) for rival in rivals]
     samples: list[list[float]] = [[] for _ in rivals]
     for _ in range(_ROUNDS):

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from ..compiler.driver import compile_program
+from ..compiler.gpu import compile_for_gpu
 from ..frontend.specialise import Specialisation, TensorArgument
 from ..ir.evaluate import fit, numpy_dtype
 from ..ir.types import TYPES, Type
 from ..language.dtypes import DTYPES
+from .devices import CPU, Device
 from .stream import name_the_call
 
 _ANY_STRIDE = 2
@@ -76,7 +78,11 @@ class Variant(_native.Variant):
 
 class CompiledVariant(Variant):
     def __init__(
-        self, specialisation: Specialisation, consts: list[Any], messages: Sequence[str] = ()
+        self,
+        specialisation: Specialisation,
+        consts: list[Any],
+        messages: Sequence[str] = (),
+        device: Device = CPU,
     ) -> None:
         super().__init__()
         program = specialisation.program
@@ -85,7 +91,13 @@ class CompiledVariant(Variant):
         self.set_conditions(self.consts, self.guards)
         self.name, self.failures = program.name, program.failures
         self.returns_tuple = specialisation.returns == "tuple"
-        self.load_kernel(interface_of(specialisation), compile_program(program), messages)
+        interface = interface_of(specialisation)
+        if device.gpu is None:
+            self.load_kernel(interface, compile_program(program), messages)
+        else:
+            code = compile_for_gpu(program, device.gpu.target)
+            kernels = device.gpu.kernels(code.text, code.kernels)
+            self.load_gpu_kernel(interface, code, device.native, kernels)
 
     def exception(self, check: int, words: bytes) -> BaseException:
         """What a failed check raises, given the values that it reported."""

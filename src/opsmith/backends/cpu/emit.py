@@ -10,11 +10,11 @@ from ...ir.location import Location
 from ...ir.nodes import Body, Program
 from ...ir.types import BOOL, F64, I64
 from ...passes.stages import Stages
+from ..lowering import Lowering
 from . import allocation, atomics, checks, control, foreach  # noqa: F401 - importing them registers their statements
 from .emitter import Emitter, Unit
 from .lanes import Layout
 from .llvm_text import Module, scalar_type
-from .lowering import Lowering
 from .memory import STREAMED_BYTES
 from .sweeps import sweep_rows
 from .target import Target
@@ -28,7 +28,9 @@ class Emitted(NamedTuple):
 
 def emit(program: Program, stages: Stages, target: Target) -> Emitted:
     with program.pool.active():
-        unit = Unit(program, Module(target, program.location), Lowering(target), Layout(target))
+        unit = Unit(
+            program, Module(target, program.location), Lowering(target.abilities), Layout(target)
+        )
         plan = _entry(unit, "opsmith_plan", "ptr %sizes, ptr %bytes", stages.plan)
         plan.planned = [buffer for buffer, _ in program.outputs] + stages.workspaces
         plan.run(stages.plan)

@@ -14,11 +14,11 @@ from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Buffer, Program, Statement
 from ...ir.types import BOOL
+from ..lowering import Lowering
 from .function import Function, Variable
 from .instructions import Instructions
 from .lanes import Lanes, Layout
 from .llvm_text import Module
-from .lowering import Lowering
 from .values import Parts, Values
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])

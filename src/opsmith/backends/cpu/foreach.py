@@ -10,10 +10,10 @@ from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.nodes import Body, is_loop
 from ...ir.types import F64, I64
+from ..reducers import State
 from .emitter import FAILED, Emitter, handles
 from .lanes import Layout, extents
 from .llvm_text import scalar_type
-from .reducers import State
 from .rows import Rows, reducer_of, within_extent
 from .values import Register, assign
 

@@ -10,10 +10,10 @@ from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.types import I32, I64
+from ..reducers import Reducer, State, reducer_for
 from .across import across_lanes
 from .control import ends_soon
 from .emitter import Emitter
-from .reducers import Reducer, State, reducer_for
 from .values import Register, assign
 
 

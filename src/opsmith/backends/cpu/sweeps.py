@@ -16,8 +16,8 @@ from ...ir.expr import Expr
 from ...ir.nodes import Body, Statement
 from ...ir.types import F64
 from ...passes.split import Around
+from ..reducers import reducer_for
 from .lanes import Lanes, Layout
-from .reducers import reducer_for
 
 _NARROWEST, _WIDEST, _ROWS_AT_ONCE = 64, 2048, 8
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 256, 1 << 19

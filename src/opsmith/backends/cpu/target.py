@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..abilities import Abilities
+
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
 
@@ -23,6 +25,11 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple == _X86
+
+    @property
+    def abilities(self) -> Abilities:
+        converts_int64 = self.mask_registers or not self.is_x86
+        return Abilities(self.fma, self.converts_float16, converts_int64, divides_integers=False)
 
 
 _MODERN = {"fma": True, "converts_float16": True}

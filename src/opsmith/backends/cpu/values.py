@@ -15,10 +15,10 @@ from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.nodes import Body
 from ...ir.types import BOOL, Type
+from ..lowering import Lowering
 from .function import Function, Variable
 from .instructions import Instructions
 from .llvm_text import constants
-from .lowering import Lowering
 
 Parts = list[str]
 Value = str | Parts

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,8 +19,9 @@ from ...ir.location import NOWHERE, Location
 from ...ir.types import Kind, Type
 from ...language.dtypes import element_type
 from ...language.errors import located
-from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Vectors
+from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
 from ...language.tensor import Size, View
+from .blocks import Turns, run_block
 from .memory import Clock, Memory
 from .rewrite import HOOKS
 
@@ -29,9 +32,18 @@ def view_of(array: np.ndarray[Any, Any], shape: tuple[Size, ...], writable: bool
     return View((memory,), ir.const(0), element_type(array.dtype), shape, strides, origin, writable)
 
 
+class _KernelThread(threading.local):
+    place: Place | None = None
+    turns: Turns
+    shared: list[View]  # the block's arrays, in the order in which each thread asks for them
+    asked: int
+
+
 class EagerMachine(Machine):
-    def __init__(self, vectors: Vectors) -> None:
-        self.vectors = vectors
+    def __init__(self, processor: Processor, has_barriers: bool) -> None:
+        self.has_barriers = has_barriers
+        self._thread = _KernelThread()
+        self.processor = processor
         self.clock = Clock()
         self.lines: dict[Any, list[str]] = {}  # the source of each file that has been entered
 
@@ -79,8 +91,8 @@ class EagerMachine(Machine):
     def _touch(self, view: View, offset: Expr, action: str) -> Any:
         memory = view.memories[0]
         if self.clock.loops and memory.writable:
-            here = self.location(callers=False)
-            memory.touch(offset.value, action, lambda: self._name(view), here, self.clock)
+            here, name = self.location(callers=False), partial(self._name, view)
+            memory.touch(offset.value, action, name, here, self.clock, self.place is not None)
         return memory.flat
 
     def load(self, view: View, offset: Expr) -> list[Expr]:
@@ -128,6 +140,43 @@ class EagerMachine(Machine):
         for index in self.indices([int(size) for size in shape]):
             body(index)
 
+    @property
+    def place(self) -> Place | None:  # type: ignore[override]
+        return self._thread.place
+
+    def launch(self, grid: list[Expr], block: list[Expr], thread: Callable[[], None]) -> None:
+        def run(place: Place, shared: list[View], turns: Any = None) -> None:
+            state = self._thread
+            state.place, state.shared, state.asked, state.turns = place, shared, 0, turns
+            try:
+                with self.running():
+                    thread()
+            finally:
+                state.place = None
+
+        def each(sizes: list[Expr]) -> Iterator[list[Expr]]:
+            return (index[::-1] for index in self.indices([n.value for n in reversed(sizes)]))
+
+        for block_idx in each(grid):
+            shared: list[View] = []
+            places = (Place(grid, block, block_idx, index) for index in each(block))
+            if not self.has_barriers:
+                for place in places:
+                    run(place, shared)
+                continue
+            threads = {_named(place): Turns(partial(run, place, shared)) for place in places}
+            run_block(threads, partial(each, block))
+
+    def barrier(self) -> None:
+        self._thread.turns.pause(self.location())
+
+    def share(self, shape: tuple[int, ...], type: Type) -> View:
+        state = self._thread
+        if state.asked == len(state.shared):
+            state.shared.append(self.allocate(shape, type, local=False))
+        state.asked += 1
+        return state.shared[state.asked - 1]
+
     def static(self, value: Expr) -> Any:
         return value.value
 
@@ -141,3 +190,8 @@ class EagerMachine(Machine):
         while half := len(values) // 2:
             values = [ir.apply(op, values[k], values[k + half]) for k in range(half)]
         return values[0]
+
+
+def _named(place: Place) -> str:
+    thread, block = (tuple(n.value for n in index) for index in (place.thread_idx, place.block_idx))
+    return f"thread {thread} of block {block}"

@@ -14,7 +14,7 @@ from ...language.errors import where
 
 
 class RaceError(RuntimeError):
-    """Two iterations of a foreach touched one element, and at least one of them wrote it."""
+    """Two iterations or threads touched an element that one wrote, or some missed a barrier."""
 
     __module__ = "opsmith"
 
@@ -51,6 +51,14 @@ class Clock:
         )
 
 
+_IN_FOREACH = (
+    "iteration of a foreach",
+    "Iterations run in any order. Use a reduction, an atomic or a range loop.",
+)
+_IN_KERNEL = (
+    "thread of a kernel",
+    "Put om.barrier() between them if they are of one block. Otherwise use an atomic.",
+)
 _CONFLICTS = {
     "reads": ("writes", "atomically updates"),
     "writes": ("writes", "atomically updates", "reads"),
@@ -58,31 +66,38 @@ _CONFLICTS = {
 }
 
 
-class Memory:
-    """The span of an array, from its lowest address to its highest, as one flat array."""
+def span_of(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], int, list[int]]:
+    """From its lowest address to its highest as a flat array, and its origin and strides there."""
+    strides = [stride // array.itemsize for stride in array.strides]
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, strides, strict=True)]
+    upwards: Any = (..., *(slice(None, None, -1 if s < 0 else 1) for s in strides))
+    length = sum(map(abs, reaches)) + 1 if array.size else 0
+    raw = as_strided(array[upwards].view(f"V{array.itemsize}"), (length,), (array.itemsize,))
+    return raw.view(array.dtype), -sum(reach for reach in reaches if reach < 0), strides
 
+
+class Memory:
     def __init__(self, array: np.ndarray[Any, Any], writable: bool) -> None:
         self.writable = writable
-        self.strides = [stride // array.itemsize for stride in array.strides]
-        reaches = [(n - 1) * stride for n, stride in zip(array.shape, self.strides, strict=True)]
-        self.origin = -sum(reach for reach in reaches if reach < 0)
-        upwards: Any = (..., *(slice(None, None, -1 if s < 0 else 1) for s in self.strides))
-        lowest = array[upwards]
-        length = sum(map(abs, reaches)) + 1 if array.size else 0
-        raw = as_strided(lowest.view(f"V{array.itemsize}"), (length,), (array.itemsize,))
-        self.flat = raw.view(array.dtype)
+        self.flat, self.origin, self.strides = span_of(array)
         self._touches: dict[tuple[int, str], Touch] = {}
 
     def touch(
-        self, offset: int, action: str, name: Callable[[], str], location: Location, clock: Clock
+        self,
+        offset: int,
+        action: str,
+        name: Callable[[], str],
+        location: Location,
+        clock: Clock,
+        in_kernel: bool,
     ) -> None:
         for other in _CONFLICTS[action]:
             earlier = self._touches.get((offset, other))
             if earlier and clock.is_concurrent(earlier):
+                actor, remedy = _IN_KERNEL if in_kernel else _IN_FOREACH
                 raise RaceError(
-                    f"one iteration of a foreach {other} an element of {name()}\n"
-                    f"{where(earlier.location)}\nand another {action} it\n{where(location)}\n"
-                    "Iterations run in any order. Use a reduction, an atomic or a range loop."
+                    f"one {actor} {other} an element of {name()}\n{where(earlier.location)}\n"
+                    f"and another {action} it\n{where(location)}\n{remedy}"
                 )
         # One record is enough: one that is concurrent now stays so for as long as this one would.
         if not clock.is_concurrent(self._touches.get((offset, action))):

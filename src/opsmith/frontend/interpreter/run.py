@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
@@ -12,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from ...ir import expr as ir
+from ...ir import nodes
 from ...ir.evaluate import numpy_dtype
 from ...language import builtin
 from ...language.loops import Space, as_range
-from ...language.machine import Vectors
+from ...language.machine import Processor
 from ...language.memory import copy_into
 from ...language.number import Number, integer_expr, weak
 from ...language.reductions import Reduction
@@ -24,8 +26,10 @@ from ..calls import is_debugging
 from ..definition import Definition, Parameter, definition_of
 from ..expressions import check_item
 from ..joins import with_types
+from ..kernels import Configured
 from ..nesting import call_operator
 from ..source import Site, source_of
+from ..specialise import Specialisation
 from ..statements import failed_assertion, raised
 from ..translator import Hints
 from .machine import EagerMachine, view_of
@@ -35,10 +39,11 @@ Place = tuple[tuple[Site, ...], Site]  # the enclosing loops of a construct, and
 
 
 def interpret(
-    definition: Definition, vectors: Vectors, arguments: Sequence[Any], hints: Hints
+    definition: Definition, processor: Processor, arguments: Sequence[Any], traced: Specialisation
 ) -> list[Any]:
     """Run an operator on checked arguments, with NumPy arrays as its tensors."""
-    hooks = _Hooks(vectors, hints)
+    has_barriers = any(isinstance(s, nodes.Barrier) for s in nodes.walk(traced.program.body))
+    hooks = _Hooks(EagerMachine(processor, has_barriers), traced.hints)
     with hooks.machine.running():
         given = zip(definition.parameters, arguments, strict=True)
         values = {parameter.name: _argument(parameter, value) for parameter, value in given}
@@ -80,10 +85,11 @@ class _Sequence:
         return with_types(self.items[key], self.types)
 
 
-class _Hooks:
-    def __init__(self, vectors: Vectors, hints: Hints) -> None:
-        self.hints = hints
-        self.machine = EagerMachine(vectors)
+class _Hooks(threading.local):
+    """Each thread of a kernel has its own place in the code."""
+
+    def __init__(self, machine: EagerMachine, hints: Hints) -> None:
+        self.machine, self.hints = machine, hints
         self.path: Site = ()
         self.positions: dict[Site, int] = {}  # of the unrolled loops of the current call
         self.hooked = functools.cache(self._hooked)
@@ -149,6 +155,9 @@ class _Hooks:
             return call_operator(
                 definition, list(args), keywords, lambda v: self.run_operator(definition, v, key)
             )
+        if isinstance(function, Configured):
+            run = functools.partial(self.run_operator, function.definition, key=key)
+            return function.launch(list(args), keywords, run)
         if isinstance(function, functools._lru_cache_wrapper):
             return self._call(key, function.__wrapped__, args, keywords)
         if builtin.is_intrinsic(function):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ....ir.expr import Expr, apply, select
+from ...ir.expr import Expr, apply, select
 from .coefficients import PI
 from .floats import (
     bits,

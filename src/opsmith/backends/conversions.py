@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...ir import expr as ir
-from ...ir.expr import Expr, cast, opaque, select
-from ...ir.types import BF16, BOOL, F16, F32, F64, I32, I64, U16, U32, Type
-from .target import Target
+from ..ir import expr as ir
+from ..ir.expr import Expr, cast, opaque, select
+from ..ir.types import BF16, BOOL, F16, F32, F64, I32, I64, U16, U32, Type
+from .abilities import Abilities
 
 # Adding this to a whole number below 2**51 leaves the number in the low bits of the sum.
 _SHIFTER = ir.const(1.5 * 2**52, F64).value
@@ -24,7 +24,7 @@ def whole_to_integer(whole: Expr) -> Expr:
     return bitcast(whole + _SHIFTER, I64) - _SHIFTER_BITS
 
 
-def expand_cast(x: Expr, to: Type, target: Target) -> Expr | None:
+def expand_cast(x: Expr, to: Type, target: Abilities) -> Expr | None:
     """None if the cast is a primitive."""
     source = x.type
     if source is BOOL:
@@ -35,7 +35,7 @@ def expand_cast(x: Expr, to: Type, target: Target) -> Expr | None:
         return _narrow(x, to, target) if source is F32 else cast(_round_to_odd(cast(x, F64)), to)
     if source.is_float and to.is_int:
         return _saturate(x, to)
-    if source is I64 and to.is_float and target.is_x86 and not target.mask_registers:
+    if source is I64 and to.is_float and not target.converts_int64:
         if is_small(x):
             return cast(bitcast(x + _SHIFTER_BITS, F64) - _SHIFTER, to)
         if to is F64:
@@ -58,7 +58,7 @@ def _round_to_odd(x: Expr) -> Expr:
     return bitcast(bits | cast(back.ne(x), U32), F32)
 
 
-def _widen(x: Expr, target: Target) -> Expr | None:
+def _widen(x: Expr, target: Abilities) -> Expr | None:
     if x.type is F16 and target.converts_float16:
         return None
     bits = cast(bitcast(x, U16), U32)
@@ -70,7 +70,7 @@ def _widen(x: Expr, target: Target) -> Expr | None:
     return bitcast(select(size < 0x400, subnormal, normal) | (bits & 0x8000) << 16, F32)
 
 
-def _narrow(x: Expr, to: Type, target: Target) -> Expr | None:
+def _narrow(x: Expr, to: Type, target: Abilities) -> Expr | None:
     if to is F16 and target.converts_float16:
         return None
     bits = bitcast(x, U32)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
-from ...ir import expr as ir
-from ...ir.evaluate import identity
-from ...ir.expr import Expr, const, select
-from ...ir.types import BOOL, F32, F64, I32, I64, Type
-from ...language import complexes
+from ..ir import expr as ir
+from ..ir.evaluate import identity
+from ..ir.expr import Expr, const, select
+from ..ir.types import BOOL, F32, F64, I32, I64, Type
+from ..language import complexes
 
 State = list[Expr]
 
@@ -77,11 +77,11 @@ class _SingleSum(Reducer):
         return [ir.cast(part, self.types[0]) for part in total]
 
 
-class _DoubleSum(_SingleSum):
+class _CompensatedSum(_SingleSum):
     """With no wider type, each total is a pair: a sum, and what rounding left out of it."""
 
     def widen(self, state: State, _origin: Expr) -> State:
-        return [value for part in state for value in (part, const(0, F64))]
+        return [value for part in state for value in (part, const(0, part.type))]
 
     def merge(self, a: State, b: State) -> State:
         merged = []
@@ -133,8 +133,8 @@ class _Position(Reducer):
         return total[1:]
 
 
-def reducer_for(name: str, types: list[Type], strict: bool) -> Reducer:
+def reducer_for(name: str, types: list[Type], strict: bool, widens: bool = True) -> Reducer:
     kind = _Position if name.startswith("arg") else Reducer
     if name == "sum" and types[0].is_float:
-        kind = _SingleSum if types[0] is F32 else _DoubleSum
+        kind = _SingleSum if types[0] is F32 and widens else _CompensatedSum
     return kind(name, types, strict)

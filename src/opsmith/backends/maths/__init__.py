@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ....ir.expr import Expr
+from ...ir.expr import Expr
 from . import exponential, logarithm, trigonometry
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....ir.expr import Expr, apply, select
+from ...ir.expr import Expr, apply, select
 from .coefficients import ERF_CENTRE, ERF_END, ERF_SPLIT, LN2
 from .floats import at_least, at_most, bits, by_type, from_bits, muladd, pieces, polynomial, shifter
 

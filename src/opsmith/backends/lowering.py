@@ -1,16 +1,16 @@
-"""Rewrites operations that the CPU lacks in terms of the primitives of `instructions`."""
+"""Rewrites operations in terms of the primitives that every back end has."""
 
 from __future__ import annotations
 
-from ...ir import expr as ir
-from ...ir.expr import Expr, opaque, select
-from ...ir.types import F64
+from ..ir import expr as ir
+from ..ir.expr import Expr, opaque, select
+from ..ir.types import F64
 from . import conversions, maths
-from .target import Target
+from .abilities import Abilities
 
 
 class Lowering:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Abilities) -> None:
         self.target = target
         self._lowered: dict[Expr, Expr] = {}
 
@@ -39,7 +39,7 @@ class Lowering:
         if op == "abs":
             return a.max(-a) if a.lo < 0 else a
         if op in ("floordiv", "mod"):
-            quotient = _floor_quotient(a, b)
+            quotient = _floor_quotient(a, b, self.target)
             return quotient if op == "floordiv" else select(b.eq(0), 0, a - quotient * b)
         if op in ("shl", "shr") and not 0 <= b.lo <= b.hi < a.type.bits:
             top = a.type.bits - 1
@@ -50,8 +50,8 @@ class Lowering:
         return None
 
 
-def _floor_quotient(a: Expr, b: Expr) -> Expr:
-    if not b.is_const and conversions.is_small(a):  # vectors divide only floats
+def _floor_quotient(a: Expr, b: Expr, target: Abilities) -> Expr:
+    if not (b.is_const or target.divides_integers) and conversions.is_small(a):
         quotient = ir.apply("floor", ir.cast(a, F64) / ir.cast(b, F64))
         return select(b.eq(0), 0, ir.cast(conversions.whole_to_integer(quotient), a.type))
     negates = b.eq(-1) & a.type.signed

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from ....ir import expr as ir
-from ....ir.evaluate import fit
-from ....ir.expr import Expr, Operand
-from ....ir.types import F32, F64, Type, integer
+from ...ir import expr as ir
+from ...ir.evaluate import fit
+from ...ir.expr import Expr, Operand
+from ...ir.types import F32, F64, Type, integer
 from ..conversions import bitcast
 from .coefficients import POLYNOMIALS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from ....ir.expr import Expr, apply, cast, const, select
+from ...ir.expr import Expr, apply, cast, const, select
 from .coefficients import LN2
 from .exponential import exp
 from .floats import Pair, bits, exact_product, from_bits, muladd, ordered_sum, pieces, polynomial

@@ -1,0 +1,48 @@
+"""Compiles a program for a GPU, or finds it compiled. None of this needs a device, or llvmlite."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..backends.gpu.target import Gpu
+from ..ir.nodes import Program
+from .driver import cache_key, cached, staged
+
+if TYPE_CHECKING:
+    from ..backends.gpu.emit import Emitted
+
+
+class GpuCode(NamedTuple):
+    text: str
+    kernels: list[str]
+    plan: Any
+    launch: Any
+    workspace_count: int
+    state_words: int
+    can_fail: bool
+    parameter_count: int
+    planned_scalars: list[int]
+    in_place: list[tuple[int, int]]
+
+
+def lower(program: Program, target: Gpu) -> tuple[list[int], Emitted]:
+    """The scalars that plan reads, and the code."""
+    from ..backends.gpu.emit import emit
+
+    stages = staged(program)
+    return stages.planned_scalars, emit(program, stages, target)
+
+
+def compile_for_gpu(program: Program, target: Gpu) -> GpuCode:
+    """This uses the program up."""
+
+    def compile() -> bytes:
+        from ..passes.in_place import in_place_pairs
+
+        in_place = in_place_pairs(program)
+        planned, emitted = lower(program, target)
+        parameter_count = len(program.layout + program.scalars)
+        return json.dumps([*emitted[:-1], parameter_count, planned, in_place]).encode()
+
+    return GpuCode(*json.loads(cached(cache_key(program, target), program.name, compile)))

@@ -1,0 +1,98 @@
+"""Writes explicit vectors out lane by lane, for a GPU, whose threads have no vector registers."""
+
+from __future__ import annotations
+
+from ..ir import expr as ir
+from ..ir import nodes
+from ..ir.builder import cloned
+from ..ir.dependence import Dependence
+from ..ir.expr import Expr
+from ..ir.nodes import Body, Program, Statement
+
+
+def scalarise_vectors(program: Program) -> None:
+    if program.on_gpu and program.lane.hi:
+        _Scalariser(program).rewrite(program.body, None)
+
+
+class _Scalariser:
+    def __init__(self, program: Program) -> None:
+        self.lanes = Dependence(program.body, program.lane.depends, lambda _: False)
+        self.values = [{program.lane: ir.const(k)} for k in range(program.lane.hi + 1)]
+        self.receivers: dict[Statement, list[Expr]] = {}  # of each Block and Loop, as they were
+
+    def in_lanes(self, expr: Expr) -> list[Expr]:
+        return [ir.substitute([expr], values)[0] for values in self.values]
+
+    def fresh(self, old: Expr) -> list[Expr]:
+        for values in self.values:
+            values[old] = ir.leaf(old.type, old.value, (old.lo, old.hi))
+        return [values[old] for values in self.values]
+
+    def spread(self, exprs: list[Expr], receivers: list[Expr]) -> list[Expr]:
+        pairs = zip(exprs, receivers, strict=True)
+        return [
+            x for e, to in pairs for x in self.in_lanes(e)[: None if self.lanes.varies(to) else 1]
+        ]
+
+    def widened(self, leaves: list[Expr]) -> list[Expr]:
+        return [
+            new for old in leaves for new in (self.fresh(old) if self.lanes.varies(old) else [old])
+        ]
+
+    def rewrite(self, body: Body, parent: Statement | None) -> None:
+        result: Body = []
+        for statement in body:
+            ir.pool().location = statement.location
+            if isinstance(statement, nodes.Across):
+                self.combine(statement)
+            elif self.is_for_each_lane(statement):
+                result += self.copies(statement)
+            else:
+                self.rewrite_shared(statement, parent)
+                result.append(statement)
+        body[:] = result
+
+    def is_for_each_lane(self, statement: Statement) -> bool:
+        if isinstance(statement, nodes.Exit | nodes.Yield | nodes.Loop):
+            return False
+        return self.lanes.varies(*statement.args) or statement in self.lanes.divergent
+
+    def copies(self, statement: Statement) -> Body:
+        for inner in nodes.walk([statement]):
+            for old in inner.results + inner.params:
+                self.fresh(old)
+        made = []
+        for values in self.values:
+            made += cloned([statement], values)
+            for inner in nodes.walk(made[-1:]):
+                inner.results = [values[old] for old in inner.results]
+                inner.params = [values[old] for old in inner.params]
+        return made
+
+    def combine(self, across: nodes.Across) -> None:
+        parts = self.in_lanes(across.args[0])
+        while half := len(parts) // 2:
+            parts = [ir.apply(across.op, parts[k], parts[k + half]) for k in range(half)]
+        for values in self.values:
+            values[across.results[0]] = parts[0]
+
+    def rewrite_shared(self, statement: Statement, parent: Statement | None) -> None:
+        """One that all lanes take together, though it may pass on a value for each."""
+        args = statement.args
+        if isinstance(statement, nodes.Block):
+            self.receivers[statement] = statement.results
+            statement.results = self.widened(statement.results)
+        elif isinstance(statement, nodes.Loop):
+            self.receivers[statement] = carried = statement.params[1:]
+            statement.args = self.spread(args, carried)
+            statement.params = statement.params[:1] + self.widened(carried)
+            statement.count = statement.count and self.in_lanes(statement.count)[0]
+        elif isinstance(statement, nodes.Exit):
+            statement.args = self.spread(args, self.receivers[statement.target])
+        elif isinstance(statement, nodes.Yield) and isinstance(parent, nodes.Loop):
+            statement.args = self.spread(args, self.receivers[parent])
+        else:
+            statement.args = ir.substitute(args, self.values[0])
+        for inner in statement.bodies:
+            self.rewrite(inner, statement)

@@ -1,0 +1,82 @@
+"""A CUDA driver that runs kernels on the CPU. driver.cpp says what it checks."""
+
+import atexit
+import ctypes
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from opsmith.compiler import nvrtc
+from opsmith.extensions.toolchain import nvcc
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[2]
+
+
+def cuda_headers():
+    printed = subprocess.run(
+        [*nvcc(), "--dryrun", "-c", "any.cu"], capture_output=True, text=True, check=True
+    )
+    return re.search(r'INCLUDES="-I([^"]+)"', printed.stderr)[1]
+
+
+def _built_driver():
+    sources = [HERE / "driver.cpp", HERE / "kernels.h", ROOT / "native/gpu/cuda_driver.h"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    library = ROOT / f"build/cuda-double/{digest[:16]}.so"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        partial = library.with_suffix(f".{os.getpid()}")
+        flags = ["-O1", "-shared", "-fPIC", f"-I{cuda_headers()}", f"-I{ROOT / 'native'}"]
+        subprocess.run(
+            ["g++", *flags, "-Wl,-soname,libcuda.so.1", sources[0], "-o", partial], check=True
+        )
+        partial.replace(library)
+    return library
+
+
+@cache
+def install():
+    """For the rest of this process, which must not have looked for CUDA yet."""
+    driver = ctypes.CDLL(_built_driver(), os.RTLD_GLOBAL)
+    driver.take_record.restype = ctypes.c_char_p
+    folder, process = Path(tempfile.mkdtemp()), os.getpid()
+    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder))
+    compile_for_real = nvrtc.translate
+
+    def translate(text, architecture, kind):
+        if kind != "cubin":
+            return compile_for_real(text, architecture, kind)
+        library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+        flags = ["-w", "-shared", "-fPIC", "-ffp-contract=off", "-include", HERE / "device.h"]
+        flags += [
+            "-fsanitize=alignment,shift-exponent,bounds",
+            "-fsanitize-undefined-trap-on-error",
+        ]
+        command = ["gcc", *flags, "-x", "c++", "-", "-lm", "-o", library]
+        if not library.exists():
+            subprocess.run(command, input=_for_the_host(text).encode(), check=True)
+        return bytes(library) + b"\0"
+
+    nvrtc.translate = translate
+    return driver
+
+
+def _for_the_host(text):
+    text = re.sub(r'asm\("cvt.f32.f16.*', "value = same_bits<_Float16>(bits);", text)
+    text = re.sub(r'asm\("cvt.rn.f16.*', "bits = same_bits<u16>((_Float16)value);", text)
+    for threads, name, body in re.findall(r"(?ms)^KERNEL\((\d+)\) (\w+)(.*?)^}", text):
+        meets = bool(re.search("BARRIER|ANY_IN_BLOCK", body))
+        text += f"ENTRY({name}, {threads}, {int(meets)})\n"
+    return text
+
+
+def record():
+    """The calls since the last time: each one's name, device and stream."""
+    lines = map(str.split, install().take_record().decode().splitlines())
+    return [(name.removesuffix("_v2"), int(device), int(stream)) for name, device, stream in lines]
