@@ -18,7 +18,7 @@ import numba
 import torch
 from matplotlib import pyplot, rc_context
 
-from benchmarks import costs, extensions, roofline, speed
+from benchmarks import costs, extensions, opencl, roofline, speed
 from benchmarks.speed import Comparison
 from opsmith.compiler import driver, host, settings
 
@@ -100,6 +100,7 @@ TABLES: dict[str, Callable[[], str]] = {
         "Library operator | First call | Target", costs.library_compile_times()
     ),
     "scaling": lambda: table("Work | As above | Ten times the rows | Ratio", costs.scaling()),
+    "opencl": lambda: comparisons("opencl", opencl.against_hand_written(), note="Best peer"),
     "builds": lambda: comparisons("builds", extensions.builds(), note=""),
     "foreign-calls": lambda: comparisons("foreign-calls", extensions.small_calls(), note=""),
     "streams": lambda: comparisons("streams", extensions.pipelines(), note=""),

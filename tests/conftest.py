@@ -20,6 +20,7 @@ def _clean_settings(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("OPSMITH_", "ASCEND_"))]:
             patch.delenv(name)
         patch.setenv("OPSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         yield
 
 
@@ -40,8 +41,10 @@ def pytest_collection_modifyitems(config, items):
     device, share = config.getoption("device"), config.getoption("share")
 
     def is_wanted(item):
-        if item.get_closest_marker("gpu") or not device:
-            return bool(item.get_closest_marker("gpu")) == bool(device)
+        if marker := item.get_closest_marker("gpu"):
+            return bool(device) and marker.args in [(), (device,)]
+        if not device:
+            return True
         is_portable = {"level", "everywhere", "portable"} & set(item.fixturenames)
         is_drawn = zlib.crc32(item.nodeid.encode()) % share == 0
         return is_portable and is_drawn and not item.get_closest_marker("cpu")
@@ -51,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def device(request):
+def device(request, _clean_settings):
     name = request.config.getoption("device")
     return gpus.prepare(name) if name else "cpu"
 

@@ -13,8 +13,8 @@ import typer
 from .. import __version__, _native
 from ..backends.cpu.target import TARGETS
 from ..compiler import cache, driver, host, settings
-from ..extensions.toolchain import BuildError
 from ..language.errors import CompileError
+from ..runtime.devices import describe_gpus
 from ..runtime.installed import INCLUDE
 from .demo import run_demo
 
@@ -45,9 +45,11 @@ def _options(
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    device: Annotated[str, typer.Option(help="cpu, auto, cuda[:n] or opencl[:n].")] = "cpu",
+) -> None:
     """Compile three examples, check them against NumPy and time them."""
-    if not run_demo():
+    if not run_demo(device):
         raise typer.Exit(1)
 
 
@@ -58,7 +60,7 @@ def _summary(files: dict[Path, int]) -> str:
 
 @app.command()
 def info() -> None:
-    """Show the CPU's features, the threads and the cache."""
+    """Show the CPU's features, the devices, the threads and the cache."""
     target = driver.host_target()
     libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "llvmlite"))
     used = _summary(cache.entries())
@@ -67,6 +69,7 @@ def info() -> None:
         "cpu": host.cpu_name(),
         "features": " ".join(host.cpu_features()),
         "code": f"{target.simd} ({target.name}), {target.vector_bits // 32} float32 lanes",
+        **dict(describe_gpus()),
         "threads": settings.thread_count(),
         "cache": f"{settings.cache_folder()} ({used} of {cache.MAX_BYTES >> 20} MiB)",
         "headers": INCLUDE,
@@ -107,5 +110,5 @@ def clear() -> None:
 def main() -> None:
     try:
         app()
-    except (OSError, ValueError, TypeError, SyntaxError, BuildError, CompileError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, RuntimeError, CompileError) as error:
         sys.exit(f"opsmith: {error}")

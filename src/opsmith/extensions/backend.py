@@ -9,11 +9,11 @@ from .. import _native
 from ..runtime import acl
 
 
-def device_kind(backend: Any, owner: str) -> str:
+def device_kind(backend: Any, owner: str, known: tuple[str, ...]) -> str:
     if backend is None:
         return "cpu"
-    if not isinstance(backend, str) or backend.lower() not in ("cpu", "ascend"):
-        raise ValueError(f'{owner}: backend must be "CPU" or "Ascend", got {backend!r}')
+    if not isinstance(backend, str) or backend.lower() not in map(str.lower, known):
+        raise ValueError(f"{owner}: backend must be one of {', '.join(known)}, got {backend!r}")
     return backend.lower()
 
 

@@ -43,7 +43,7 @@ def bind(
     rules = {} if outputs is None else outputs
     if not isinstance(rules, Mapping) or not all(map(callable, rules.values())):
         raise TypeError(f'{owner}: outputs must be like {{"out": function}}, got {outputs!r}')
-    kind = device_kind(backend, owner)
+    kind = device_kind(backend, owner, ("CPU", "Ascend"))
     try:
         name, declared = parse_prototype(prototype)
     except ValueError as error:

@@ -20,10 +20,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..compiler import cache as disk_cache
-from .toolchain import BuildError, compiler, read_dependencies, run_commands
+from .toolchain import BuildError, compiler, nvcc, read_dependencies, run_commands
 
 _ENVIRONMENT = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
-_NOT_SOURCES = {".o", ".a", ".so", ".cu", ".h", ".hpp"}
+_NOT_SOURCES = {".o", ".a", ".so", ".cuh", ".h", ".hpp"}
+_NVCC_ONLY = tuple(
+    """-arch= -gencode= --gpu-architecture= --generate-code= --use_fast_math -use_fast_math --expt-
+    --extended-lambda -lineinfo -Xptxas= -Xcompiler= --maxrregcount= --fmad=""".split()
+)
 _LINKED = "linked"
 _KEPT_LIBRARIES = 8  # from earlier builds, whose paths someone may hold
 
@@ -55,6 +59,8 @@ def built(recipe: Recipe, build_dir: Path | None) -> Iterator[Path]:
                 f"{recipe.name}: {source.name} is not C or C++ source. Objects and libraries go in "
                 "ldflags, and the folders of headers in include_paths"
             )
+        if source.suffix.lower() == ".cu" and recipe.backend != "cuda":
+            raise ValueError(f'{recipe.name}: {source.name} needs backend="CUDA"')
     name = f"{recipe.name}-{_digest([recipe.sources, recipe.backend])}"
     with ExitStack() as stack:
 
@@ -112,10 +118,29 @@ def _content(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def _is_for_host(flag: str) -> bool:
+    return not flag.startswith(_NVCC_ONLY)
+
+
+def _for_nvcc(flags: list[str]) -> list[str]:
+    """Without a choice, it is PTX that the driver compiles for whichever GPU there is."""
+    is_chosen = any(
+        flag.startswith(("-arch", "-gencode", "--gpu-arch", "--generate-code")) for flag in flags
+    )
+    return [
+        "-std=c++17",
+        "--forward-unknown-to-host-compiler",
+        *["-arch=sm_75"] * (not is_chosen),
+        *flags,
+    ]
+
+
 class _Build:
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self.recipe, self.folder, self.compiler = recipe, folder, compiler()
-        self.programs = [os.path.realpath(p) for p in map(shutil.which, self.compiler) if p]
+        self.nvcc = nvcc() if recipe.backend == "cuda" else []
+        found = map(shutil.which, self.compiler + self.nvcc)
+        self.programs = [os.path.realpath(program) for program in found if program]
         self.manifest = folder / "manifest.json"
         self.records: dict[str, Record] = {}
         with suppress(OSError, ValueError, TypeError):
@@ -138,8 +163,17 @@ class _Build:
             raise BuildError(f"cannot build {recipe.name}:\n{error}") from None
 
     def _compiling(self, source: Path) -> list[str]:
+        if source.suffix.lower() == ".cu":
+            flags = _for_nvcc(self.recipe.cflags)
+            return [*self.nvcc, "-ccbin", self.compiler[-1], "-x", "cu", *flags, "-c", str(source)]
         language = ["-x", "c"] if source.suffix == ".c" else ["-x", "c++", "-std=c++17"]
-        return [*self.compiler, *language, *self.recipe.cflags, "-c", str(source)]
+        return [
+            *self.compiler,
+            *language,
+            *filter(_is_for_host, self.recipe.cflags),
+            "-c",
+            str(source),
+        ]
 
     def _identity(self, command: list[str]) -> str:
         return _digest([command, self.programs, [os.environ.get(name) for name in _ENVIRONMENT]])
@@ -168,8 +202,8 @@ class _Build:
     def _compile(self, stale: dict[str, list[str]]) -> None:
         with self._scratch() as (scratch, started):
             commands = [
-                [*command, "-MD", "-MTobject", f"-MF{scratch / name}.d", f"-o{scratch / name}"]
-                for name, command in stale.items()
+                [*command, "-MD", "-MT", "object", "-MF", f"{made}.d", "-o", str(made)]
+                for made, command in ((scratch / name, c) for name, c in stale.items())
             ]
             run_commands(commands, scratch, self.recipe.working_folder)
             for name, command in stale.items():

@@ -20,6 +20,7 @@ from .backend import device_kind, open_backend
 from .build import Recipe, built
 from .foreign import ForeignOperator, ForeignParameter, ForeignVariant, python_names
 from .lookup import Search
+from .toolchain import cuda_folders
 
 PathLike = str | os.PathLike[str]
 
@@ -45,7 +46,10 @@ class CustomOpBuilder:
             raise ValueError(
                 f"CustomOpBuilder: the name must be up to 128 letters, digits and _, got {name!r}"
             )
-        self._name, self._kind = name, device_kind(backend, "CustomOpBuilder")
+        self._name, self._kind = (
+            name,
+            device_kind(backend, "CustomOpBuilder", ("CPU", "CUDA", "Ascend")),
+        )
         self._sources = list(dict.fromkeys(_paths("sources", sources)))
         if not self._sources:
             raise ValueError("CustomOpBuilder: sources must name at least one file")
@@ -53,7 +57,8 @@ class CustomOpBuilder:
         self._cflags, self._ldflags = _flags("cflags", cflags), _flags("ldflags", ldflags)
         self._folder = None if build_dir is None else _paths("build_dir", [build_dir])[0]
         self._working_folder = Path.cwd()  # which flags may count on
-        open_backend(self._kind)
+        if self._kind != "cuda":  # which builds without a GPU
+            open_backend(self._kind)
 
     def build(self) -> str:
         """Compile what has changed, and give the path of the module's library."""
@@ -89,6 +94,10 @@ class CustomOpBuilder:
         ]
         if self._kind == "ascend":
             linking.append("-lnnopbase")
+        if self._kind == "cuda":
+            headers, folders = cuda_folders()
+            cflags += [f"-I{folder}" for folder in headers]
+            linking = [*(f"-L{folder}" for folder in folders), "-lcudart_static", "-ldl", "-lrt"]
         ldflags = ["-shared", "-pthread", *self._ldflags, *linking]
         return Recipe(self._name, self._sources, cflags, ldflags, self._working_folder, self._kind)
 
@@ -113,8 +122,12 @@ def _flags(label: str, given: Any) -> list[str]:
     return list(map(os.fspath, flags))
 
 
+def _no_aclnn(name: str) -> bytes:
+    return f'{name} cannot run with backend="CUDA"; aclnn is for "CPU" and "Ascend"'.encode()
+
+
 def load_module(name: str, library: Path, kind: str) -> ModuleType:
-    finder = _native.Finder(Search(kind))
+    finder = _native.Finder(_no_aclnn if kind == "cuda" else Search(kind))
     try:
         opener = SharedLibrary(library).address("opsmith_open_module")
         if not opener:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shlex
@@ -9,7 +10,11 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from ..compiler.driver import cached
 
 
 class BuildError(RuntimeError):
@@ -49,6 +54,31 @@ def nvcc() -> list[str]:
     )
 
 
+def cuda_folders() -> tuple[list[str], list[str]]:
+    """Those of the toolkit's headers, and of its libraries."""
+    program = nvcc()[0]
+    with suppress(OSError):
+        return _cuda_folders(program, os.stat(program).st_mtime_ns)
+    raise BuildError(f"{program} cannot be run")
+
+
+@cache
+def _cuda_folders(program: str, changed: int) -> tuple[list[str], list[str]]:
+    """nvcc may be a script, anywhere, so it is asked. Loading a built module must not run it."""
+
+    def ask() -> bytes:
+        command = [program, "--dryrun", "-c", "any.cu"]
+        return subprocess.run(command, capture_output=True, check=False).stderr
+
+    key = hashlib.sha256(f"nvcc {program} {changed}".encode(errors="replace")).hexdigest()
+    said = os.fsdecode(cached(key, "nvcc's folders", ask))
+    headers, libraries = (
+        list(dict.fromkeys(re.findall(rf'"-{flag}([^"]+)"', said))) for flag in "IL"
+    )
+    # NVIDIA's wheels have lib where their nvcc says lib64.
+    return headers, [*libraries, *(folder.removesuffix("64") for folder in libraries)]
+
+
 def _ninja() -> str:
     import ninja
 
@@ -86,6 +116,6 @@ def run_commands(commands: list[list[str]], scratch: Path, working_folder: Path)
 
 def read_dependencies(rule: Path) -> list[str]:
     """The files in the make rule that -MD wrote for the target `object`."""
-    text = os.fsdecode(rule.read_bytes()).removeprefix("object:").replace("\\\n", " ")
+    text = os.fsdecode(rule.read_bytes()).partition(":")[2].replace("\\\n", " ")
     names = re.findall(r"(?:\\[ \t]|[^ \t\n])+", text)
     return [re.sub(r"\\([ \t#:])|\$(\$)", r"\1\2", name) for name in names]

@@ -44,6 +44,8 @@ class OpenClDevice(GpuDevice):
         self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
         kinds = cl.device_type.CPU | cl.device_type.GPU
         self.is_real = device.type & kinds == cl.device_type.GPU
+        # Asking PoCL for a binary compiles every kernel, for no particular size of block.
+        self.caches_itself = device.platform.name == "Portable Computing Language"
         self.target = Gpu(
             "opencl",
             Limits(
@@ -77,15 +79,18 @@ class OpenClDevice(GpuDevice):
             built[-1].build(options)
             return built[-1]
 
-        identity = f"opencl {self.description} {device.version} {device.driver_version}\n{text}"
-        binary = cached(
-            hashlib.sha256(identity.encode()).hexdigest(),
-            f"a binary for {device.name.strip()}",
-            lambda: build(text).get_info(cl.program_info.BINARIES)[0],
-        )
-        try:
-            program = built[0] if built else build([device], [binary])
-        except cl.Error:
-            program = build(text)
+        def from_the_cache() -> Any:
+            identity = f"{self.description} {device.version} {device.driver_version}\n{text}"
+            binary = cached(
+                hashlib.sha256(identity.encode()).hexdigest(),
+                f"a binary for {device.name.strip()}",
+                lambda: build(text).get_info(cl.program_info.BINARIES)[0],
+            )
+            try:
+                return built[0] if built else build([device], [binary])
+            except cl.Error:
+                return build(text)
+
+        program = build(text) if self.caches_itself else from_the_cache()
         kernels = [cl.Kernel(program, name) for name in names]
         return [kernel.int_ptr for kernel in kernels], kernels

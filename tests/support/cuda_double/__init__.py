@@ -12,17 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from opsmith.compiler import nvrtc
-from opsmith.extensions.toolchain import nvcc
+from opsmith.extensions.toolchain import cuda_folders
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-
-
-def cuda_headers():
-    printed = subprocess.run(
-        [*nvcc(), "--dryrun", "-c", "any.cu"], capture_output=True, text=True, check=True
-    )
-    return re.search(r'INCLUDES="-I([^"]+)"', printed.stderr)[1]
 
 
 def _built_driver():
@@ -32,7 +25,7 @@ def _built_driver():
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         partial = library.with_suffix(f".{os.getpid()}")
-        flags = ["-O1", "-shared", "-fPIC", f"-I{cuda_headers()}", f"-I{ROOT / 'native'}"]
+        flags = ["-O1", "-shared", "-fPIC", f"-I{cuda_folders()[0][0]}", f"-I{ROOT / 'native'}"]
         subprocess.run(
             ["g++", *flags, "-Wl,-soname,libcuda.so.1", sources[0], "-o", partial], check=True
         )

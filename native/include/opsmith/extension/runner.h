@@ -12,7 +12,7 @@ inline namespace api {
 // What a launch function may take as its parameter.
 struct LaunchContext {
   void *workspace;  // aligned to 64 bytes; null if none was asked for
-  void *stream;     // the aclrtStream on Ascend, and null on the CPU
+  void *stream;     // a cudaStream_t or an aclrtStream, and null on the CPU
 };
 
 namespace detail {

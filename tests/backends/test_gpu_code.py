@@ -1,0 +1,137 @@
+"""What NVRTC makes of our CUDA, and what is refused for a device. None of this needs a GPU."""
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from runpy import run_path
+
+import numpy as np
+import pytest
+from support import fuzz
+from support.operators import add_one
+from support.random_operators import RandomOperator
+from support.records import RECORDS, realised
+
+import opsmith as om
+from opsmith import library
+from opsmith.backends.gpu.target import OPENCL
+from opsmith.compiler import nvrtc
+from opsmith.runtime import arguments
+
+X = np.ones((64, 256), np.float32)
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# Its running sum is float64 by design.
+WIDE = {"cumsum"}
+
+
+def kernels_of(ptx):
+    return ptx.split(".entry")[1:]
+
+
+def assert_lean(output):
+    spills = re.findall(r"(\d+) bytes spill stores", output.log)
+    assert output.cubin.startswith(b"\x7fELF") and set(spills) == {"0"}, output.log
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_library_compiles_without_spills_or_float64(name):
+    args = realised(list(RECORDS[name].samples[0]), om.float32, np.random.default_rng(0))
+    text = getattr(library, name).source(*args, stage="cuda")
+    for architecture in "sm_80", "sm_90":
+        output = nvrtc.run(text, architecture)
+        assert_lean(output)
+        takes_float64 = any(t.dtype == om.float64 for t in getattr(library, name).infer(*args))
+        assert (b".f64" in output.ptx) == (name in WIDE or takes_float64)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_operators_compile(seed, tmp_path):
+    case = RandomOperator(seed)
+    text = fuzz.load(case, tmp_path, seed).source(*case.arguments(), stage="cuda")
+    assert nvrtc.run(text, ["sm_80", "sm_90"][seed % 2]).cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("dtype", [om.float32, om.bfloat16, om.float64])
+def test_add_one_moves_16_bytes_at_a_time(dtype):
+    (kernel,) = kernels_of(add_one.source(om.TensorType(dtype, (64, 256)), stage="ptx"))
+    for verb in "ld", "st":
+        widths = re.findall(rf"{verb}\.global\.v(\d)\.[a-z](\d+)", kernel)
+        assert {int(count) * int(bits) for count, bits in widths} == {128}
+    assert "div." not in kernel and ".local" not in kernel
+    assert "uncoalesced" not in add_one.explain(X, device="cuda")
+
+
+@pytest.mark.parametrize("op", [library.softmax, library.rms_norm], ids=lambda op: op.name)
+def test_rows_go_to_blocks_that_shuffle(op):
+    by_blocks = kernels_of(op.source(X, stage="ptx"))[0]
+    assert "shfl.sync.down" in by_blocks and "ld.global.v4" in by_blocks
+    explanation = op.explain(X, device="cuda")
+    assert "gives its iterations to blocks" in explanation and "uncoalesced" not in explanation
+
+
+def test_columns_go_to_adjacent_threads():
+    explanation = library.argmin.explain(X, 0, device="cuda")
+    assert "gives its iterations to threads" in explanation and "uncoalesced" not in explanation
+
+
+def test_mandelbrot_has_no_float64():
+    example = run_path(str(EXAMPLES / "mandelbrot.py"))
+    output = nvrtc.run(
+        example["mandelbrot"].source(*example["arguments"](9, 9), stage="cuda"), "sm_90"
+    )
+    assert_lean(output)
+    assert b"fma.rn.f32" in output.ptx and b".f64" not in output.ptx
+
+
+def test_narrow_floats_need_no_arithmetic_of_their_own():
+    ptx = library.gelu.source(om.TensorType(om.float16, (99,)), stage="ptx")
+    assert set(re.findall(r"(\w+)\.[\w.]*f16", ptx)) == {"cvt"}
+
+
+def test_the_dialects_differ_only_in_their_headers():
+    cuda, opencl = (
+        library.gelu.source(X, stage=s).partition("\nKERNEL")[2] for s in ("cuda", "opencl")
+    )
+    assert cuda == opencl != ""
+
+
+def test_what_a_device_lacks_is_named(monkeypatch):
+    poor = replace(OPENCL, has_float64=False, has_wide_atomics=False)
+    monkeypatch.setattr(arguments, "gpu_target", lambda _: poor)
+
+    @om.op
+    def count(total: om.MutableTensor, many: list[om.Tensor], eps: float = 0.5):
+        for i in om.foreach(total.size):
+            om.atomic_add(total, 0, total.dtype(sum([x[i] for x in many]) + eps / 3))
+
+    whole = np.ones(99, np.int32)
+    assert "f64 " not in count.source(whole, [whole], stage="opencl").partition("\nKERNEL")[2]
+    for args, message in [
+        ((whole, [np.ones(99)]), "float64, which this device lacks"),
+        ((whole.astype(int), [whole]), "no atomics on int64"),
+        ((whole, [whole] * 70), "this device gives a kernel 1024"),
+    ]:
+        with pytest.raises(om.CompileError, match=rf"test_gpu_code.py:\d+: .*{message}"):
+            count.source(*args, stage="opencl")
+
+
+def test_names_stay_names():
+    odd = om.op(name='é */ "\\ 1')(add_one.__wrapped__)
+    assert ".entry opsmith_1_0" in odd.source(X, stage="ptx")
+
+
+def test_no_llvmlite_and_no_driver(run):
+    program = """if True:
+        import sys
+        sys.modules["llvmlite"] = None
+        import numpy as np, opsmith as om
+        from opsmith import library
+        print(library.sum(np.ones(99, np.float32), device="opencl"))
+        sys.modules["cuda"] = None
+        try:
+            library.relu.source(np.ones(1), stage="ptx")
+        except RuntimeError as error:
+            print(error)
+    """
+    assert re.fullmatch(r"99.0\n.*opsmith\[cuda\].*", run([sys.executable, "-c", program]))

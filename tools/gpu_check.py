@@ -1,0 +1,112 @@
+"""`make gpu-check`: builds Opsmith offline, tests and times it on a GPU, and writes a report.
+
+It uses this Python's packages, takes those that are missing from a folder of wheels, and installs
+only under build/. With --download, it fills that folder instead, on a machine with a network.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+WORK = ROOT / "build" / "gpu-check"
+SITE, REPORT = WORK / "site", WORK / "report.md"
+
+# By module. A GPU machine is taken to have NumPy, PyTorch, cuda-bindings and NVRTC.
+PACKAGES = {
+    "scikit_build_core": "scikit-build-core",
+    "xdist": "pytest-xdist",
+    **{name: name for name in "ml_dtypes mpmath nanobind ninja platformdirs pytest typer".split()},
+}
+TESTS = [
+    *["tests/runtime/test_gpus.py", "tests/runtime/test_cuda_frameworks.py", "tests/backends"],
+    *["tests/language", "tests/library/test_records.py", "tests/passes"],
+]
+MOST_SECONDS = 465  # for all steps
+
+
+def steps(device: str, wheels: str, share: int) -> dict[str, tuple[list[str], int]]:
+    """Each one's arguments to Python, and the most seconds that it may take."""
+    install = ["-m", "pip", "install", "-q", "--no-index", "--upgrade", f"--target={SITE}"]
+    missing = [package for module, package in PACKAGES.items() if not find_spec(module)]
+    build = ["--no-deps", "--no-build-isolation", f"-Cbuild-dir={WORK / 'native'}", "."]
+    tests = ["-q", "--tb=short", "--maxfail=30", "-n", "auto", "--maxprocesses=12", *TESTS]
+    return {
+        "Packages": ([*install, f"--find-links={wheels}", *missing] if missing else ["-V"], 60),
+        "Build": ([*install, *build], 180),
+        "Devices": (["-m", "opsmith", "info"], 30),
+        "Speed": (["-m", "benchmarks.gpu", device], 120),
+        **({"A CUDA module": (["examples/cuda/run.py"], 40)} if device.startswith("cuda") else {}),
+        "Tests": (["-m", "pytest", f"--device={device}", f"--share={share}", *tests], MOST_SECONDS),
+    }
+
+
+def run(arguments: list[str], seconds: float) -> tuple[bool, str]:
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
+        "PATH": os.pathsep.join(
+            [str(SITE / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
+        ),
+        "OPSMITH_CACHE_DIR": str(WORK / "cache"),
+    }
+    command = [
+        "timeout",
+        "--kill-after=5",
+        f"{max(seconds, 1):.0f}",
+        sys.executable,
+        "-u",
+        *arguments,
+    ]
+    done = subprocess.run(
+        command,
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
+    said = done.stdout.decode(errors="replace")[-30_000:].strip()
+    return done.returncode == 0, said + "\nIt ran out of time." * (done.returncode in (124, 137))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--wheels", default="build/gpu-wheels")
+    parser.add_argument("--share", type=int, default=1, help="run one in this many of the tests")
+    parser.add_argument("--download", metavar="VERSION", help="for this Python, such as 3.12")
+    options = parser.parse_args()
+    if options.download:
+        platforms = [f"--platform=manylinux_2_{n}_x86_64" for n in (17, 27, 28)]
+        download = ["download", "-q", "--only-binary=:all:", f"--python-version={options.download}"]
+        pip = [sys.executable, "-m", "pip", *download, *platforms, "-d", options.wheels]
+        return subprocess.run([*pip, *PACKAGES.values()], check=False).returncode
+
+    WORK.mkdir(parents=True, exist_ok=True)
+    REPORT.write_text(f"# Opsmith on {options.device}, {time.strftime('%Y-%m-%d')}\n")
+    deadline, failed = time.monotonic() + MOST_SECONDS, []
+    for title, (arguments, seconds) in steps(options.device, options.wheels, options.share).items():
+        started = time.monotonic()
+        passed, said = run(arguments, min(seconds, deadline - started))
+        failed += [title] * (not passed)
+        text = said if title == "Speed" and passed else f"```text\n{said}\n```"
+        verdict = f"{'passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s"
+        with REPORT.open("a") as report:
+            for file in report, sys.stdout:
+                print(f"\n## {title}: {verdict}\n\n{text}", file=file, flush=True)
+        if {"Packages", "Build"} & set(failed):
+            break
+    print(
+        f"\n{'Failed: ' + ', '.join(failed) if failed else 'All passed'}. The report is {REPORT}."
+    )
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
