@@ -5,13 +5,18 @@ BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
 FUZZ_FIRST ?= 1000
 FUZZ_COUNT ?= 5000
+DEVICE ?= cuda
+WHEELS ?= build/gpu-wheels
+SHARE ?= 1
+FOR ?= 3.12
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
 
 RUNTIME := $(wildcard native/runtime/*.cpp)
 TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp)
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code gpu-check gpu-wheels lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -19,21 +24,35 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(PYTEST)
+	$(MAKE) test-gpu-code
+
+# This one also needs Debian's oclgrind, which cannot serve two threads, so it gets no streams.
+test-gpu-code: .venv/installed-test $(if $(shell command -v nvcc),,.venv/installed-nvcc)
+	$(PYTEST) --device double --share $(if $(ALL),1,16)
+	$(PYTEST) --device opencl --share $(if $(ALL),1,15)
+	$(PYTEST) --device oclgrind tests/backends/test_gpu_races.py tests/backends/test_kernels.py
+
+gpu-check:
+	$(PYTHON) tools/gpu_check.py --device '$(DEVICE)' --wheels '$(WHEELS)' --share '$(SHARE)'
+
+gpu-wheels:
+	$(PYTHON) tools/gpu_check.py --download '$(FOR)' --wheels '$(WHEELS)'
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $$(find native examples tests benchmarks -name 'format-*' -prune -o \( -name '*.cpp' -o -name '*.[ch]' \) -print)
+	$(BIN)/clang-format --dry-run --Werror $$(find native examples tests benchmarks -name 'format-*' -prune -o \( -name '*.cpp' -o -name '*.cu' -o -name '*.[ch]' \) -print)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.run
 
-fuzz: install
+fuzz: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.prototypes 200000
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $(FUZZ_COUNT)
+	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 9) / 10)) opencl
 
 ulp: .venv/installed-test
 	$(BIN)/python tools/measure_ulp.py
@@ -44,7 +63,7 @@ sanitize: build/address/tests/main build/thread/tests/main
 
 # This one also needs Debian's qemu-user and g++-aarch64-linux-gnu.
 test-aarch64: .venv/installed-test build/aarch64/run_image build/aarch64/libopsmith.so
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m emulated
+	$(PYTEST) -m emulated
 
 # Builds a wheel from the source distribution, and runs its demo and a C++ example outside the checkout.
 test-wheel: .venv/installed-lint

@@ -54,9 +54,15 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def device(request, _clean_settings):
+def device(request, _clean_settings, tmp_path_factory):
     name = request.config.getoption("device")
-    return gpus.prepare(name) if name else "cpu"
+    return gpus.prepare(name, tmp_path_factory.mktemp("device")) if name else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def _no_complaints(device):
+    with gpus.without_complaints():
+        yield
 
 
 def _forget_compiled_code(module):

@@ -15,7 +15,7 @@ from support.records import RECORDS, realised
 
 import opsmith as om
 from opsmith import library
-from opsmith.backends.gpu.target import OPENCL
+from opsmith.backends.gpu.target import CUDA, OPENCL
 from opsmith.compiler import nvrtc
 from opsmith.runtime import arguments
 
@@ -89,7 +89,8 @@ def test_narrow_floats_need_no_arithmetic_of_their_own():
     assert set(re.findall(r"(\w+)\.[\w.]*f16", ptx)) == {"cvt"}
 
 
-def test_the_dialects_differ_only_in_their_headers():
+def test_the_dialects_differ_only_in_their_headers(monkeypatch):
+    monkeypatch.setattr(arguments, "gpu_target", lambda name: CUDA if "cuda" in name else OPENCL)
     cuda, opencl = (
         library.gelu.source(X, stage=s).partition("\nKERNEL")[2] for s in ("cuda", "opencl")
     )

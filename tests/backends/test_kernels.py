@@ -213,7 +213,9 @@ def test_the_interpreter_finds_races(interpreting):
 def test_the_interpreter_finds_missed_barriers(interpreting):
     @om.kernel
     def uneven(x: om.MutableTensor):
-        if om.thread_idx.x < 3 or x[0]:
+        if om.thread_idx.x < 3:  # noqa: SIM114 - these are two barriers
+            om.barrier()
+        elif x[0]:
             om.barrier()
 
     for flag, instead in (0, "has ended without it"), (1, "waits at another"):

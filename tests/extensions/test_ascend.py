@@ -12,7 +12,7 @@ import opsmith as om
 from opsmith.runtime.installed import HOST_LIBRARY
 
 PRELUDE = f"""
-import ctypes, os, sys
+import ctypes, os, subprocess, sys
 sys.path.insert(0, {str(SOURCES.parents[1])!r})
 from numpy.testing import assert_array_equal as same
 from pytest import raises
@@ -48,6 +48,9 @@ def test_without_cann():
 def test_the_same_source_runs_on_device_memory(on_ascend):
     on_ascend("""
         ops = om.CustomOpBuilder("npu", SOURCES / "mindspore.cpp", "Ascend", cflags="-O0").load()
+        if sys.argv[1:] == ["touch"]:
+            ops.host_transpose(x)
+            sys.exit()
         same(ops.add(x.T, x.T[::-1], 2), x.T + 2 * x.T[::-1], strict=True)
         same(ops.chain(x, om.int64), x.astype(np.int64) + 7, strict=True)
         same(ops.copy(x[:, ::2]), x[:, ::2])
@@ -64,11 +67,8 @@ def test_the_same_source_runs_on_device_memory(on_ascend):
         assert there.device == "ascend:1"
         same(there.numpy(), x + 200)
 
-        child = os.fork()
-        if not child:
-            ops.host_transpose(x)
-            os._exit(0)
-        assert os.WIFSIGNALED(os.wait()[1]), "the host could touch the device's memory"
+        child = subprocess.run([sys.executable, __file__, "touch"])
+        assert child.returncode < 0, "the host could touch the device's memory"
     """)
 
 

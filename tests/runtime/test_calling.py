@@ -96,7 +96,7 @@ def test_defaults_keywords_and_numpy_scalars(both):
         ((GRID.astype(object), GRID + 0), {}, TypeError, "`x` has dtype object"),
         ((np.ma.array(GRID), GRID + 0), {}, TypeError, "`x` is a masked array"),
         ((np.ones([1] * 17), GRID + 0), {}, ValueError, "`x` may have 16 axes"),
-        ((GRID, GRID + 0), {"device": "cuda"}, ValueError, "device= must be .* got 'cuda'"),
+        ((GRID, GRID + 0), {"device": "tpu"}, ValueError, "device= must be .* got 'tpu'"),
         ((GRID, GRID + 0), {"out": GRID + 0}, ValueError, "out= needs 0 tensors, got 1"),
     ],
 )
@@ -291,7 +291,7 @@ def test_an_operator_looks_like_its_function():
     assert pickle.loads(pickle.dumps(add_one)) is add_one
     assert om.op(name="other")(add_one.__wrapped__).name == "other"
     with pytest.raises(ValueError, match="stage= must be one of"):
-        add_one.source(GRID, stage="ptx")
+        add_one.source(GRID, stage="sass")
 
 
 def test_nothing_is_leaked():

@@ -63,5 +63,5 @@ def test_any_dlpack_tensor():
     a, b = np.array([1, 5])[::-1], np.array([2])
     assert isinstance(add(Foreign(a), b), Foreign) and isinstance(add(a, Foreign(b)), np.ndarray)
     assert b == 12
-    with pytest.raises(ValueError, match="`a` must be in CPU memory"):
-        add(Foreign(a, device=(2, 0)), b)
+    with pytest.raises(ValueError, match="`a` must be in CPU or CUDA memory"):
+        add(Foreign(a, device=(10, 0)), b)

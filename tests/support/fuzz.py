@@ -94,17 +94,19 @@ def check(seed, folder, device="cpu"):
 
 
 def main(first, count, device="cpu"):
-    first, count, device = int(first), int(count), gpus.prepare(device)
+    first, count = int(first), int(count)
     faulthandler.enable()
     outcomes = Counter()
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict("os.environ", OPSMITH_CACHE_DIR=folder),
     ):
+        device = gpus.prepare(device, folder)
         for seed in range(first, first + count):
             print(f"seed {seed}", end="\r", flush=True)
             try:
-                outcomes[check(seed, folder, device)] += 1
+                with gpus.without_complaints():
+                    outcomes[check(seed, folder, device)] += 1
             except Exception:
                 outcomes["FAILED"] += 1
                 print(

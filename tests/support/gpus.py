@@ -1,19 +1,49 @@
 """Running the language's and the library's tests on a GPU: `pytest --device NAME`."""
 
+import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 from opsmith.backends.gpu import teams
-from opsmith.runtime import devices, operands
+from opsmith.runtime import devices, opencl, operands
 from support import cuda_double
 
 
-def prepare(name):
-    """The device's name. "double" is CUDA with the test double for a driver."""
+def prepare(name, folder):
+    """The device's name. "double" is CUDA on a test double, and "oclgrind" a checked OpenCL."""
     if name == "double":
         cuda_double.install()
-    return devices.device_name("cuda" if name == "double" else name, "--device")
+    if name == "oclgrind":
+        _install_oclgrind(Path(folder))
+    return devices.device_name({"double": "cuda", "oclgrind": "opencl"}.get(name, name), "--device")
+
+
+def _install_oclgrind(folder):
+    drivers = [*Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so")]
+    assert drivers, "this needs Debian's oclgrind"
+    (folder / "oclgrind.icd").write_text(f"{drivers[0]}\n")
+    os.environ.update(
+        OCL_ICD_VENDORS=str(folder / "oclgrind.icd"),
+        OCLGRIND_LOG=str(folder / "oclgrind.log"),
+        OCLGRIND_DATA_RACES="1",
+        OCLGRIND_CHECK_API="1",
+        OCLGRIND_NUM_THREADS="1",
+        OCLGRIND_GLOBAL_MEM_SIZE=str(1 << 30),
+    )
+    assert "Oclgrind" in opencl.find_devices()[0].description
+
+
+@contextmanager
+def without_complaints():
+    """Oclgrind only logs the races and the bad accesses that it sees."""
+    log = Path(os.environ.get("OCLGRIND_LOG", os.devnull))
+    yield
+    said = log.read_bytes().lstrip(b"\0").decode(errors="replace") if log.exists() else ""
+    if said:
+        log.write_bytes(b"")
+    assert not said, said[:3000]
 
 
 @contextmanager

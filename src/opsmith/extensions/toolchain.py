@@ -50,7 +50,7 @@ def nvcc() -> list[str]:
             return [os.path.abspath(path), *rest]
     raise BuildError(
         "Opsmith needs nvcc for this, but it was not found. Install the CUDA toolkit "
-        "(`pip install 'cuda-toolkit[nvcc,cudart,cccl]'` will do), or set CUDACXX to its path."
+        "(`pip install 'opsmith[nvcc]'` will do), or set CUDACXX to its path."
     )
 
 

@@ -27,8 +27,10 @@ class Around(NamedTuple):
     after: Body
 
     @staticmethod
-    def of(loop: nodes.Foreach) -> Around | None:
-        body, inside = loop.bodies[0], nodes.bound_in(loop)
+    def of(loop: nodes.Foreach, same_length_along: list[Expr] | None = None) -> Around | None:
+        """The reduction's length may not change along those axes; by default, along any."""
+        free = set(loop.params) - set(same_length_along or loop.params)
+        body, inside = loop.bodies[0], nodes.bound_in(loop) & ~ir.dependencies(free)
         reads = [isinstance(s, nodes.Load) and s.buffer.role == "input" for s in body]
         first = [*reads, False].index(False)
         inner = body[first] if first < len(body) and not loop.reduction else None

@@ -50,11 +50,9 @@ def _from_torch(tensor: Any) -> StoredTensor:
     require_no_gradient(tensor)
     if tensor.layout is not sys.modules["torch"].strided:
         raise UnusableError(TypeError, f"has layout {tensor.layout}; call .to_dense()")
-    plain, dtype = (
-        tensor.resolve_conj().resolve_neg(),
-        find_dtype(str(tensor.dtype)[len("torch.") :]),
-    )
-    type = dtype and element_type(dtype)
+    plain = tensor.resolve_conj().resolve_neg()
+    dtype = find_dtype(str(tensor.dtype).removeprefix("torch."))
+    type = element_type(dtype) if dtype else None
     view = _view(plain, tensor.device.index, plain.data_ptr(), type, plain.shape, plain.stride())
     view._storage.is_writable = not (tensor.is_conj() or tensor.is_neg())
     return view

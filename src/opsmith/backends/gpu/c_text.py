@@ -83,7 +83,8 @@ def operation(expr: Expr, args: list[str]) -> str:
         return _integer(expr, a, b)
     if op in _INFIX:
         return f"{a} {_INFIX[op]} {b}"
-    return f"-{a}" if op == "neg" else f"{_FUNCTIONS.get(op, op)}({', '.join(args)})"
+    function = f"MATHS_{source.bits}({_FUNCTIONS.get(op, op)})"
+    return f"-{a}" if op == "neg" else f"{function}({', '.join(args)})"
 
 
 def _integer(expr: Expr, a: str, b: str) -> str:

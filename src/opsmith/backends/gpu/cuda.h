@@ -56,6 +56,8 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Wide {
 #define MAX_64 atomicMax
 #define SWAP_IF_64 atomicCAS
 
+#define MATHS_32(name) name
+#define MATHS_64(name) name
 #define F32_OF __uint_as_float
 #define BITS_OF_F32 __float_as_uint
 #define F64_OF __longlong_as_double

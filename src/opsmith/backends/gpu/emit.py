@@ -61,7 +61,8 @@ def emit(program: Program, stages: Stages, target: Gpu) -> Emitted:
     return Emitted(
         "\n".join([c_text.header(target.dialect), *unit.kernels.values()]),
         list(unit.kernels),
-        *(Stage(host.registers, host.steps) for host in (plan, launch)),
+        Stage(plan.registers, plan.steps),
+        Stage(launch.registers, launch.steps),
         len(stages.workspaces) + len(extra),
         state_words,
         bool(unit.flags),

@@ -15,7 +15,7 @@ from ...ir.nodes import Body
 from ...ir.types import U64
 from ...language.errors import Mistake
 from ..reducers import Reducer, State
-from . import c_text, loops, teams
+from . import c_text, loops, runs, teams
 from .host import Host
 from .loops import Chunks, Share, Total
 from .statements import Kernel, find_collective
@@ -126,14 +126,16 @@ def _note_strides(k: Kernel, loop: nodes.Foreach) -> None:
 
 def _by_threads(host: Host, loop: nodes.Foreach) -> None:
     k = _kernel(host, loop.location)
-    chunks, size = Chunks(loop, k.target), k.target.block_size
+    in_runs, size = runs.chunks_of(k, loop), k.target.block_size
+    chunks = in_runs or Chunks(loop, k.target)
     k.note("gives its iterations to threads")
     _note_strides(k, loop)
     most = _most_threads(k, loop.bodies[0], _MOST_BLOCKS * size)
     small = min(size, 4 if k.target.is_cpu else 64)
     threads = ir.select(chunks.count.min(most) < _FEW_CHUNKS, small, size)
     thread = k.count(k.constant("BLOCK(x) * THREADS + THREAD(x)"))
-    loops.run(k, chunks, Share(thread, chunks.count, k.count("(BLOCKS * THREADS)")))
+    share = Share(thread, chunks.count, k.count("(BLOCKS * THREADS)"))
+    (runs.run if in_runs else loops.run)(k, chunks, share)
     _launch(
         host, k, [builder.pieces(chunks.count, threads).min(ir.const(most) // threads)], [threads]
     )

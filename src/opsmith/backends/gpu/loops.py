@@ -33,12 +33,12 @@ class Share(NamedTuple):
 
 
 class Chunks:
-    def __init__(self, loop: nodes.Foreach, target: Gpu) -> None:
+    def __init__(self, loop: nodes.Foreach, target: Gpu, lanes: int = 0) -> None:
         self.loop, self.wide = loop, _wide_accesses(loop)
         narrowest = min((access.buffer.type.size for access in self.wide), default=WIDEST_ACCESS)
         self.lanes = min(WIDEST_ACCESS // narrowest, _MOST_LANES)
-        if target.is_cpu and self.wide:
-            self.lanes = _LANES_ON_CPU
+        if lanes or (target.is_cpu and self.wide):
+            self.lanes = lanes or _LANES_ON_CPU
         while self.lanes > max(loop.args[-1].hi, 1):
             self.lanes //= 2
         self.extents = [extent.max(0) for extent in loop.args]
@@ -58,7 +58,7 @@ def _wide_accesses(loop: nodes.Foreach) -> dict[Access, Expr]:
     if any(nodes.is_loop(s) or isinstance(s, nodes.Allocate) for s in nodes.walk(body)):
         return {}
     changing = nodes.bound_in(loop) & ~ir.dependencies(loop.params[:-1])
-    found = {}
+    found: dict[Access, Expr] = {}
     for position, access in enumerate(body):
         if not isinstance(access, nodes.Load | nodes.Store) or access.buffer.type.components > 1:
             continue

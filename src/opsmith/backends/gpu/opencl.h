@@ -48,8 +48,18 @@ typedef float f32;
 #define SELDOM _Pragma("unroll 1")
 #define EACH_LANE(n) for (int lane = 0; lane < n; ++lane)
 #define CAN_BE_WIDE(type, n, at) true
+#if defined(__clang__) && (defined(__FMA__) || defined(__aarch64__))
+// On a CPU, OpenCL's own functions may stay calls, and a loop that has one is not vectorised.
+#define LOAD_WIDE(type, n, lanes, at) for (int k = 0; k < n; ++k) lanes[k] = (at)[k];
+#define STORE_WIDE(type, n, lanes, at) for (int k = 0; k < n; ++k) (at)[k] = lanes[k];
+#define MATHS_32(name) __builtin_##name##f
+#define MATHS_64(name) __builtin_##name
+#else
 #define LOAD_WIDE(type, n, lanes, at) vstore##n(vload##n(0, at), 0, lanes);
 #define STORE_WIDE(type, n, lanes, at) vstore##n(vload##n(0, lanes), 0, at);
+#define MATHS_32(name) name
+#define MATHS_64(name) name
+#endif
 
 #define ADD_32 atomic_add
 #define MIN_32 atomic_min
