@@ -42,7 +42,7 @@ def pytest_collection_modifyitems(config, items):
 
     def is_wanted(item):
         if marker := item.get_closest_marker("gpu"):
-            return bool(device) and marker.args in [(), (device,)]
+            return bool(device) and marker.args in [(), (device.partition(":")[0],)]
         if not device:
             return True
         is_portable = {"level", "everywhere", "portable"} & set(item.fixturenames)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "build" / "gpu-check"
-SITE, REPORT = WORK / "site", WORK / "report.md"
+SITE, OURS, REPORT = WORK / "site", WORK / "opsmith", WORK / "report.md"
 
 # By module. A GPU machine is taken to have NumPy, PyTorch, cuda-bindings and NVRTC.
 PACKAGES = {
@@ -28,18 +28,22 @@ TESTS = [
     *["tests/runtime/test_gpus.py", "tests/runtime/test_cuda_frameworks.py", "tests/backends"],
     *["tests/language", "tests/library/test_records.py", "tests/passes"],
 ]
-MOST_SECONDS = 465  # for all steps
+MOST_SECONDS = 460  # for all steps
 
 
 def steps(device: str, wheels: str, share: int) -> dict[str, tuple[list[str], int]]:
     """Each one's arguments to Python, and the most seconds that it may take."""
-    install = ["-m", "pip", "install", "-q", "--no-index", "--upgrade", f"--target={SITE}"]
+    install = ["-m", "pip", "install", "-q", "--no-index", "--upgrade", "--target"]
     missing = [package for module, package in PACKAGES.items() if not find_spec(module)]
     build = ["--no-deps", "--no-build-isolation", f"-Cbuild-dir={WORK / 'native'}", "."]
     tests = ["-q", "--tb=short", "--maxfail=30", "-n", "auto", "--maxprocesses=12", *TESTS]
+    tests += ["-p", "no:benchmark"]  # a plugin that warns about -n, where it is installed
     return {
-        "Packages": ([*install, f"--find-links={wheels}", *missing] if missing else ["-V"], 60),
-        "Build": ([*install, *build], 180),
+        "Packages": (
+            [*install, str(SITE), f"--find-links={wheels}", *missing] if missing else ["-V"],
+            60,
+        ),
+        "Build": ([*install, str(OURS), *build], 180),
         "Devices": (["-m", "opsmith", "info"], 30),
         "Speed": (["-m", "benchmarks.gpu", device], 120),
         **({"A CUDA module": (["examples/cuda/run.py"], 40)} if device.startswith("cuda") else {}),
@@ -49,7 +53,9 @@ def steps(device: str, wheels: str, share: int) -> dict[str, tuple[list[str], in
 
 def run(arguments: list[str], seconds: float) -> tuple[bool, str]:
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(
+            filter(None, [str(OURS), str(SITE), os.environ.get("PYTHONPATH")])
+        ),
         "PATH": os.pathsep.join(
             [str(SITE / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
         ),
@@ -57,7 +63,8 @@ def run(arguments: list[str], seconds: float) -> tuple[bool, str]:
     }
     command = [
         "timeout",
-        "--kill-after=5",
+        "--signal=INT",  # so that pytest still reports its failures
+        "--kill-after=10",
         f"{max(seconds, 1):.0f}",
         sys.executable,
         "-u",

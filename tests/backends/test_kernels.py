@@ -8,6 +8,7 @@ import pytest
 from support.operators import assert_equal
 
 import opsmith as om
+from opsmith import library
 from opsmith.runtime.devices import gpu_target
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -281,3 +282,40 @@ def test_a_kernel_needs_a_gpu_and_an_operator():
         launch(fill, np.zeros(1), 1, 1)
     with pytest.raises(TypeError, match="only an operator runs"):
         fill[1, 1](np.zeros(1))
+
+
+@pytest.mark.gpu
+def test_float16_is_stored_between_barriers(device):
+    @om.kernel
+    def count_up(x: om.MutableTensor):
+        for start in range(0, x.size, 8):
+            om.barrier()
+            x[start + om.thread_idx.x] += 1
+            om.barrier()
+
+    x = np.arange(16, dtype=np.float16)
+    launch(count_up, x, 1, 8, device=device)
+    assert x.tolist() == list(range(1, 17))
+
+
+@pytest.mark.gpu("oclgrind")
+def test_a_failed_check_stops_the_kernels_before_it_in_a_loop(device):
+    @om.op(checked=False)
+    def walk(x: om.MutableTensor, at: om.MutableTensor):
+        for _ in range(10):
+            for i in om.foreach(at.size):
+                x[at[i]] = 7  # Oclgrind would see this leave the tensor
+                at[i] += 512
+            assert at[0] < x.size
+
+    with pytest.raises(AssertionError, match=r"at\[0\] < x"):
+        walk(np.zeros(1024), np.arange(32), device=device)
+
+
+@pytest.mark.gpu
+def test_check_op_keeps_the_device_from_the_reference(device):
+    x = np.linspace(-1, 1, 5, dtype=np.float32)
+    options = {"device": device, "vary_shapes": False}
+    om.testing.check_op(library.relu, lambda a: np.maximum(a, 0), x, **options)
+    with pytest.raises(AssertionError):
+        om.testing.check_op(library.relu, np.abs, x, **options)

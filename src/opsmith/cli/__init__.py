@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -62,7 +63,8 @@ def _summary(files: dict[Path, int]) -> str:
 def info() -> None:
     """Show the CPU's features, the devices, the threads and the cache."""
     target = driver.host_target()
-    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "llvmlite"))
+    present = filter(find_spec, ("numpy", "llvmlite"))  # GPUs need no llvmlite
+    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in present)
     used = _summary(cache.entries())
     rows = {
         "opsmith": f"{__version__} (Python {platform.python_version()}, {libraries})",

@@ -31,6 +31,7 @@ def _call(name: str, *args: Any) -> Any:
 def run(text: str, architecture: str) -> Output:
     # Passes have fused what may be fused. Division and roots are exact by default.
     flags = [f"-arch={architecture}", "-std=c++17", "-fmad=false", "-w", "--ptxas-options=-v"]
+    flags.append("--no-cache")  # we have our own, and its cache would start the driver
     (program,) = _call("CreateProgram", text.encode(), b"opsmith.cu", 0, [], [])
 
     def read(part: str) -> bytes:

@@ -34,6 +34,7 @@ _INSTEAD = {
     "astype": "Call a dtype, as in om.float32(x[i]).",
     "type": "Call the dtype itself.",
     "reshape": "Use om.reshape.",
+    "syncthreads": "Use om.barrier().",
     **dict.fromkeys(["T", "transpose"], "Use om.moveaxis."),
 }
 

@@ -270,7 +270,7 @@ class Tracer(Machine):
                 "Make it at the start of the kernel.",
             )
         buffer = self.buffer(UNNAMED, type, "shared", shape)
-        self._shared_bytes += buffer.local_bytes
+        self._shared_bytes = -(-self._shared_bytes // 16) * 16 + buffer.local_bytes  # as aligned
         if (limits := self.processor.limits) and self._shared_bytes > limits.shared_bytes:
             raise Mistake(
                 f"this kernel's om.shared arrays take {self._shared_bytes} bytes, and this "

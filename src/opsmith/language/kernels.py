@@ -66,7 +66,7 @@ def checked_launch(grid: Any, block: Any) -> tuple[list[Expr], list[Expr]]:
     if limits is None:
         raise Mistake(
             "a kernel cannot be launched on the CPU",
-            'Launch it under `if om.target == "gpu":`, or run the operator on a GPU.',
+            'Launch it under `if om.target == "gpu":`, or give the operator a GPU as device=.',
         )
     blocks = _sizes("grid", grid, 0, limits.grid)
     threads = _sizes("block", block, 1, limits.block)

@@ -168,6 +168,13 @@ def stored(array: Array, device: Device) -> StoredTensor:
 
 def tensor(array: Any, device: Any = None) -> StoredTensor:
     """A copy of `array` that lives on a device: by default where `array` is, or on the CPU."""
+    try:
+        return _copied(array, device)
+    except UnusableError as error:
+        raise error.kind(f"om.tensor: the array {error.problem}") from None
+
+
+def _copied(array: Any, device: Any) -> StoredTensor:
     from .lending import is_lent, lent
 
     found = CPU if device is None else find_device(device, "om.tensor: device=")
@@ -178,13 +185,10 @@ def tensor(array: Any, device: Any = None) -> StoredTensor:
             from .copying import copy
 
             made = StoredTensor(home, view.dtype, view.shape)
-            copy(array, out=made)
+            copy._call((array,), {"out": made}, interpreted=False)
             return made
         array = (array if isinstance(array, StoredTensor) else tensor(array)).numpy()
         found = home if device is None else found
-    try:
-        source = interop.as_array(array, False) if interop.is_tensor(array) else np.asarray(array)
-        interop.check_supported(source)
-    except UnusableError as error:
-        raise error.kind(f"om.tensor: the array {error.problem}") from None
+    source = interop.as_array(array, False) if interop.is_tensor(array) else np.asarray(array)
+    interop.check_supported(source)
     return stored(source, found)

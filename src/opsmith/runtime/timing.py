@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from .. import _native
+from .operator import Operator
 
 _ROUNDS, _SAMPLES = 7, 3
 _NAP, _MOST_NAPS = 0.005, 100
@@ -111,5 +112,8 @@ def benchmark(
         raise TypeError(f"benchmark takes functions, got {' and '.join(map(repr, functions))}")
     if not (isinstance(seconds, int | float) and 0 < seconds < 1e6):
         raise ValueError(f"benchmark: seconds= must be a positive number, got {seconds!r}")
-    ours, *theirs = alternate([partial(f, *args, **keywords) for f in functions], seconds)
+    shared = {name: value for name, value in keywords.items() if name not in ("device", "stream")}
+    is_placed = isinstance(function, Operator) and not isinstance(reference, Operator)
+    given = zip(functions, [keywords, shared if is_placed else keywords], strict=False)
+    ours, *theirs = alternate([partial(f, *args, **named) for f, named in given], seconds)
     return Timing(ours.median, ours.spread, *theirs)

@@ -103,6 +103,7 @@ class _Checker:
         ]
         args, keywords = self.arguments(copies)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            keywords.pop("device", None)
             results = _as_list(self.reference(*args, **keywords))
         return list(map(_as_array, results)), list(map(_as_array, copies))
 

@@ -15,6 +15,8 @@ from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Program, Statement
 from ...passes.stages import Stages
+from ..abilities import Abilities
+from ..lowering import Lowering
 from ..reducers import reducer_for
 from . import c_text, launches
 from .host import Host, Step
@@ -43,7 +45,8 @@ class Emitted(NamedTuple):
 
 def emit(program: Program, stages: Stages, target: Gpu) -> Emitted:
     with program.pool.active():
-        unit = Unit(program, target)
+        # PoCL 3.0 miscompiles vstore_half in a loop with barriers.
+        unit = Unit(program, target, Lowering(Abilities(converts_float16=target.dialect == "cuda")))
         buffers = [buffer for buffer, _ in program.outputs] + stages.workspaces
         launch = Host(unit, buffers, _on_host_or_device)
         _on_host_or_device(launch, _in_order(stages.launch, program, only_ordered=True))
@@ -59,7 +62,7 @@ def emit(program: Program, stages: Stages, target: Gpu) -> Emitted:
         sizes: Body = [nodes.Allocate(list(buffer.shape), buffer=buffer) for buffer in extra]
         _on_host(plan, sizes + _in_order(stages.plan, program, only_ordered=False))
     return Emitted(
-        "\n".join([c_text.header(target.dialect), *unit.kernels.values()]),
+        "\n".join([c_text.header(target.dialect), *unit.texts()]),
         list(unit.kernels),
         Stage(plan.registers, plan.steps),
         Stage(launch.registers, launch.steps),

@@ -46,6 +46,10 @@ class Host:
         self._exits: dict[Statement, tuple[list[list[int]], list[int]]] = {}
         self._carried: list[list[int]] = []
 
+    @property
+    def is_in_loop(self) -> bool:
+        return bool(self._carried)
+
     def step(self, name: str, *numbers: int) -> list[int]:
         self.steps.append((name, list(numbers)))
         return self.steps[-1][1]

@@ -33,7 +33,8 @@ def _kernel(host: Host, location: Location) -> Kernel:
 
 
 def _launch(host: Host, k: Kernel, grid: Sequence[Expr], block: Sequence[Expr]) -> None:
-    k.finish(min(math.prod(size.hi for size in block), k.target.limits.threads))
+    threads = min(math.prod(size.hi for size in block), k.target.limits.threads)
+    k.finish(threads, repeats=host.is_in_loop, meets=bool(k.collective))
     sizes = [*[*grid, *[ir.const(1)] * 2][:3], *[*block, *[ir.const(1)] * 2][:3]]
     registers = list(map(host.value, [*sizes, *k.words]))
     # Its numbers: the kernel's, how many buffers it has, the registers and then those buffers'.

@@ -74,11 +74,3 @@ typedef float f32;
 #define BITS_OF_F32 as_uint
 #define F64_OF as_double
 #define BITS_OF_F64 as_ulong
-
-FUNCTION f32 from_half(u16 bits) { return vload_half(0, (const half *)&bits); }
-
-FUNCTION u16 to_half(f32 value) {
-  u16 bits;
-  vstore_half_rte(value, 0, (half *)&bits);
-  return bits;
-}

@@ -57,7 +57,7 @@ class Team:
             )
             longest = longest.max(length)
             chunks = chunks.max(Chunks(each, target).count if is_known else length // 2)
-        shared_bytes = sum(array.local_bytes for array in self.arrays) + _SCRATCH_BYTES
+        shared_bytes = sum(array.local_bytes + 16 for array in self.arrays) + _SCRATCH_BYTES
         is_possible = (
             target.cooperates
             and shared_bytes <= target.limits.shared_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...ir import expr as ir
@@ -9,20 +10,20 @@ from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Buffer, Program
 from ...ir.types import U64, Type
-from ..abilities import Abilities
 from ..lowering import Lowering
 from .target import Gpu
 
 # The words at the start of the state, as in native/gpu/program.cpp: the failed check's number plus
 # 1, how many values it reports, which of them are float32, and the values.
 REPORT_WORDS = 3 + 64
+LATER_FLAGS = "@later"  # stands in a kernel's text until all are known
 
 
 @dataclass
 class Unit:
     program: Program
     target: Gpu
-    lower: Lowering = field(default_factory=lambda: Lowering(Abilities()))
+    lower: Lowering
     kernels: dict[str, str] = field(default_factory=dict)  # each one's name and text
     notes: list[tuple[Location, str]] = field(default_factory=list)
     scratch: list[Buffer] = field(default_factory=list)  # workspaces of constant size
@@ -32,6 +33,15 @@ class Unit:
     state_words: int = REPORT_WORDS
     flags: list[int] = field(default_factory=list)  # one for each kernel that can fail
     cells: dict[Expr, int] = field(default_factory=dict)  # values that pass between kernels
+
+    # For each kernel in a loop: its name for the state, and where its later flags start.
+    repeated: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    def texts(self) -> Iterator[str]:
+        for name, text in self.kernels.items():
+            state, first = self.repeated.get(name, ("", 0))
+            later = " | ".join(f"{state}[{flag}]" for flag in self.flags[first:])
+            yield text.replace(LATER_FLAGS, later or "0")
 
     def new_word(self) -> int:
         self.state_words += 1

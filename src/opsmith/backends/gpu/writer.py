@@ -14,7 +14,7 @@ from ...ir.nodes import Buffer, Statement
 from ...ir.types import F64, I64, Type
 from ...language.errors import Mistake
 from . import c_text
-from .unit import Unit
+from .unit import LATER_FLAGS, Unit
 
 _MOST_PASSED = 48
 
@@ -150,11 +150,16 @@ class Writer:
             self.buffers[buffer] = self.name(f"b_{c_name(buffer.name)}_")
         return self.buffers[buffer]
 
-    def finish(self, threads: int) -> str:
-        """Adds the kernel to its unit, and gives its name. Blocks may have up to `threads`."""
+    def finish(self, threads: int, repeats: bool, meets: bool) -> None:
+        """Adds the kernel to its unit. Blocks may have up to `threads`."""
         name = f"opsmith_{c_name(self.unit.program.name)}_{len(self.unit.kernels)}"
         # An earlier kernel's check may be what keeps this one in bounds.
         failed = [f"{self.pointer(self.unit.state)}[{flag}]" for flag in self._earlier_flags]
+        if repeats:  # and in a loop, so may a later one's
+            failed.append(LATER_FLAGS)
+            # Threads that meet must agree, and their own flag may change as they start.
+            first = len(self.unit.flags if meets else self._earlier_flags)
+            self.unit.repeated[name] = self.pointer(self.unit.state), first
         buffers = [f"({c_text.element_name(b.type)}, {text})" for b, text in self.buffers.items()]
         words = len(self.words) + len(buffers) * (1 if self.target.dialect == "cuda" else 2)
         if 8 * words > self.target.parameter_bytes:
@@ -168,7 +173,6 @@ class Writer:
         top += [f"if ({' | '.join(failed)}) return;"] * bool(failed)
         lines = [f"KERNEL({threads}) {name}({', '.join(parameters)}) {{", *(f"  {t}" for t in top)]
         self.unit.kernels[name] = "\n".join([*lines, *self._lines, "}\n"])
-        return name
 
 
 def c_name(text: str) -> str:

@@ -92,7 +92,7 @@ class EagerMachine(Machine):
         memory = view.memories[0]
         if self.clock.loops and memory.writable:
             here, name = self.location(callers=False), partial(self._name, view)
-            memory.touch(offset.value, action, name, here, self.clock, self.place is not None)
+            memory.touch(offset.value, action, name, here, self.clock, self.place)
         return memory.flat
 
     def load(self, view: View, offset: Expr) -> list[Expr]:

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...ir.location import Location
 from ...language.errors import where
+from ...language.machine import Place
 
 
 class RaceError(RuntimeError):
@@ -22,6 +23,7 @@ class RaceError(RuntimeError):
 class Touch(NamedTuple):
     time: int
     location: Location
+    place: Place | None  # in a kernel
 
 
 @dataclass
@@ -66,6 +68,11 @@ _CONFLICTS = {
 }
 
 
+def _named(place: Place) -> str:
+    thread, block = (tuple(x.value for x in xyz) for xyz in (place.thread_idx, place.block_idx))
+    return f"thread {thread} of block {block}"
+
+
 def span_of(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], int, list[int]]:
     """From its lowest address to its highest as a flat array, and its origin and strides there."""
     strides = [stride // array.itemsize for stride in array.strides]
@@ -89,16 +96,18 @@ class Memory:
         name: Callable[[], str],
         location: Location,
         clock: Clock,
-        in_kernel: bool,
+        place: Place | None,
     ) -> None:
         for other in _CONFLICTS[action]:
             earlier = self._touches.get((offset, other))
             if earlier and clock.is_concurrent(earlier):
-                actor, remedy = _IN_KERNEL if in_kernel else _IN_FOREACH
+                actor, remedy = _IN_KERNEL if place else _IN_FOREACH
+                if place and earlier.place:
+                    remedy = f"They are {_named(earlier.place)} and {_named(place)}.\n{remedy}"
                 raise RaceError(
                     f"one {actor} {other} an element of {name()}\n{where(earlier.location)}\n"
                     f"and another {action} it\n{where(location)}\n{remedy}"
                 )
         # One record is enough: one that is concurrent now stays so for as long as this one would.
         if not clock.is_concurrent(self._touches.get((offset, action))):
-            self._touches[offset, action] = Touch(clock.now, location)
+            self._touches[offset, action] = Touch(clock.now, location, place)
