@@ -30,6 +30,7 @@ add_folder(runtime)
 add_folder(extensions)
 add_folder(acl_host)
 add_folder(gpu)
+add_folder(graph)
 
 # Each of the three has its own copy of the runtime, so they share only C interfaces.
 file(GLOB python_sources CONFIGURE_DEPENDS native/python/*.cpp)
@@ -37,7 +38,7 @@ nanobind_add_module(_native NOMINSIZE LTO ${python_sources})
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_precompile_headers(_native PRIVATE <nanobind/nanobind.h> native/standard.h)
-target_link_libraries(_native PRIVATE runtime extensions gpu)
+target_link_libraries(_native PRIVATE runtime extensions gpu graph)
 
 add_library(opsmith SHARED)
 target_link_libraries(opsmith PRIVATE runtime)

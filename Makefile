@@ -12,7 +12,7 @@ FOR ?= 3.12
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
 
 RUNTIME := $(wildcard native/runtime/*.cpp)
-TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp)
+TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp native/graph/*.cpp)
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 

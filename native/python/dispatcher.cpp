@@ -106,17 +106,30 @@ PyObject *Dispatcher::call(PyObject *self, PyObject *const *args, size_t count,
   return PyErr_NoMemory();
 }
 
-nb::object Dispatcher::run(nb::list values, nb::handle outs, Device &device, nb::handle stream,
-                           nb::handle made, Variant::Mode mode, nb::list access) const {
-  Call call;
+void Dispatcher::take(Call &call, nb::list values) const {
   bool accepted = variants && values.size() == parameters.size();
   for (size_t k = 0; k < parameters.size() && accepted; ++k) {
     accepted = call.add(parameters[k], PyList_GET_ITEM(values.ptr(), k));
   }
-  accepted = accepted && call.add_outs(outs.ptr()) &&
-             (mode == Variant::Mode::kPlan || call.place(stream.ptr(), device_kind));
   if (!accepted) throw nb::type_error("unchecked arguments");
-  if (mode == Variant::Mode::kPlan) call.specialise_for(&device);
+}
+
+nb::list Dispatcher::words(nb::list values) const {
+  Call call;
+  take(call, values);
+  nb::list found;
+  for (opsmith_scalar word : call.scalars) found.append(word.integer);
+  return found;
+}
+
+nb::object Dispatcher::run(nb::list values, nb::handle outs, Device &device, nb::handle stream,
+                           nb::handle made, Variant::Mode mode, nb::list access) const {
+  Call call;
+  take(call, values);
+  bool accepted = call.add_outs(outs.ptr()) &&
+                  (Variant::only_plans(mode) || call.place(stream.ptr(), device_kind));
+  if (!accepted) throw nb::type_error("unchecked arguments");
+  if (Variant::only_plans(mode)) call.specialise_for(&device);
   PyObject *result;
   if (made.is_none()) {
     result = find_and_run(call, mode);

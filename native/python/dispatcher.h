@@ -25,7 +25,11 @@ struct Dispatcher {
   nb::object run(nb::list values, nb::handle outs, Device &device, nb::handle stream,
                  nb::handle variant, Variant::Mode mode, nb::list access) const;
 
+  // The scalars of such arguments, as the two-stage interface takes them.
+  nb::list words(nb::list values) const;
+
  private:
+  void take(Call &call, nb::list values) const;
   static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *names);
   bool bind(Call &call, PyObject *const *args, size_t positional, PyObject *names) const;
   PyObject *find_and_run(Call &call, Variant::Mode mode) const;

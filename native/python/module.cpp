@@ -10,6 +10,7 @@
 #include "errors.h"
 #include "extensions.h"
 #include "gpu/program.h"
+#include "graphs.h"
 #include "runtime/allocator.h"
 #include "runtime/cpus.h"
 #include "runtime/image.h"
@@ -17,11 +18,6 @@
 
 namespace opsmith::python {
 namespace {
-
-template <class T>
-T field(nb::handle record, const char *name) {
-  return nb::cast<T>(record.attr(name));
-}
 
 // The position of a record's `kind` among `names`, which are in the order of the enumeration.
 template <class Kind>
@@ -154,7 +150,8 @@ NB_MODULE(_native, m) {
   nb::enum_<Variant::Mode>(m, "Mode")
       .value("RUN", Variant::Mode::kRun)
       .value("RUN_DESPITE_OVERLAP", Variant::Mode::kRunDespiteOverlap)
-      .value("PLAN", Variant::Mode::kPlan);
+      .value("PLAN", Variant::Mode::kPlan)
+      .value("OUTLINE", Variant::Mode::kOutline);
 
   nb::class_<Variant>(m, "Variant")
       .def(nb::init<>())
@@ -170,11 +167,13 @@ NB_MODULE(_native, m) {
              (new (self.p) Dispatcher)->attach(self.h);
            })
       .def("_declare", declare)
+      .def("_words", &Dispatcher::words)
       .def("_run", &Dispatcher::run, "values"_a, "outs"_a.none(), "device"_a, "stream"_a.none(),
            "variant"_a.none(), "mode"_a, "access"_a);
 
   define_tensors(m);
   define_extensions(m);
+  define_graphs(m);
 
   m.def(
       "open_cuda_device",

@@ -126,18 +126,20 @@ PyObject *Variant::run(PyObject *self, Call &call, Mode mode) const try {
   if (status == OPSMITH_CHECK_FAILED && error.check == kRespecialise) Py_RETURN_NOTIMPLEMENTED;
   if (status) return raise(self, status, error);
   Planned planned{self, *this, std::unique_ptr<opsmith_executor, Release>(executor)};
-  if (is_foreign && PyErr_Occurred()) return nullptr;  // its function caught what Python raised
+  if (PyErr_Occurred()) return nullptr;  // a foreign function caught what Python raised
 
   if (call.outs) check_outs(call, *executor);
   for (int k = 0; executor->access && k < call.tensor_count(); ++k) {
     call.arrays[k].access = executor->access[k];
   }
-  if (mode == Mode::kPlan) {
-    nb::list types;
+  if (only_plans(mode)) {
+    nb::list types, same_as;
     for (int k = 0; k < executor->output_count; ++k) {
       types.append(nb::make_tuple(executor->outputs[k].dtype, shape_of(executor->outputs[k])));
+      same_as.append(executor->same_as ? executor->same_as[k] : -1);
     }
-    return types.release().ptr();
+    if (mode == Mode::kPlan) return types.release().ptr();
+    return nb::make_tuple(types, same_as, executor->is_tuple != 0).release().ptr();
   }
   if (mode == Mode::kRun && !writes_safely(call)) return Py_NewRef(Py_Ellipsis);
   return (call.device ? launch_on_tensors : launch_on_arrays)(std::move(planned), call);

@@ -9,6 +9,11 @@
 
 namespace opsmith::python {
 
+template <class T>
+T field(nb::handle record, const char *name) {
+  return nb::cast<T>(record.attr(name));
+}
+
 // Something that the operator read from Python, and the object that it must still be.
 struct Guard {
   enum Kind { kItem, kAbsent, kCell, kAttribute, kMember, kCode };
@@ -23,7 +28,9 @@ struct Guard {
 // The Python objects here are borrowed. The Python subclass owns them, where the collector can
 // see the cycles that they make.
 struct Variant {
-  enum class Mode { kRun, kRunDespiteOverlap, kPlan };
+  enum class Mode { kRun, kRunDespiteOverlap, kPlan, kOutline };
+
+  static bool only_plans(Mode mode) { return mode >= Mode::kPlan; }
 
   std::unique_ptr<opsmith_operator, Release> op;
   std::vector<int64_t> key;
@@ -38,7 +45,8 @@ struct Variant {
 
   bool may_share(int input, int written) const;
 
-  // The result, or the outputs' dtypes and shapes when only planning. NotImplemented if the
+  // The result, or the outputs' dtypes and shapes when only planning; an outline adds
+  // `same_as` and `is_tuple`. NotImplemented if the
   // operator wants another specialisation, Ellipsis if what it writes may overlap or is read-only,
   // and null on an error.
   PyObject *run(PyObject *self, Call &call, Mode mode) const;

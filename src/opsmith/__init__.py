@@ -1,16 +1,21 @@
 """Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.
 
-The public interface is what `__all__` lists here, and in `simd`, `library`, `aclnn` and
+The public interface is what `__all__` lists here, and in `simd`, `library`, `ops`, `aclnn` and
 `testing`.
 """
 
 from math import inf
 
-from . import aclnn, simd, testing
+from . import aclnn, ops, simd, testing
 from .extensions.builder import CustomOpBuilder
 from .extensions.toolchain import BuildError
 from .frontend.interpreter.memory import RaceError
 from .frontend.kernels import kernel
+from .graph.graph import Graph
+from .graph.model import Model
+from .graph.package import load_package
+from .graph.session import InferenceSession
+from .graph.values import Value
 from .ir import types as _types
 from .language.dtypes import DTYPES as _DTYPES
 from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
@@ -101,12 +106,16 @@ __all__ = [
     "Const",
     "CustomOpBuilder",
     "DType",
+    "Graph",
+    "InferenceSession",
+    "Model",
     "MutableTensor",
     "Operator",
     "RaceError",
     "Stream",
     "Tensor",
     "TensorType",
+    "Value",
     "aclnn",
     "all",
     "any",
@@ -160,6 +169,7 @@ __all__ = [
     "isinf",
     "isnan",
     "kernel",
+    "load_package",
     "local",
     "log",
     "log1p",
@@ -170,6 +180,7 @@ __all__ = [
     "minimum",
     "moveaxis",
     "op",
+    "ops",
     "pow",
     "prod",
     "random_bits",

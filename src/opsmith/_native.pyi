@@ -19,6 +19,7 @@ class Mode(enum.Enum):
     RUN = 0
     RUN_DESPITE_OVERLAP = 1
     PLAN = 2
+    OUTLINE = 3
 
 class Variant:
     returns_tuple: bool
@@ -40,6 +41,7 @@ class Dispatcher:
         device_kind: str,
         /,
     ) -> None: ...
+    def _words(self, values: list[Any], /) -> list[int]: ...
     def _run(
         self,
         values: list[Any],
@@ -112,3 +114,7 @@ def load_binding(
 ) -> None: ...
 def resize_aclnn_cache(capacity: int, /) -> None: ...
 def aclnn_cache_info() -> tuple[int, int, int, int]: ...
+def load_graph(variant: Variant, schedule: Any, /) -> None: ...
+def plan_memory(
+    variant: Variant, tensors: list[tuple[int, list[int], list[int]]], words: list[int], /
+) -> list[tuple[int, int, int, int]]: ...

@@ -8,7 +8,6 @@ from support.operators import DTYPES, add_one, assert_equal, copy, mapped, reduc
 
 import opsmith as om
 from opsmith.backends.cpu.linker import link
-from opsmith.backends.cpu.machine_code import translate
 from opsmith.backends.cpu.target import TARGETS
 
 SIZES = [*range(20), 31, 32, 33, 63, 64, 65, 127, 130]
@@ -156,6 +155,8 @@ def test_contiguous_axes_collapse():
     ],
 )
 def test_each_target_gets_its_own_vector_instructions(name, instruction):
+    from opsmith.backends.cpu.machine_code import translate  # a GPU's machine may lack llvmlite
+
     x = np.ones(9, np.float32)
     with compiling_for(TARGETS[name]):
         assembly, llvm = (add_one.source(x, stage=stage) for stage in ("asm", "llvm"))

@@ -187,7 +187,7 @@ def test_the_interpreter_and_the_tools(device, monkeypatch):
         for i in om.foreach(x.shape):
             total[i] += x[i] * (om.target == "gpu") * by // by
 
-    def reference(total, x, device):
+    def reference(total, x):
         total += x
 
     om.testing.check_op(

@@ -93,7 +93,7 @@ def check(seed, folder, device="cpu"):
     return "equal"
 
 
-def main(first, count, device="cpu"):
+def main(first, count, device="cpu", check=check):
     first, count = int(first), int(count)
     faulthandler.enable()
     outcomes = Counter()
@@ -109,12 +109,9 @@ def main(first, count, device="cpu"):
                     outcomes[check(seed, folder, device)] += 1
             except Exception:
                 outcomes["FAILED"] += 1
-                print(
-                    f"seed {seed} failed",
-                    RandomOperator(seed).source * (count == 1),
-                    traceback.format_exc(-3),
-                    sep="\n",
-                )
+                print(f"seed {seed} failed", traceback.format_exc(-3), sep="\n")
+                for source in Path(folder).glob("random_*.py") if count == 1 else ():
+                    print(source.read_text())
     print(dict(outcomes))
     return outcomes["FAILED"] > 0
 

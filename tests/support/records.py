@@ -261,6 +261,31 @@ RECORDS = {
             ((t(2, 3), (0,)), ValueError, "not an order"),
         ],
     ),
+    "reshape": Record(
+        lambda x, shape: x.reshape(
+            [x.shape[k] if n is None else n for k, n in enumerate(np.atleast_1d(shape))]
+        ),
+        ALL,
+        [(t(5, 37, 2), (None, -1)), (t(3, 8), (None, 2, 4)), (t(4, 3), -1), (t(), (1, 1))],
+        [
+            ((t(2, 3), (4, -1)), ValueError, r"cannot reshape .* \(2, 3\)"),
+            ((t(6), (6, None)), ValueError, "keeps an axis"),
+        ],
+    ),
+    "take": Record(
+        lambda x, index, dim=0: np.take(x, index, dim),
+        ALL,
+        [
+            (t(9, 37), t(4, 5, dtype="i8", below=9)),
+            (t(3, 5, 2), t(20, dtype="i1", below=5), -2),
+            (t(4, 3), t(dtype="u4", below=3), 1),
+            (t(4, 3), t(0, dtype="i4")),
+        ],
+        [
+            ((t(2), t(2)), TypeError, "index"),
+            ((t(2), t(50, dtype="i8", below=9)), IndexError, "out of range"),
+        ],
+    ),
     "concatenate": Record(
         np.concatenate,
         ALL,

@@ -82,6 +82,26 @@ def info() -> None:
 
 
 @app.command()
+def build(
+    folder: Annotated[Path, typer.Argument(help="Python and C++ operators, with their helpers.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, NAME.opspkg.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="As in NAME::operator. By default, the folder's.")
+    ] = None,
+    compile: Annotated[
+        list[str] | None,
+        typer.Option(help="A call to compile into it, such as 'add_one(float32[:, :])'."),
+    ] = None,
+) -> None:
+    """Check a folder of operators, and make a package of it."""
+    from ..graph.package_build import build_package
+
+    print(build_package(folder, output, name, compile or []))
+
+
+@app.command()
 def export(
     source: Annotated[str, typer.Argument(help="A Python file, or the name of a module.")],
     specialisations: Annotated[

@@ -76,8 +76,14 @@ def modules_folder() -> Path:
     return cache_folder() / "modules"
 
 
+def packages_folder() -> Path:
+    """Where packages are unpacked, likewise."""
+    return cache_folder() / "packages"
+
+
 def _modules() -> list[Path]:
-    return [path for path in modules_folder().glob("*") if _MODULE.fullmatch(path.name)]
+    folders = (*modules_folder().glob("*"), *packages_folder().glob("*"))
+    return [path for path in folders if _MODULE.fullmatch(path.name)]
 
 
 def trim_modules() -> None:
@@ -92,7 +98,7 @@ def entries() -> dict[Path, int]:
     found = {Path(p): status.st_size for letter in _SHARDS for p, status in _files(_shard(letter))}
     for folder in _modules():
         with suppress(FileNotFoundError):
-            found[folder] = sum(path.stat().st_size for path in folder.iterdir())
+            found[folder] = sum(path.stat().st_size for path in folder.rglob("*"))
     return found
 
 

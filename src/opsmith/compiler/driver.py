@@ -7,7 +7,8 @@ import json
 import sys
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache as memoised
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 _REMEMBERED = 256  # so that a process without a usable disk cache still compiles a program once
 _recent: OrderedDict[str, bytes] = OrderedDict()
+supplied: dict[str, bytes] = {}  # entries that came in packages
+_recordings: list[dict[str, bytes]] = []
 
 
 class Compiled(NamedTuple):
@@ -70,14 +73,25 @@ def cache_key(program: Program, target: object) -> str:
     return hashlib.sha256(_compiler_digest() + text.encode(errors="backslashreplace")).hexdigest()
 
 
+@contextmanager
+def recording() -> Iterator[dict[str, bytes]]:
+    """Gives the entries that are used meanwhile."""
+    _recordings.append({})
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
 def cached(key: str, name: str, compile: Callable[[], bytes]) -> bytes:
     started = time.perf_counter()
-    data = _recent.pop(key, None) or cache.read(key)
+    data = _recent.pop(key, None) or supplied.get(key) or cache.read(key)
     action = "found in the cache" if data else "compiled"
     if data is None:
         data = compile()
         cache.write(key, data)
-    _recent[key] = data
+    for entries in (_recent, *_recordings):
+        entries[key] = data
     if len(_recent) > _REMEMBERED:
         _recent.popitem(last=False)
     if settings.debug_level():

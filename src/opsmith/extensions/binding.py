@@ -63,7 +63,9 @@ def bind(
     variant = _BoundVariant(name, _Inference(name, [p.name for p in inputs], results, rules))
     described = [(roles[key], p.letters) for key, p in parameters.items()]
     _native.load_binding(variant, name, described, variant.infer, _native.Finder(search))
-    return ForeignOperator(variant, inputs, kind, f"The aclnn operator {name}.")
+    operator = ForeignOperator(variant, inputs, kind, f"The aclnn operator {name}.", "aclnn")
+    operator._rule = variant.infer.types
+    return operator
 
 
 def _is_optional(parameter: CParameter) -> bool:
@@ -128,6 +130,11 @@ class _Inference:
         if any(p.kind is p.VAR_KEYWORD for p in declared):
             return self.inputs
         return [p.name for p in declared if p.name in self.inputs]
+
+    def types(self, **arguments: Any) -> list[Any]:
+        rules = (self.rules[key] for key in self.outputs if key in self.rules)
+        answers = (rule(**{name: arguments[name] for name in wanted}) for rule, wanted in rules)
+        return [answer for answer in answers if answer is not None]
 
     def __call__(self, data: bytes, layouts: list[Any]) -> tuple[list[int], list[Any], bool]:
         tensors = (TensorType(DTYPES[TYPES[dtype]], shape) for dtype, shape, _ in layouts)

@@ -150,5 +150,7 @@ def load_module(name: str, library: Path, kind: str) -> ModuleType:
         ]
         variant = ForeignVariant(function)
         _native.load_function(variant, address, finder)
-        setattr(module, function, ForeignOperator(variant, parameters, kind, text))
+        setattr(
+            module, function, ForeignOperator(variant, parameters, kind, text, f"the module {name}")
+        )
     return module

@@ -5,20 +5,21 @@ from __future__ import annotations
 import inspect
 import keyword
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .. import _native
 from ..frontend.definition import NO_DEFAULT, RESERVED
 from ..frontend.statements import marked_explicit
-from ..ir.types import BOOL, C128, F64, I64
-from ..language.dtypes import find_dtype
+from ..ir.types import BOOL, C128, F64, I64, TYPES
+from ..language.dtypes import DTYPES, find_dtype
 from ..runtime.arguments import Arguments
 from ..runtime.devices import CPU
-from ..runtime.operator import RUN, Operator
+from ..runtime.operator import OUTLINE, RUN, Operator
+from ..runtime.tensor_type import TensorType
 from ..runtime.variant import Variant
 from . import words
 
@@ -49,6 +50,15 @@ def python_names(names: Iterable[str], owner: str) -> list[str]:
     return [sys.intern(name) for name in found]
 
 
+class Outline(NamedTuple):
+    """What plan tells of a call."""
+
+    types: list[TensorType]
+    same_as: list[int]  # for each result, the tensor argument that it is, or -1
+    is_tuple: bool
+    access: list[int]
+
+
 class ForeignVariant(Variant):
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -61,9 +71,16 @@ class ForeignVariant(Variant):
 
 class ForeignOperator(Operator):
     def __init__(
-        self, variant: ForeignVariant, parameters: list[ForeignParameter], device: str, doc: str
+        self,
+        variant: ForeignVariant,
+        parameters: list[ForeignParameter],
+        device: str,
+        doc: str,
+        home: str,
     ) -> None:
         super().__init__()
+        self._list(home)
+        self._rule: Callable[..., Any] | None = None  # for its results' types, even symbolic ones
         self.__name__ = self.__qualname__ = variant.name
         self.__doc__ = doc or None
         # The native side borrows these two.
@@ -74,6 +91,21 @@ class ForeignOperator(Operator):
     @property
     def name(self) -> str:
         return self._variants[0].name
+
+    @property
+    def _declared(self) -> list[ForeignParameter]:
+        return self._parameters
+
+    def _outline(self, keywords: dict[str, Any]) -> Outline:
+        values, access = self._arguments((), keywords, runs=False).values, list[int]()
+        outputs, same_as, is_tuple = self._run(
+            values, None, CPU.native, None, None, OUTLINE, access
+        )
+        types = [TensorType(DTYPES[TYPES[dtype]], shape) for dtype, shape in outputs]
+        return Outline(types, same_as, is_tuple, access)
+
+    def _encode(self, keywords: dict[str, Any]) -> list[int]:
+        return self._words(self._arguments((), keywords, runs=False).values)
 
     @property
     def __signature__(self) -> inspect.Signature:

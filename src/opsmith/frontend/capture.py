@@ -47,6 +47,13 @@ class Guard(NamedTuple):
     name: str
     value: Any
 
+    @property
+    def key(self) -> tuple[int, str]:
+        return id(self.holder), self.name
+
+
+Pinned = dict[tuple[int, str], Guard]  # what an earlier trace read, which a later one must too
+
 
 def is_immutable(value: Any) -> bool:
     if isinstance(value, _IMMUTABLE) or definition_of(value):
@@ -88,7 +95,8 @@ def _is_written_in(owner: type, method: Any) -> bool:
 
 
 class Captures:
-    def __init__(self) -> None:
+    def __init__(self, pinned: Pinned) -> None:
+        self._pinned = pinned
         self._guards: dict[tuple[int, str], Guard] = {}
 
     @property
@@ -96,7 +104,8 @@ class Captures:
         return list(self._guards.values())
 
     def keep(self, guard: Guard) -> Any:
-        self._guards[id(guard.holder), guard.name] = guard._replace(name=sys.intern(guard.name))
+        guard = self._pinned.get(guard.key, guard)
+        self._guards[guard.key] = guard._replace(name=sys.intern(guard.name))
         return guard.value
 
     def name(self, function: FunctionType, name: str, others: Iterable[str]) -> Any:
@@ -105,8 +114,9 @@ class Captures:
         if name in free:
             return self._cell((function.__closure__ or ())[free.index(name)], name)
         module, builtins = function.__globals__, cast(Any, function).__builtins__
-        if name in module:
-            return frozen(self.keep(Guard("item", module, name, module[name])), name)
+        earlier = self._pinned.get((id(module), name))
+        if earlier.kind == "item" if earlier else name in module:
+            return frozen(self.keep(Guard("item", module, name, module.get(name))), name)
         if name in builtins:
             self.keep(Guard("absent", module, name, None))
             return frozen(builtins[name], name)
@@ -128,7 +138,7 @@ class Captures:
             raise Mistake(f"{owner} has no attribute `{name}`", remedy)
         if isinstance(holder, ModuleType | FunctionType):
             if holder.__name__ not in ("opsmith", "opsmith.simd", "math") and name in vars(holder):
-                self.keep(Guard("item", vars(holder), name, value))
+                value = self.keep(Guard("item", vars(holder), name, value))
         else:
             self._member(holder if isinstance(holder, type) else type(holder), name)
         # A tuple's fields were vetted with the tuple, or were made by the kernel.

@@ -22,7 +22,7 @@ from ..language.number import describe, weak
 from ..language.tensor import View, size_expr
 from . import loops, statements  # noqa: F401 - importing them registers their syntax
 from .calls import inline
-from .capture import Guard, frozen
+from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
 from .tracer import Tracer, Unreachable, whole_view
 from .translator import Closure, Hints, Translator, available
@@ -55,22 +55,23 @@ def specialise(
     interpreting: bool = False,
 ) -> Specialisation:
     """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`."""
-    trace = _Trace(definition, processor, arguments, outs, interpreting, {})
+    trace = Trace(definition, processor, arguments, outs, interpreting)
     if trace.redirections:
         # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
-        trace = _Trace(definition, processor, arguments, outs, interpreting, trace.redirections)
+        trace = Trace(definition, processor, arguments, outs, interpreting, trace.redirections)
     return trace.result
 
 
-class _Trace:
+class Trace:
     def __init__(
         self,
         definition: Definition,
         processor: Processor,
         arguments: Sequence[Any],
-        outs: Sequence[TensorArgument] | None,
-        interpreting: bool,
-        redirections: dict[int, tuple[int, list[int | None]]],
+        outs: Sequence[TensorArgument] | None = None,
+        interpreting: bool = False,
+        redirections: dict[int, tuple[int, list[int | None]]] | None = None,
+        pinned: Pinned | None = None,
     ) -> None:
         pool = Pool()
         pool.location = definition.source.locate(definition.source.node, definition.name, None)
@@ -81,10 +82,10 @@ class _Trace:
         self.program.on_gpu = processor.limits is not None
         self.tracer = Tracer(self.program, processor)
         self.tracer.checked = definition.checked
-        self.translator = Translator(self.tracer, interpreting)
+        self.translator = Translator(self.tracer, interpreting, pinned or {})
         self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)
         # For an output: its allocation's position, and the output's axis for each axis of that.
-        self.redirections = dict(redirections)
+        self.redirections = dict(redirections or {})
         try:
             with pool.active(), self.tracer.running(), suppress(Unreachable):
                 self._run(arguments)

@@ -20,7 +20,7 @@ from ..language.loops import MAX_UNROLL, too_long
 from ..language.machine import require
 from ..language.number import Number, describe, truth
 from ..language.tensor import View
-from .capture import Captures
+from .capture import Captures, Pinned
 from .joins import Unavailable, Values, number_types
 from .source import Site, Source, site
 from .tracer import UNNAMED, Junction, Tracer
@@ -104,11 +104,11 @@ class Hints:
 
 
 class Translator:
-    def __init__(self, tracer: Tracer, interpreting: bool) -> None:
+    def __init__(self, tracer: Tracer, interpreting: bool, pinned: Pinned) -> None:
         self.tracer = tracer
         self.pool = tracer.program.pool
         self.interpreting = interpreting
-        self.captures = Captures()
+        self.captures = Captures(pinned)
         self.hints = Hints()
         self.frame: Frame
         self.path: Site = ()

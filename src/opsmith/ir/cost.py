@@ -12,6 +12,7 @@ _COSTS = {
     **dict.fromkeys("expm1 log log2 log1p sigmoid tanh".split(), 28),
     **dict.fromkeys("sin cos tan erf atan2".split(), 40),
     "pow": 90,
+    "bitcast": 0,
 }
 
 

@@ -200,6 +200,8 @@ def _simplified(op: str, type: Type, args: tuple[Expr, ...]) -> Expr | None:
 def _simplified_select(condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if condition.is_const or a is b:
         return a if condition.equals(True) else b
+    if a.type.is_int and condition.op == "eq" and set(condition.args) == {a, b}:
+        return b
     if a.type is BOOL and a.is_const:
         return condition | b if a.value else ~condition & b
     if a.type is BOOL and b.is_const:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.polynomial import product
 from ..ir.types import BOOL, F64, MAX_SIZE
 from .machine import require
 from .maths import maximum, where
-from .number import is_literal, known_integer, truth
+from .number import is_literal, known_integer, truth, weak
 from .tensor import Size, View, as_shape, as_view, contiguous_strides, size_expr
 
 
@@ -63,6 +65,8 @@ def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
             fits &= truth((size == so_far) | (size == 1) | (so_far == 1))
             if is_literal(so_far):
                 result[axis] = size if so_far == 1 else so_far
+            elif size_expr(size).is_const and not size_expr(size).equals(1):
+                result[axis] = weak(size_expr(size))
             else:
                 result[axis] = where(so_far == 1, size, so_far)
     message = "shapes " + " and ".join("{}" for _ in given) + " cannot be broadcast together"
@@ -79,10 +83,20 @@ def broadcast_to(x: Any, shape: Any) -> Any:
     for new, old, stride in zip(sizes[len(axes) :], view.shape, view.strides, strict=False):
         same = size_expr(old).eq(size_expr(new))
         fits &= same | size_expr(old).eq(1)
-        axes.append((new, ir.select(same, stride, 0)))
+        axes.append((new, ir.select(same & (not size_expr(old).equals(1)), stride, 0)))
     message = "cannot broadcast {}, which has shape {}, to {}"
     require(fits, ValueError, message, view.name, view.shape, sizes)
     return replace(view.with_axes(axes), writable=False, covers_memory=False)
+
+
+def _quotient(shape: Sequence[Size], others: Sequence[Size]) -> Size:
+    """Common factors cancel, so that a graph knows a size that a reshape only passes on."""
+    quotient = math.prod(shape) // maximum(math.prod(others), 1)
+    if size_expr(quotient).is_const:
+        return quotient
+    divisor = product(map(size_expr, others))
+    whole, rest = divmod(product(map(size_expr, shape)), divisor)
+    return quotient if rest.terms or len(divisor.terms) != 1 else weak(whole.expr())
 
 
 def reshape(x: Any, shape: Any) -> Any:
@@ -92,9 +106,8 @@ def reshape(x: Any, shape: Any) -> Any:
     fits = ir.const(True, BOOL)
     for axis, size in enumerate(asked):
         if is_literal(size) and size == -1:
-            others = math.prod(sizes[:axis] + sizes[axis + 1 :])
-            fits = truth(others > 0)
-            sizes[axis] = view.size // maximum(others, 1)
+            others = sizes[:axis] + sizes[axis + 1 :]
+            fits, sizes[axis] = truth(math.prod(others) > 0), _quotient(view.shape, others)
             break
     fits &= valid_shape(tuple(sizes)) & truth(math.prod(sizes) == view.size)
     unwrapped = math.prod((ir.cast(size_expr(n), F64) for n in sizes), start=ir.const(1, F64))

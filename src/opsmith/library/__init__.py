@@ -3,7 +3,7 @@
 from .attention import attention
 from .elementwise import add, cast, divide, gelu, multiply, relu, silu, subtract, where
 from .matmul import matmul
-from .movement import concatenate, gather, scatter_add, transpose
+from .movement import concatenate, gather, reshape, scatter_add, take, transpose
 from .normalisation import layer_norm, log_softmax, rms_norm, softmax
 from .reductions import argmax, argmin, cumsum, max, mean, min, sum
 from .topk import topk
@@ -27,12 +27,14 @@ __all__ = [
     "min",
     "multiply",
     "relu",
+    "reshape",
     "rms_norm",
     "scatter_add",
     "silu",
     "softmax",
     "subtract",
     "sum",
+    "take",
     "topk",
     "transpose",
     "where",

@@ -27,6 +27,18 @@ def transpose(x: om.Tensor, axes: om.Const[tuple[int, ...] | None] = None) -> An
 
 
 @om.op
+def reshape(x: om.Tensor, shape: om.Const[int | tuple[int | None, ...]]) -> Any:
+    """A contiguous copy with another shape. One size may be -1, and None keeps that axis's size."""
+    asked = (shape,) if isinstance(shape, int) else shape
+    if any([size is None for size in asked[x.ndim :]]):
+        raise ValueError(f"shape {shape} keeps an axis that shape {x.shape} does not have")
+    sizes = [x.shape[axis] if size is None else size for axis, size in enumerate(asked)]
+    out = om.empty_like(om.reshape(x, sizes))
+    _copy(x, om.reshape(out, x.shape))
+    return out
+
+
+@om.op
 def concatenate(tensors: list[om.Tensor], dim: om.Const[int] = 0) -> Any:
     """The tensors joined along an axis."""
     if not tensors:
@@ -69,6 +81,20 @@ def gather(x: om.Tensor, dim: om.Const[int], index: om.Tensor) -> Any:
     out = om.empty_like(index, x.dtype)
     for i in om.foreach(index.shape):
         out[i] = x[with_size(i, axis, _from_front(index[i], x.shape[axis]))]
+    return out
+
+
+@om.op
+def take(x: om.Tensor, index: om.Tensor, dim: om.Const[int] = 0) -> Any:
+    """The slices of x at `index` along an axis, as an embedding takes rows."""
+    axis = axis_of(x, dim)
+    require_kind("the index of take", index.dtype, "iu")
+    out, end = (
+        om.empty((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x.dtype),
+        axis + index.ndim,
+    )
+    for i in om.foreach(out.shape):
+        out[i] = x[*i[:axis], _from_front(index[i[axis:end]], x.shape[axis]), *i[end:]]
     return out
 
 

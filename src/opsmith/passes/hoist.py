@@ -37,7 +37,7 @@ def _has_explicit_check(statement: Statement) -> bool:
     return any(isinstance(s, nodes.Check) and s.failure.explicit for s in nodes.walk([statement]))
 
 
-def _runs_in_full(loop: nodes.Loop) -> bool:
+def runs_in_full(loop: nodes.Loop) -> bool:
     """Whether only its count can end the loop. The user's own check may be how it ends."""
     guard = loop.bodies[0][0] if loop.bodies[0] else None
     if loop.count is None or not isinstance(guard, nodes.If) or _has_explicit_check(loop):
@@ -66,7 +66,7 @@ class _Hoister:
             if not (statement.ordered and _has_explicit_check(statement)):
                 inner = axes + list(zip(statement.params, args, strict=True))
                 self.take(bodies[0], inner, reached & ir.all_of(n > 0 for n in args))
-        elif isinstance(statement, nodes.Loop) and statement.count and _runs_in_full(statement):
+        elif isinstance(statement, nodes.Loop) and statement.count and runs_in_full(statement):
             if self.is_invariant([statement.count]):
                 inner, rest = [*axes, (statement.params[0], statement.count)], bodies[0][1:]
                 self.take(rest, inner, reached & (statement.count > 0))

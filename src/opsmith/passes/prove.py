@@ -8,7 +8,11 @@ from .inequalities import Facts, difference, form
 
 
 def remove_proved_checks(program: Program) -> None:
-    _prove(program.body, Facts(), in_loop=False)
+    remove_proved_in(program.body)
+
+
+def remove_proved_in(body: Body) -> None:
+    _prove(body, Facts(), in_loop=False)
 
 
 def _prove(body: Body, facts: Facts, in_loop: bool) -> None:

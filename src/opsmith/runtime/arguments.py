@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..backends.gpu.target import Gpu
 from ..compiler import driver
-from ..frontend.definition import RESERVED, Definition, Parameter, const_value
+from ..frontend.definition import RESERVED, Parameter, const_value
 from ..frontend.specialise import TensorArgument
 from ..ir.types import Kind, Type
 from ..language.dtypes import element_type
@@ -25,6 +26,15 @@ _NUMBERS: dict[Kind, tuple[Any, ...]] = {
     Kind.FLOAT: (numbers.Real, np.bool_),
     Kind.COMPLEX: (numbers.Complex, np.bool_),
 }
+
+
+class Declaration(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def parameters(self) -> list[Parameter]: ...
+    @property
+    def signature(self) -> inspect.Signature: ...
 
 
 class Arguments:
@@ -92,7 +102,7 @@ class PythonArguments(Arguments):
 
     def __init__(
         self,
-        definition: Definition,
+        definition: Declaration,
         args: tuple[Any, ...],
         keywords: dict[str, Any],
         runs: bool,
@@ -144,9 +154,11 @@ class PythonArguments(Arguments):
         for position, (parameter, value) in enumerate(zip(self.parameters, values, strict=True)):
             if parameter.kind.startswith("tensor") and value is not None:
                 values[position] = (
-                    list(map(_described, value)) if isinstance(value, list) else _described(value)
+                    list(map(describe_tensor, value))
+                    if isinstance(value, list)
+                    else describe_tensor(value)
                 )
-        return values, None if outs is None else list(map(_described, outs))
+        return values, None if outs is None else list(map(describe_tensor, outs))
 
 
 def _passed(value: Any) -> Any:
@@ -155,7 +167,7 @@ def _passed(value: Any) -> Any:
     return value.passed if isinstance(value, Operand) else value
 
 
-def _described(tensor: Any) -> TensorArgument:
+def describe_tensor(tensor: Any) -> TensorArgument:
     array = tensor._phantom() if isinstance(tensor, StoredTensor) else tensor
     strides = tuple(stride // array.itemsize for stride in array.strides)
     return describe_layout(element_type(array.dtype), array.shape, strides)

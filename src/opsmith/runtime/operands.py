@@ -68,6 +68,9 @@ class Operands:
     def add(self, label: str, tensor: Any, written: bool, is_out: bool = False) -> Operand:
         own = passed = tensor
         if isinstance(tensor, TensorType) and not self.runs:
+            if any(isinstance(size, str) for size in tensor.shape):
+                problem = f"has the symbolic shape {tensor.shape}, which only a graph takes"
+                raise self.error(TypeError, label, problem)
             own = passed = without_data(tensor)
         elif not isinstance(tensor, StoredTensor):
             own = passed = self._own(label, tensor, written)

@@ -2,22 +2,57 @@
 
 from __future__ import annotations
 
-from typing import Any
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeVar
 
 from .. import _native
+from ..compiler import settings
 from ..ir.types import TYPES
 from ..language.dtypes import DTYPES
+from ..language.errors import CompileError
 from .arguments import Arguments
 from .tensor_type import TensorType
 
-RUN, RUN_DESPITE_OVERLAP, PLAN = _native.Mode
+RUN, RUN_DESPITE_OVERLAP, PLAN, OUTLINE = _native.Mode
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_defined: weakref.WeakValueDictionary[int, Operator] = weakref.WeakValueDictionary()
+_serials = count()
+
+
+class Placeholder:
+    """An argument that stands for a tensor. A call with one goes to it, and does not run."""
+
+    def _call(self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def defined_operators() -> list[Operator]:
+    """Those that a graph can find by name, from the oldest."""
+    alive = (reference() for reference in _defined.valuerefs())
+    return [operator for operator in alive if operator and operator._is_listed]
 
 
 class Operator(_native.Dispatcher):
-    """An operator: from `om.op`, from a C++ module, or from `om.aclnn.bind`."""
+    """An operator: from `om.op`, a C++ module, `om.aclnn.bind` or a compiled graph."""
 
     __module__ = "opsmith"
     __qualname__: str
+    _home = ""  # the file that defines it
+    _is_listed = False
+    _gradient_rule: Callable[..., Any] | None = None
+
+    def _list(self, home: str) -> None:
+        self._home, self._is_listed = home, True
+        _defined[next(_serials)] = self
+
+    @property
+    def _declared(self) -> Sequence[Any]:
+        """Its parameters."""
+        raise NotImplementedError
 
     @property
     def name(self) -> str:
@@ -25,6 +60,13 @@ class Operator(_native.Dispatcher):
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def backward(self, rule: Rule, /) -> Rule:
+        """Declare its gradient rule, which takes each output's gradient and then its arguments."""
+        if not callable(rule):
+            raise TypeError(f"{self.name}.backward takes a function, got {rule!r}")
+        self._gradient_rule = rule
+        return rule
 
     def infer(self, /, *args: Any, **keywords: Any) -> list[TensorType]:
         """The types of the outputs, from the plan stage alone. Tensors may be `TensorType`s."""
@@ -46,7 +88,17 @@ class Operator(_native.Dispatcher):
         raise NotImplementedError
 
     def _call_in_python(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return self._call(args, keywords, interpreted=False)
+        """An error that is returned is raised by the native side, with none of our frames."""
+        try:
+            for value in (*args, *keywords.values()):
+                for item in value if type(value) in (list, tuple) else (value,):
+                    if isinstance(item, Placeholder):
+                        return item._call(self, args, keywords)
+            return self._call(args, keywords, settings.interpreting())
+        except CompileError as error:
+            if not settings.debug_level():
+                error.__traceback__ = error.__context__ = None
+            return error
 
     def _call(self, args: tuple[Any, ...], keywords: dict[str, Any], interpreted: bool) -> Any:
         arguments = self._arguments(args, keywords, runs=True)

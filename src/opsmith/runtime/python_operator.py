@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from .. import _native
 from ..compiler import inspection, settings
-from ..frontend.definition import NO_DEFAULT, Definition
+from ..frontend.definition import NO_DEFAULT, Definition, Parameter
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
 from ..language.errors import CompileError
@@ -31,6 +31,11 @@ class PythonOperator(Operator):
         functools.update_wrapper(self, definition.function, updated=())
         self._definition = definition
         self._variants: list[CompiledVariant] = []
+        self._list(definition.function.__code__.co_filename)
+
+    @property
+    def _declared(self) -> list[Parameter]:
+        return self._definition.parameters
 
     @property
     def name(self) -> str:
@@ -59,12 +64,6 @@ class PythonOperator(Operator):
             if stage != "ir" and kind != kind_of(operands.device_name):
                 operands.device_name = device_name(kind, "")
             return inspection.source(self._specialise(arguments).program, stage, arguments.target)
-
-    def _call_in_python(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        try:
-            return self._call(args, keywords, settings.interpreting())
-        except CompileError as error:
-            return _bare(error)
 
     def _arguments(
         self, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool
@@ -120,12 +119,6 @@ class PythonOperator(Operator):
         for out, result in given:
             out[...] = result
         return tuple(results) if specialisation.returns == "tuple" else next(iter(results), None)
-
-
-def _bare(error: CompileError) -> CompileError:
-    if not settings.debug_level():
-        error.__traceback__ = error.__context__ = None
-    return error
 
 
 @contextmanager

@@ -40,11 +40,14 @@ class Stream(_native.Stream):
 
 def name_the_call(error: BaseException, operator: str, file: str, line: int) -> BaseException:
     """A queued launch's error is raised far from the line that asked for the launch."""
-    call = f"  in {operator}, called at {file}:{line}"
+    return with_line(error, f"  in {operator}, called at {file}:{line}")
+
+
+def with_line(error: BaseException, line: str) -> BaseException:
     if [type(arg) for arg in error.args] == [str] and str(error) == error.args[0]:
-        error.args = (f"{error}\n{call}",)
+        error.args = (f"{error}\n{line}",)
     else:
-        error.add_note(call)
+        error.add_note(line)
     return error
 
 

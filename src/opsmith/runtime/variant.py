@@ -13,6 +13,7 @@ from ..compiler.driver import compile_program
 from ..compiler.gpu import compile_for_gpu
 from ..frontend.specialise import Specialisation, TensorArgument
 from ..ir.evaluate import fit, numpy_dtype
+from ..ir.nodes import Failure
 from ..ir.types import TYPES, Type
 from ..language.dtypes import DTYPES
 from .devices import CPU, Device
@@ -101,6 +102,9 @@ class CompiledVariant(Variant):
 
     def exception(self, check: int, words: bytes) -> BaseException:
         """What a failed check raises, given the values that it reported."""
-        failure = self.failures[check]
-        values = struct.unpack("".join("d" if t.is_float else "q" for t in failure.types), words)
-        return failure.exception(list(map(fit, values, failure.types)))
+        return exception_of(self.failures[check], words)
+
+
+def exception_of(failure: Failure, words: bytes) -> BaseException:
+    values = struct.unpack("".join("d" if t.is_float else "q" for t in failure.types), words)
+    return failure.exception(list(map(fit, values, failure.types)))

@@ -63,7 +63,7 @@ def quoted(text: str | bytes) -> str:
 
 class Module:
     def __init__(self, target: Target, location: Location) -> None:
-        self.target = target
+        self.target, self._home = target, location.file
         self.definitions: dict[str, str] = {}  # functions and declarations, by name
         self._metadata: dict[tuple[str, str], str] = {}
         self._unit = self.metadata(
@@ -93,6 +93,9 @@ class Module:
         if location.caller:
             call = self.position(location.caller, subprogram)
             scope = f"{self.subprogram(location)}, inlinedAt: {call}"
+        elif location.file != self._home:  # another operator of a fused group
+            fields = f"scope: {scope}, file: {self._file(location)}, discriminator: 0"
+            scope = self.metadata(f"!DILexicalBlockFile({fields})")
         column = min(location.column + 1, 0xFFFF)
         return self.metadata(
             f"!DILocation(line: {location.line}, column: {column}, scope: {scope})"

@@ -1,0 +1,1 @@
+"""Graphs: building them, compiling them into models, and packages of operators for them."""

@@ -1,0 +1,127 @@
+"""From a finished graph to a schedule: types for the device, the graph's passes, then fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import _native
+from ..compiler.driver import host_processor
+from ..frontend.definition import NO_DEFAULT
+from ..runtime.devices import CPU, find_device, gpu_target, kind_of
+from ..runtime.operator import RUN
+from ..runtime.tensor import StoredTensor, tensor
+from .calls import Call, Slot
+from .inference import Inference, Snapshot
+from .schedule import GraphVariant, Loaded, Schedule
+from .scope import NeedsValues
+from .simplify import constant_calls, merge_common_calls, remove_dead_calls
+
+Layouts = tuple[tuple[int | None, ...] | None, ...]  # each input's class
+
+
+class Typed(NamedTuple):
+    inference: Inference
+    inputs: list[Slot]
+    outputs: list[Slot]
+
+
+class Compiled(NamedTuple):
+    schedule: Schedule
+    removed: dict[str, list[Call]]  # by what became of them
+
+
+@dataclass
+class Compiler:
+    snapshot: Snapshot
+    device_name: str
+    fuses: bool
+    # The symbols, and the positions of the scalar inputs, whose values om.static needs.
+    needed: set[Any] = field(default_factory=set)
+    _loaded: Loaded | None = None
+    _folded: dict[object, StoredTensor] = field(default_factory=dict)
+
+    def typed(self, values: Mapping[Any, Any], layouts: Layouts = (), exact: bool = False) -> Typed:
+        """Only those of `values` that are needed become constants, unless it is to be `exact`."""
+        graph, target = self.snapshot.graph, gpu_target(self.device_name)
+        while True:
+            fixed = {key: value for key, value in values.items() if exact or key in self.needed}
+            inference = graph._start([target.processor if target else host_processor()], fixed)
+            inputs = [inference.slots[value] for value in graph.inputs]
+            for slot, layout in zip(inputs, layouts, strict=False):
+                slot.fixed = layout
+            try:
+                return Typed(inference, inputs, inference.run(self.snapshot))
+            except NeedsValues as need:
+                more = {inputs.index(r) if isinstance(r, Slot) else r for r in need.roots}
+                if more <= fixed.keys():
+                    cause = "om.static is given a size that only the plan of an earlier node knows"
+                    raise need.call.blamed(
+                        ValueError(f"{cause}; give that one out_types=")
+                    ) from None
+                self.needed |= more
+
+    def compile(self, values: Mapping[Any, Any], layouts: Layouts) -> Compiled:
+        inference, inputs, outputs = self.typed(values, layouts)
+        written = list(inference.calls)
+        distinct, outputs = merge_common_calls(written, outputs)
+        live = remove_dead_calls(distinct, outputs)
+        inference.calls = []
+        for call in live:
+            self._admit(call, inference)
+        made = {slot for call in live for slot in call.outputs}
+        outputs = inference.own(outputs, made, self.snapshot.graph._output_line)
+        folded = constant_calls(inference.calls, outputs)
+        calls = _without(inference.calls, folded)
+        self._fold(folded, calls, tuple(values[key] for key in self.needed))
+        removed = {
+            "Folded into constants": folded,
+            "The same as an earlier node": _without(written, distinct),
+            "Not needed": _without(distinct, live),
+        }
+        return Compiled(self._schedule(calls, inputs, outputs), removed)
+
+    def _admit(self, call: Call, inference: Inference) -> None:
+        kind = kind_of(self.device_name)
+        own = getattr(call.operator, "_device_kind", None)
+        if (own or kind) != kind or (kind == "ascend" and not own):
+            where = own or "a CPU or a GPU"
+            problem = f"{call.operator.name} runs on {where}, but the session is on {kind}"
+            raise call.blamed(ValueError(problem))
+        for position, slot in enumerate(call.inputs):
+            if slot.is_scalar and call.writes[position]:
+                raise call.blamed(TypeError(f"the scalar input `{slot.label}` cannot be updated"))
+            needs_memory = slot.is_scalar or (slot.fixed and kind != "cpu")
+            if own and needs_memory and not call.writes[position]:
+                call.inputs[position] = inference.copied(slot, call.line)
+        inference.calls.append(call)
+
+    def _schedule(self, calls: list[Call], inputs: list[Slot], outputs: list[Slot]) -> Schedule:
+        if self._loaded is None:
+            self._loaded = Loaded(find_device(self.device_name, "om.InferenceSession: device="))
+        return Schedule(self.snapshot.graph.name, calls, inputs, outputs, self._loaded, self.fuses)
+
+    def _fold(self, folded: list[Call], others: list[Call], values: tuple[Any, ...]) -> None:
+        read = {slot for call in others for slot in call.inputs}
+        slots = [slot for call in folded for slot in call.outputs if slot in read]
+        if any((slot.label, values) not in self._folded for slot in slots):
+            results = self._run_once(self._schedule(folded, [], slots))
+            self._folded.update(zip(((slot.label, values) for slot in slots), results, strict=True))
+        for slot in slots:
+            slot.constant = self._folded[slot.label, values]
+
+    def _run_once(self, schedule: Schedule) -> list[StoredTensor]:
+        assert self._loaded
+        device, dispatcher, variants = self._loaded.device, _native.Dispatcher(), list[Any]()
+        dispatcher._declare([], [], NO_DEFAULT, variants, "")
+        stream = None if device is CPU else device.blocking_stream
+        found = dispatcher._run([], None, device.native, stream, GraphVariant(schedule), RUN, [])
+        self._loaded.constants.clear()  # the operands may be needed no more
+        results = found if isinstance(found, tuple) else [found]
+        return [tensor(result) if device is CPU else result for result in results]
+
+
+def _without(calls: Sequence[Call], others: Sequence[Call]) -> list[Call]:
+    dropped = set(others)
+    return [call for call in calls if call not in dropped]

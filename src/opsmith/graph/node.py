@@ -1,0 +1,91 @@
+"""A node as its author added it, and the binding of its arguments to an operator's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+from ..frontend.capture import Pinned
+from ..frontend.definition import NO_DEFAULT
+from ..runtime.operator import Operator
+from ..runtime.tensor_type import TensorType
+from .calls import Line, Slot
+
+
+class BindingError(TypeError):
+    """The arguments do not match the parameters, whatever their types."""
+
+
+@dataclass(eq=False)
+class Node:
+    label: str
+    line: Line
+    operator: Operator | str
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    is_custom: bool = False  # then `args` skip Const parameters, and may skip mutable ones
+    out_types: list[TensorType] | None = None
+    infer: Callable[..., Any] | None = None
+    results: list[Any] = field(default_factory=list)  # its Values, as far as they are known
+    found: Operator | None = None  # what its name stood for when it was added
+    unknown_because: str = ""  # why its types are not known before it is compiled
+    pinned: Pinned = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.operator if isinstance(self.operator, str) else self.operator.name
+
+    def bound(
+        self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Each parameter's argument. One that the graph is to allocate gets its TensorType."""
+        parameters = operator._declared
+        free = [p for p in parameters if not p.keyword_only]
+        if self.is_custom:
+            free = [p for p in parameters if p.kind != "const" and p.name not in keywords]
+            fresh = _left_out(free, args, len(self.out_types or ()))
+            keywords = keywords | dict(zip(fresh, self.out_types or (), strict=False))
+            free = [p for p in free if p.name not in fresh]
+        names = [p.name for p in parameters]
+        found = dict(zip((p.name for p in free), args, strict=False))
+        missing = [
+            p for p in parameters if p.default is NO_DEFAULT and p.name not in found | keywords
+        ]
+        problems = [
+            *["too many positional arguments"] * (len(args) > len(free)),
+            *(f"multiple values for argument {name!r}" for name in keywords if name in found),
+            *(f"got an unexpected keyword argument {n!r}" for n in keywords if n not in names),
+            *(f"missing a required argument: {p.name!r}" for p in missing),
+        ]
+        if problems:
+            hint = ""
+            if self.is_custom and any(p.kind == "const" for p in missing):
+                hint = "; give it in consts="
+            elif self.is_custom and missing and any(p.mutable for p in parameters):
+                hint = "; give out_types= for the tensors that the graph is to allocate"
+            raise BindingError(f"{operator.name}({', '.join(names)}): {problems[0]}{hint}")
+        return {p.name: (found | keywords).get(p.name, p.default) for p in parameters}
+
+
+def _left_out(parameters: list[Any], args: tuple[Any, ...], most: int) -> list[str]:
+    """The fewest mutable parameters without which the arguments fit, the last for preference."""
+    mutable = [p.name for p in parameters if p.mutable and p.kind == "tensor"]
+    for count in range(min(most, len(mutable)) + 1):
+        choices = list(combinations(mutable, count))
+        trailing = tuple(p.name for p in parameters[len(args) :] if p.name in mutable)
+        for fresh in sorted(choices, key=lambda choice: choice != trailing):
+            rest = [p for p in parameters if p.name not in fresh]
+            is_complete = all(p.default is not NO_DEFAULT for p in rest[len(args) :])
+            if is_complete and len(args) <= len(rest) and all(map(_may_take, rest, args)):
+                return list(fresh)
+    return []
+
+
+def _may_take(parameter: Any, value: Any) -> bool:
+    if parameter.kind != "tensor" or value is None:
+        return True
+    if not isinstance(value, Slot):
+        return hasattr(value, "dtype") and not parameter.mutable
+    return value.constant is None or not parameter.mutable

@@ -1,0 +1,77 @@
+"""Names for the sizes that operators compute. Two sizes with one name are equal."""
+
+from __future__ import annotations
+
+from ..ir.expr import Expr
+from ..ir.polynomial import polynomial
+
+_LONGEST = 48
+_SIGNS = {"floordiv": "//", "mod": "%", "shr": ">>", "shl": "<<", "and": "&", "or": "|"}
+_SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+
+
+class _Nameless(Exception):
+    pass
+
+
+def is_computed(name: str) -> bool:
+    return name.startswith(("(", "?"))
+
+
+class SizeNames:
+    def __init__(self) -> None:
+        self.roots: dict[str, frozenset[object]] = {}  # the inputs' sizes and scalars behind each
+        self._short: dict[object, str] = {}
+
+    def name(self, size: Expr, leaves: dict[Expr, str], roots: frozenset[object]) -> int | str:
+        terms = polynomial(size).terms
+        if not any(factors for factors, _ in terms):
+            return sum(coefficient for _, coefficient in terms)
+        try:
+            text = _text(size, leaves, 12)
+        except _Nameless:
+            return self.unknown(roots)
+        if text not in leaves.values():
+            text = text if text.startswith("(") and _is_one_term(size) else f"({text})"
+            text = self._shortened(text) if len(text) > _LONGEST else text
+        self.roots.setdefault(text, roots)
+        return text
+
+    def unknown(self, roots: frozenset[object]) -> str:
+        self.roots[name := self._shortened(object())] = roots
+        return name
+
+    def _shortened(self, key: object) -> str:
+        return self._short.setdefault(key, f"?{len(self._short)}")
+
+
+def _is_one_term(size: Expr) -> bool:
+    return [(len(factors), times) for factors, times in polynomial(size).terms] == [(1, 1)]
+
+
+def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
+    if expr.type.name != "int64":
+        return _atom(expr, leaves, depth)
+    terms = [
+        (sorted(_atom(factor, leaves, depth) for factor in factors), times)
+        for factors, times in polynomial(expr).terms
+    ]
+    text = ""
+    for factors, times in sorted(terms, key=lambda term: (-len(term[0]), term)):
+        product = "*".join([str(abs(times))] * (abs(times) != 1 or not factors) + factors)
+        text += f" {'-' if times < 0 else '+'} {product}"
+    return text.removeprefix(" + ").strip() or "0"
+
+
+def _atom(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
+    if expr in leaves or expr.is_const:
+        return leaves.get(expr, repr(expr.value))
+    if not expr.args or not depth or expr.op in ("cast", "bitcast"):
+        raise _Nameless
+    args = [_text(arg, leaves, depth - 1) for arg in expr.args]
+    if sum(map(len, args)) > 20 * _LONGEST:
+        raise _Nameless
+    if expr.op in _SIGNS:
+        a, b = (arg if " " not in arg and "*" not in arg else f"({arg})" for arg in args)
+        return f"({a} {_SIGNS[expr.op]} {b})"
+    return f"{expr.op}({', '.join(args)})"

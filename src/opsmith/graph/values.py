@@ -1,0 +1,141 @@
+"""The values of a graph, and Python's operators on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ..language.dtypes import DType, element_type, find_dtype
+from ..runtime.operator import Operator, Placeholder
+from ..runtime.tensor import StoredTensor, tensor
+from ..runtime.tensor_type import TensorType
+from .calls import flattened, type_text
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+current_graph: ContextVar[Graph | None] = ContextVar("current_graph", default=None)
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        from . import arithmetic  # it is written in the language, which is then still loading
+
+        return arithmetic.apply(name, *(operands[::-1] if swapped else operands))
+
+    return method
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(name), _operator(name, swapped=True)
+
+
+class Value(Placeholder):
+    """A tensor of a graph: an input, a constant or the result of a node."""
+
+    __module__ = "opsmith"
+    __array_ufunc__ = None  # so that an array on the left defers to us
+
+    _graph: Graph | None = None  # a constant may serve any
+    _label = ""
+    _type: TensorType | None = None
+    _unknown_because = ""
+    _constant: StoredTensor | None = None
+    _number: Any = None  # a constant's Python number, if it was given no dtype
+
+    def __init__(self) -> None:
+        raise TypeError("graph values come from graph.inputs, om.ops.constant and operators")
+
+    @classmethod
+    def _of(cls, graph: Graph | None, label: str, type: TensorType | None, why: str = "") -> Value:
+        value = cls.__new__(cls)
+        value._graph, value._label, value._type, value._unknown_because = graph, label, type, why
+        return value
+
+    @property
+    def type(self) -> TensorType:
+        if self._type is None:
+            raise ValueError(f"the type of {self._label} is not known yet: {self._unknown_because}")
+        return self._type
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def _call(self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return graph_of(operator.name, [args, list(keywords.values())])._call(
+            operator, args, keywords
+        )
+
+    def __repr__(self) -> str:
+        return f"<graph value {self._label}: {type_text(self._type)}>"
+
+    def _has_no_data(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no elements until its model runs, so it cannot be tested, indexed or "
+            "converted. Call an operator on it"
+        )
+
+    __bool__ = __getitem__ = __array__ = __float__ = _has_no_data
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __neg__, __pos__, __abs__ = map(_operator, ["negative", "positive", "absolute"])
+
+
+def graph_of(name: str, arguments: Any) -> Graph:
+    graphs = {v._graph: None for v in flattened(arguments) if isinstance(v, Value) and v._graph}
+    if len(graphs) > 1:
+        names = " and ".join(repr(graph.name) for graph in graphs)
+        raise ValueError(f"{name}: its arguments are values of different graphs, {names}")
+    if (graph := next(iter(graphs), current_graph.get())) is None:
+        raise ValueError(f"{name}: a node with only constants needs `with om.Graph(...)` around it")
+    return graph
+
+
+def constant(value: Any, dtype: Any = None) -> Value:
+    """A scalar or a tensor for graphs. It is copied, so later changes do not reach it."""
+    wanted = None if dtype is None else find_dtype(dtype)
+    if dtype is not None and wanted is None:
+        raise TypeError(f"om.ops.constant: dtype= must be one such as om.float32, got {dtype!r}")
+    is_plain = isinstance(value, int | float | complex | list | tuple)
+    try:
+        array = np.asarray(value) if is_plain and wanted else tensor(value, "cpu").numpy()
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("om.tensor", "om.ops.constant")) from None
+    made = Value._of(None, "constant", None)
+    made._constant = tensor(array if wanted is None else _converted(array, wanted))
+    made._type = TensorType(made._constant.dtype, array.shape)
+    made._number = value if type(value) in (bool, int, float, complex) and wanted is None else None
+    return made
+
+
+def _converted(array: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+    """Floats may be rounded, but nothing else may be lost."""
+    try:
+        with np.errstate(all="ignore"):
+            real = array.real if array.dtype.kind == "c" and dtype.kind != "c" else array
+            converted = real.astype(dtype.dtype)
+        compared = real if element_type(dtype).kind > 1 else converted.astype(object)
+        if array.dtype.kind not in "US" and (compared is array or np.array_equal(compared, array)):
+            return converted
+    except (TypeError, ValueError, OverflowError):
+        pass
+    shown = repr(array.item()) if array.size == 1 else "these values"
+    raise ValueError(f"om.ops.constant: {dtype} cannot hold {shown}")
