@@ -16,7 +16,7 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code gpu-check gpu-wheels lint bench fuzz ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code gpu-check gpu-wheels lint bench encoder fuzz ulp sanitize test-aarch64 test-wheel clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -49,10 +49,15 @@ lint: .venv/installed-lint
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.run
 
+encoder: .venv/installed-encoder
+	$(BIN)/python examples/graphs/encoder.py
+
 fuzz: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.prototypes 200000
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $(FUZZ_COUNT)
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 9) / 10)) opencl
+	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 1) / 2))
+	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 49) / 50)) opencl
 
 ulp: .venv/installed-test
 	$(BIN)/python tools/measure_ulp.py

@@ -18,7 +18,7 @@ import numba
 import torch
 from matplotlib import pyplot, rc_context
 
-from benchmarks import costs, extensions, opencl, roofline, speed
+from benchmarks import costs, extensions, graphs, opencl, roofline, speed
 from benchmarks.speed import Comparison
 from opsmith.compiler import driver, host, settings
 
@@ -33,9 +33,8 @@ measured: dict[str, list[Comparison]] = {}
 
 
 def duration(seconds: float) -> str:
-    scale, unit = next(
-        pair for pair in [(1e3, "ms"), (1e6, "us"), (1e9, "ns")] if seconds * pair[0] >= 1
-    )
+    units = [(1, "s")] * (seconds >= 10) + [(1e3, "ms"), (1e6, "us"), (1e9, "ns")]
+    scale, unit = next(pair for pair in units if seconds * pair[0] >= 1)
     return f"{seconds * scale:.{3 if seconds * scale < 999 else 4}g} {unit}"
 
 
@@ -101,6 +100,10 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "scaling": lambda: table("Work | As above | Ten times the rows | Ratio", costs.scaling()),
     "opencl": lambda: comparisons("opencl", opencl.against_hand_written(), note="Best peer"),
+    "chains": lambda: comparisons("chains", graphs.chains(), note="Launches"),
+    "fusion": lambda: comparisons("fusion", graphs.against_torch_compile(), note="Launches"),
+    "encoder": lambda: comparisons("encoder", graphs.encoder(), note="Launches"),
+    "loading": lambda: comparisons("loading", graphs.loading(), note=""),
     "builds": lambda: comparisons("builds", extensions.builds(), note=""),
     "foreign-calls": lambda: comparisons("foreign-calls", extensions.small_calls(), note=""),
     "streams": lambda: comparisons("streams", extensions.pipelines(), note=""),

@@ -56,7 +56,7 @@ def checkered(x: om.Tensor):
 
 @om.op
 def blur(x: om.Tensor):
-    rows, n = x.shape
+    rows = x.shape[0]
     out = om.empty_like(x)
     for i, j in om.foreach(x.shape):
         out[i, j] = x[i, max(j - 1, 0)] + x[min(i + 1, rows - 1), j] - x[i, j]

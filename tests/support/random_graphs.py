@@ -101,7 +101,7 @@ class RandomGraph:
 
     def laid_out(self, array):
         wide = np.repeat(array, 2, 1)
-        return self.random.choice([array.copy()] * 4 + [np.asfortranarray(array), wide[:, ::2]])
+        return self.random.choice([array.copy()] * 4 + [array.copy("F"), wide[:, ::2]])
 
 
 def outcome(function, inputs):
