@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 from support import gpus, operators
+from support.extensions import SOURCES
 from support.levels import HOST, LEVELS, compiling_for
 
 import opsmith as om
@@ -99,6 +100,24 @@ def everywhere(request, portable, monkeypatch):
     with compiling_for(LEVELS.get(request.param, HOST)):
         yield
     _forget_compiled_code(request.module)
+
+
+@pytest.fixture(scope="session")
+def builds(tmp_path_factory):
+    """A folder that all of pytest's workers share, so that each source is compiled once."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "builds"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def builder(builds):
+    def builder(name):
+        flags = "-O1 -Wall -Wextra -Werror"
+        return om.CustomOpBuilder(name, SOURCES / f"{name}.cpp", cflags=flags, build_dir=builds)
+
+    return builder
 
 
 @pytest.fixture

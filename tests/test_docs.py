@@ -20,7 +20,8 @@ BLOCK = re.compile(r"```(python|console|cpp|c)\n(.*?)```\n(?:```text\n(.*?)```)?
 def test_examples_print_what_the_page_says(page, tmp_path, run):
     program, expected = ["import subprocess"], ""
     for language, text, output in BLOCK.findall(page.read_text()):
-        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", text):
+        if named := re.match(r"(?:#|//) ([\w/]+\.\w+)\n", text):
+            (tmp_path / named[1]).parent.mkdir(exist_ok=True)
             (tmp_path / named[1]).write_text(text)
         elif language == "console":
             for command in re.findall(r"(?m)^\$ (.*)", text):
@@ -55,7 +56,7 @@ def test_every_public_name_is_documented():
     assert [
         name
         for name in [
-            n for part in (om, om.simd, om.testing, om.aclnn, library) for n in part.__all__
+            n for part in (om, om.simd, om.testing, om.aclnn, om.ops, library) for n in part.__all__
         ]
         if not re.search(rf"\b{name}\b", text) and name not in implied
     ] == []

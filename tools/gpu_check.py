@@ -26,7 +26,7 @@ PACKAGES = {
 }
 TESTS = [
     *["tests/runtime/test_gpus.py", "tests/runtime/test_cuda_frameworks.py", "tests/backends"],
-    *["tests/language", "tests/library/test_records.py", "tests/passes"],
+    *["tests/language", "tests/library/test_records.py", "tests/passes", "tests/graph"],
 ]
 MOST_SECONDS = 460  # for all steps
 

@@ -24,5 +24,6 @@ void on_threads(int count, Work work) {
 
 void test_runtime();
 void test_streams();
+void test_graphs();
 void test_host_library();
 void test_extensions();  // last, as it hides the host library's memory

@@ -2,6 +2,7 @@
 
 int main() {
   setenv("OPSMITH_NUM_THREADS", "4", 1);
-  for (auto test : {test_runtime, test_streams, test_host_library, test_extensions}) test();
+  for (auto test : {test_runtime, test_streams, test_graphs, test_host_library, test_extensions})
+    test();
   std::puts("The native tests passed.");
 }

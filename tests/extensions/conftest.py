@@ -1,28 +1,7 @@
 import fcntl
-import os
 
 import pytest
-from support.extensions import IN_A_VENDOR, SOURCES, build_vendor
-
-import opsmith as om
-
-
-@pytest.fixture(scope="session")
-def builds(tmp_path_factory):
-    """A folder that all of pytest's workers share, so that each source is compiled once."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "builds"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def builder(builds):
-    def builder(name):
-        flags = "-O1 -Wall -Wextra -Werror"
-        return om.CustomOpBuilder(name, SOURCES / f"{name}.cpp", cflags=flags, build_dir=builds)
-
-    return builder
+from support.extensions import IN_A_VENDOR, build_vendor
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..frontend.statements import is_explicit
 from ..ir.types import Type
 from ..language.dtypes import element_type
 from ..runtime.operator import Operator
@@ -111,7 +112,10 @@ class Call:
         return f"  in {self.label} = {self.operator.name}, added at {self.line}"
 
     def blamed(self, error: BaseException) -> BaseException:
-        return with_line(error, self.origin)
+        if not is_explicit(error):
+            return with_line(error, self.origin)
+        error.add_note(self.origin)  # its arguments stay as the operator wrote them
+        return error
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:

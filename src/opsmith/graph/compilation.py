@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 from .. import _native
 from ..compiler.driver import host_processor
 from ..frontend.definition import NO_DEFAULT
+from ..ir.printer import format_program
 from ..runtime.devices import CPU, find_device, gpu_target, kind_of
 from ..runtime.operator import RUN
 from ..runtime.tensor import StoredTensor, tensor
 from .calls import Call, Slot
+from .fusion.grouping import Grouping
 from .inference import Inference, Snapshot
+from .pieces import Piece
+from .preparation import preparations
 from .schedule import GraphVariant, Loaded, Schedule
 from .scope import NeedsValues
 from .simplify import constant_calls, merge_common_calls, remove_dead_calls
@@ -29,6 +33,7 @@ class Typed(NamedTuple):
 
 class Compiled(NamedTuple):
     schedule: Schedule
+    reasons: Mapping[Slot, Exception]  # why each goes through memory
     removed: dict[str, list[Call]]  # by what became of them
 
 
@@ -74,13 +79,31 @@ class Compiler:
         outputs = inference.own(outputs, made, self.snapshot.graph._output_line)
         folded = constant_calls(inference.calls, outputs)
         calls = _without(inference.calls, folded)
-        self._fold(folded, calls, tuple(values[key] for key in self.needed))
+        specialised_on = frozenset((key, values[key]) for key in self.needed)
+        read = {slot for call in calls for slot in call.inputs}
+        slots = [slot for call in folded for slot in call.outputs if slot in read]
+        self._make(self._grouped(folded, slots).in_order(), slots, specialised_on)
         removed = {
             "Folded into constants": folded,
             "The same as an earlier node": _without(written, distinct),
             "Not needed": _without(distinct, live),
         }
-        return Compiled(self._schedule(calls, inputs, outputs), removed)
+        grouping = self._grouped(calls, outputs)
+        for piece in (unit for unit in grouping.in_order() if isinstance(unit, Piece)):
+            for preparation in preparations(piece):
+                constants = [slot.constant for slot in preparation.inputs]
+                program = preparation.finished(lambda _: True).specialisation.program
+                self._make(
+                    [preparation], preparation.outputs, (format_program(program), *constants)
+                )
+        schedule = self._schedule(grouping.in_order(), inputs, outputs)
+        return Compiled(schedule, grouping.reasons, removed)
+
+    def _grouped(self, calls: list[Call], outputs: list[Slot]) -> Grouping:
+        grouping = Grouping(calls, outputs)
+        if self.fuses:
+            grouping.fuse()
+        return grouping
 
     def _admit(self, call: Call, inference: Inference) -> None:
         kind = kind_of(self.device_name)
@@ -97,19 +120,20 @@ class Compiler:
                 call.inputs[position] = inference.copied(slot, call.line)
         inference.calls.append(call)
 
-    def _schedule(self, calls: list[Call], inputs: list[Slot], outputs: list[Slot]) -> Schedule:
+    def _schedule(
+        self, units: Sequence[Piece | Call], inputs: list[Slot], outputs: list[Slot]
+    ) -> Schedule:
         if self._loaded is None:
             self._loaded = Loaded(find_device(self.device_name, "om.InferenceSession: device="))
-        return Schedule(self.snapshot.graph.name, calls, inputs, outputs, self._loaded, self.fuses)
+        return Schedule(self.snapshot.graph.name, units, inputs, outputs, self._loaded)
 
-    def _fold(self, folded: list[Call], others: list[Call], values: tuple[Any, ...]) -> None:
-        read = {slot for call in others for slot in call.inputs}
-        slots = [slot for call in folded for slot in call.outputs if slot in read]
-        if any((slot.label, values) not in self._folded for slot in slots):
-            results = self._run_once(self._schedule(folded, [], slots))
-            self._folded.update(zip(((slot.label, values) for slot in slots), results, strict=True))
+    def _make(self, units: Sequence[Piece | Call], slots: list[Slot], key: object) -> None:
+        """Makes constants of the slots. The schedules for other layouts share them."""
+        if any((slot.label, key) not in self._folded for slot in slots):
+            results = self._run_once(self._schedule(units, [], slots))
+            self._folded.update(zip(((slot.label, key) for slot in slots), results, strict=True))
         for slot in slots:
-            slot.constant = self._folded[slot.label, values]
+            slot.constant = self._folded[slot.label, key]
 
     def _run_once(self, schedule: Schedule) -> list[StoredTensor]:
         assert self._loaded
@@ -117,7 +141,8 @@ class Compiler:
         dispatcher._declare([], [], NO_DEFAULT, variants, "")
         stream = None if device is CPU else device.blocking_stream
         found = dispatcher._run([], None, device.native, stream, GraphVariant(schedule), RUN, [])
-        self._loaded.constants.clear()  # the operands may be needed no more
+        for record in schedule.tensors:  # the operands may be needed no more
+            self._loaded.constants.pop(record.slot.constant, None)  # type: ignore[arg-type]
         results = found if isinstance(found, tuple) else [found]
         return [tensor(result) if device is CPU else result for result in results]
 

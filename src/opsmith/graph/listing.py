@@ -98,8 +98,8 @@ def model_text(compiled: Compiled, device: str, values: dict[Any, Any]) -> str:
         )
         lines += [f"    {_call_text(call)}" for call in step.calls]
         for slot in (schedule.tensors[k].slot for k in step.outputs if k >= 0):
-            if slot in schedule.reasons and slot not in schedule.outputs:
-                lines.append(f"    {slot.label} goes through memory: {schedule.reasons[slot]}")
+            if slot in compiled.reasons and slot not in schedule.outputs:
+                lines.append(f"    {slot.label} goes through memory: {compiled.reasons[slot]}")
     for fate, calls in compiled.removed.items():
         lines += [fate] * bool(calls) + [f"    {_call_text(call)}" for call in calls]
     return "\n".join([*lines, *_memory(schedule, values)])

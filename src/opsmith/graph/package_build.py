@@ -64,7 +64,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _read_folder(folder: Path, output: Path) -> dict[str, bytes]:
-    sources, room = {}, MAX_BYTES
+    sources, room = dict[str, bytes](), MAX_BYTES
     for path in _files(folder):
         name, room = path.relative_to(folder).as_posix(), room - path.stat().st_size
         if room < 0 or len(sources) >= MAX_FILES:

@@ -29,7 +29,7 @@ def unpacked(contents: Contents) -> Path:
         cache.trim_modules()
     except OSError:
         folder, process = Path(tempfile.mkdtemp(prefix="opsmith-")), os.getpid()
-        atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, True))
+        atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == process else None)
         _write(contents, folder)
     return folder
 

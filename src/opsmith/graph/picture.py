@@ -90,9 +90,10 @@ def model_picture(schedule: Schedule) -> str | None:
     drawing = _Drawing()
     for slot in schedule.inputs:
         drawing.alone("input", slot.label, [slot.type], [], [slot])
-    for record in schedule.tensors:
-        if record.constant is not None:
-            drawing.alone("constant", record.slot.label, [record.slot.type], [], [record.slot])
+    read = (slot for step in schedule.steps for call in step.calls for slot in call.inputs)
+    for slot in dict.fromkeys(read):
+        if slot.constant is not None and slot.type.shape:
+            drawing.alone("constant", slot.label, [slot.type], [], [slot])
     for number, step in enumerate(schedule.steps, 1):
         boxes = [
             drawing.box(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -88,7 +88,7 @@ class Piece:
 
             copier = Copier(values, piece._adopter(slots), blamed, lambda s: numbers.get(s.buffer))
             piece.body = copier.body(program.body[:-1])
-            shapes = zip(call.outputs, call.traced.shapes, strict=True)
+            shapes = zip(call.outputs, call.traced.shapes or (), strict=True)
             piece.shapes = {slot: copier.exprs(shape) for slot, shape in shapes}
         return piece
 
@@ -100,7 +100,7 @@ class Piece:
     def _number(self, slot: Slot) -> list[Expr] | None:
         """The one element of a tensor that needs no memory."""
         type, word = slot.element, F64 if slot.element.kind >= Kind.FLOAT else slot.element
-        sources: list[Source]
+        sources: Sequence[Source]
         if slot.is_scalar:
             sources = [Given(slot, part) for part in range(type.components)]
         elif slot.constant is None or slot.type.shape:
@@ -185,7 +185,7 @@ class Piece:
             program.strict, program.on_gpu = first.strict, first.on_gpu
             leaves = {s: leaf for s, leaf in self.parameters.items() if leaf.op == "leaf"}
             values = {self.lane: program.lane} | {leaf: like(leaf) for leaf in leaves.values()}
-            scalars = [source for source in leaves if not isinstance(source, Stride)]
+            scalars: list[Source] = [source for source in leaves if not isinstance(source, Stride)]
             program.scalars = [values[leaves[source]] for source in scalars]
             for slot in inputs:
                 strides = (leaves.get(Stride(slot, k)) for k in range(len(slot.type.shape)))
@@ -251,7 +251,7 @@ def _obstacle(call: Call) -> str:
     if program.lane.hi:
         return f"{name} uses om.simd"
     if (
-        ir.dependencies(size for shape in call.traced.shapes for size in shape)
+        ir.dependencies(size for shape in call.traced.shapes or () for size in shape)
         & ~program.parameters
     ):
         return f"{name} computes its sizes in a loop or a branch"

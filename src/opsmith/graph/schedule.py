@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ from ..runtime.tensor import StoredTensor
 from ..runtime.tensor_type import TensorType
 from ..runtime.variant import CompiledVariant, Variant, exception_of
 from .calls import Call, Given, Slot, Source, Word, type_text
-from .fusion.grouping import Grouping
 from .pieces import Finished, Piece
 
 _INPUT, _CONSTANT, _OUTPUT, _TEMPORARY = range(4)
@@ -63,11 +62,10 @@ class Schedule:
     def __init__(
         self,
         name: str,
-        calls: list[Call],
+        units: Sequence[Piece | Call],
         inputs: list[Slot],
         outputs: list[Slot],
         loaded: Loaded,
-        fuses: bool,
     ) -> None:
         self.name, self.inputs, self.outputs, self._loaded = name, inputs, outputs, loaded
         self.tensors: list[TensorRecord] = []
@@ -86,13 +84,10 @@ class Schedule:
             if slot.known is not None:
                 self.fixed_scalars += enumerate(words_of(slot.known, slot), self._words[slot])
         self.input_count = len(self.tensors)
-        grouping = Grouping(calls, outputs)
-        if fuses:
-            grouping.fuse()
-        self.reasons = grouping.reasons
-        for _, unit in sorted(grouping.units.items()):
+        needed = {*outputs, *(slot for unit in units for slot in unit.inputs)}
+        for unit in units:
             if isinstance(unit, Piece):
-                self._add_piece(unit, partial(unit.finished, grouping.is_needed))
+                self._add_piece(unit, partial(unit.finished, needed.__contains__))
             else:
                 self._add_foreign(unit)
 

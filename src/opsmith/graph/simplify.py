@@ -6,7 +6,7 @@ import math
 
 from .calls import Call, Slot, Word, mapped
 
-_MOST_GROWTH = 1 << 20  # bytes. A larger result is folded only if its operands were as large.
+_MOST_GROWTH = 1 << 20  # bytes. A larger result is folded only if its operands are half as large.
 
 
 def _volatile(calls: list[Call]) -> set[Slot]:
@@ -56,11 +56,15 @@ def constant_calls(calls: list[Call], outputs: list[Slot]) -> list[Call]:
             and all(slot.constant is not None or slot in known for slot in call.inputs)
             and all(isinstance(source, Word) for source in call.scalars)
             and not any(slot.symbols for slot in call.outputs)
-            and _bytes(call.outputs) <= max(2 * _bytes(call.inputs), _MOST_GROWTH)
+            and is_worth_folding(call.inputs, call.outputs)
         ):
             known.update(call.outputs)
             found.append(call)
     return found
+
+
+def is_worth_folding(inputs: list[Slot], outputs: list[Slot]) -> bool:
+    return _bytes(outputs) <= max(2 * _bytes(inputs), _MOST_GROWTH)
 
 
 def _bytes(slots: list[Slot]) -> int:

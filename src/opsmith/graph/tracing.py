@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from .. import _native
+from ..compiler import settings
 from ..frontend.capture import Pinned
 from ..frontend.definition import Definition, Parameter
 from ..frontend.specialise import TensorArgument, Trace
@@ -77,7 +78,8 @@ class Traces:
         self, definition: Definition, processor: Processor, arguments: list[Any], pinned: Pinned
     ) -> Traced:
         """What it reads is added to `pinned`, which keeps a node's globals as they first were."""
-        known = self._known.setdefault((definition, processor, identity(arguments)), [])
+        key = definition, processor, settings.interpreting(), identity(arguments)
+        known = self._known.setdefault(key, [])
         traced = next((traced for traced, _ in known if traced.suits(pinned)), None)
         if traced is None:
             trace = _NodeTrace(definition, processor, arguments, pinned, zeroes=False)
@@ -88,7 +90,7 @@ class Traces:
         return traced
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> Any:
     """Stricter than ==, by which 1 is 1.0 and True."""
     if isinstance(value, tuple | list):
         return type(value), *map(identity, value)
@@ -110,7 +112,9 @@ class _NodeTrace(Trace):
         self._allocate = zeros if zeroes else empty
         self._scalars: dict[Symbol | tuple[int, int], Expr] = {}
         self._fresh: list[View] = []
-        super().__init__(definition, processor, arguments, pinned=pinned)
+        super().__init__(
+            definition, processor, arguments, None, settings.interpreting(), pinned=pinned
+        )
 
     def traced(self) -> Traced:
         program, shapes = self.program, None

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from . import expr as ir
 from .expr import Expr
@@ -16,8 +17,11 @@ Monomial = tuple[Expr, ...]  # in the order of their serials
 _MOST_TERMS = 64
 
 
-def _rank(monomial: Monomial) -> tuple[int, list[int]]:
-    return len(monomial), [factor.serial for factor in monomial]
+_serial = attrgetter("serial")
+
+
+def _rank(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
+    return len(term[0]), list(map(_serial, term[0]))
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,12 @@ class Polynomial:
 
     @staticmethod
     def of(terms: Iterable[tuple[Iterable[Expr], int]]) -> Polynomial:
-        total: Counter[Monomial] = Counter()
+        total: dict[Monomial, int] = {}
         for factors, coefficient in terms:
-            total[tuple(sorted(factors, key=lambda factor: factor.serial))] += coefficient
-        kept = (term for term in total.items() if term[1])
-        return Polynomial(tuple(sorted(kept, key=lambda term: _rank(term[0]), reverse=True)))
+            monomial = tuple(sorted(factors, key=_serial))
+            total[monomial] = total.get(monomial, 0) + coefficient
+        kept = [term for term in total.items() if term[1]]
+        return Polynomial(tuple(sorted(kept, key=_rank, reverse=True) if kept[1:] else kept))
 
     def __add__(self, other: Polynomial) -> Polynomial:
         return Polynomial.of(self.terms + other.terms)
@@ -54,8 +59,13 @@ class Polynomial:
                 remainder, rest = remainder + Polynomial(rest.terms[:1]), Polynomial(rest.terms[1:])
         return quotient, remainder + rest
 
+    @property
+    def is_natural(self) -> bool:
+        return all(c > 0 and all(x.lo >= 0 for x in factors) for factors, c in self.terms)
+
     def slope(self, index: Expr) -> Polynomial:
-        return divmod(self, Polynomial.of([([index], 1)]))[0]
+        held = ((factors, factors.index(index), c) for factors, c in self.terms if index in factors)
+        return Polynomial.of((factors[:k] + factors[k + 1 :], c) for factors, k, c in held)
 
     def expr(self) -> Expr:
         products = (math.prod(factors, start=ir.const(1)) * c for factors, c in self.terms)
@@ -63,7 +73,7 @@ class Polynomial:
 
 
 def constant(value: int) -> Polynomial:
-    return Polynomial.of([((), value)])
+    return Polynomial((((), value),) if value else ())
 
 
 def polynomial(root: Expr) -> Polynomial:
@@ -72,7 +82,7 @@ def polynomial(root: Expr) -> Polynomial:
     def of(expr: Expr) -> Polynomial:
         if expr in known:
             return known[expr]
-        return constant(expr.lo) if expr.lo == expr.hi else Polynomial.of([([expr], 1)])
+        return constant(expr.lo) if expr.lo == expr.hi else Polynomial((((expr,), 1),))
 
     def is_opaque(expr: Expr) -> bool:
         return expr.type is not I64 or expr.op not in ("add", "sub", "mul", "neg")

@@ -16,7 +16,7 @@ from . import blocks
 from .rules import computed, require_batches
 from .tiles import tile_product, tile_shape, tile_vectors
 
-_BLOCK_ROWS, _BLOCK_COLUMNS = 96, 1024
+_BLOCK_ROWS, _BLOCK_COLUMNS = 132, 1024
 _DEPTH_BYTES = 1024  # of each row of the left block
 
 
@@ -74,7 +74,9 @@ def _matrices(a: Any, b: Any, c: Any) -> None:
     height, width = tile_shape(c.dtype)
     # A power of two of equal blocks shares out evenly.
     count = 1
-    while count * _BLOCK_ROWS < rows or (count < 4 and count * height * 4 < rows):
+    while count * _BLOCK_ROWS < rows or (
+        count * math.prod(batch) < 4 and count * height * 4 < rows
+    ):
         count *= 2
     tiles = om.ceildiv(rows, height)
     for *i, across, down in om.foreach((*batch, om.ceildiv(columns, _BLOCK_COLUMNS), count)):

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from ..calls import Call, Slot
 from ..pieces import Piece
-from .merging import Unfusable, into_reader, into_writer
+from .merging import NotElementwise, Unfusable, into_reader, into_writer
 
 # Bounded groups keep loading linear in the graph's size, and fit a GPU kernel's parameters.
 MOST_CALLS, _MOST_WORDS = 32, 64
@@ -18,7 +18,7 @@ class Grouping:
 
     def __init__(self, calls: list[Call], outputs: list[Slot]) -> None:
         self.units = {k: Piece.of(call) if call.traced else call for k, call in enumerate(calls)}
-        self.reasons: dict[Slot, str] = {}  # why each goes through memory
+        self.reasons: dict[Slot, Unfusable] = {}  # why each goes through memory
         self._outputs = set(outputs)
         self._epochs = list(accumulate(bool(call.written) for call in calls))
         self._writer = {slot: k for k, call in enumerate(calls) for slot in call.outputs}
@@ -27,9 +27,8 @@ class Grouping:
             for slot in call.inputs:
                 self._readers[slot].add(position)
 
-    def is_needed(self, slot: Slot) -> bool:
-        """Whether anything reads it but the unit that writes it."""
-        return slot in self._outputs or bool(self._readers[slot])
+    def in_order(self) -> list[Piece | Call]:
+        return [self.units[position] for position in sorted(self.units)]
 
     def fuse(self) -> None:
         for position in sorted(self.units, reverse=True):
@@ -44,7 +43,7 @@ class Grouping:
                 try:
                     merged = into_reader(*self._pair(position, first), slot, is_last_use)
                 except Unfusable as refusal:
-                    self.reasons[slot] = str(refusal)
+                    self._refuse([slot], refusal)
                 else:
                     self._replace(position, first, merged, at=first)
 
@@ -58,13 +57,17 @@ class Grouping:
             try:
                 merged = into_writer(*self._pair(writer, position))
             except Unfusable as refusal:
-                if "not elementwise" not in str(refusal):
-                    self.reasons |= {s: str(refusal) for s in inputs if self._writer[s] == writer}
+                self._refuse([slot for slot in inputs if self._writer[slot] == writer], refusal)
             else:
                 self._replace(
                     writer, position, merged, writer if writer == writers[0] else position
                 )
                 return
+
+    def _refuse(self, slots: list[Slot], refusal: Unfusable) -> None:
+        for slot in slots:
+            if isinstance(self.reasons.setdefault(slot, refusal), NotElementwise):
+                self.reasons[slot] = refusal
 
     def _pair(self, first: int, second: int) -> tuple[Piece, Piece]:
         a, b = self.units[first], self.units[second]

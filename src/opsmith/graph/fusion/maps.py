@@ -96,15 +96,17 @@ class Map:
         """Those of the iteration that writes the element at the site's offset."""
         own = [index for loop in self.store.loops for index in loop.params]
         found = dict.fromkeys(own, ir.const(0))
-        if self.axes and self._is_flat(ir.dependencies(own)):
+        if self.axes and self._is_flat:
             return found | {self.axes[-1].position: site.access.offset}
         indices = unravel(site, [axis.extent for axis in self.axes])
         if indices is None:
             return None
         return found | dict(zip((axis.position for axis in self.axes), indices, strict=True))
 
-    def _is_flat(self, indices: int) -> bool:
+    @cached_property
+    def _is_flat(self) -> bool:
         """Whether it uses its indices only to reach other tensors as it does its result."""
+        indices = ir.dependencies(index for loop in self.store.loops for index in loop.params)
         for statement in nodes.walk(self.element):
             args = [] if isinstance(statement, nodes.Check | nodes.Bounds) else statement.args
             if isinstance(statement, nodes.Access) and args[0].depends & indices:
@@ -117,8 +119,7 @@ class Map:
         self, indices: dict[Expr, Expr], known: dict[Buffer, list[Expr]]
     ) -> tuple[Body, list[Expr]]:
         """An element, without its checks. `known` has the values of some loads."""
-        own = ir.dependencies(indices)
-        is_flat = self._is_flat(own)
+        own, is_flat = ir.dependencies(indices), self._is_flat
         values = [ir.leaf(part.type) for part in self.store.access.args[1:]]
         block = nodes.Block(results=values, location=self.store.access.location)
         copier = Copier(dict(indices), loaded=lambda load: known.get(load.buffer))

@@ -27,6 +27,13 @@ class Unfusable(Exception):
     """Its argument says why."""
 
 
+class NotElementwise(Unfusable):
+    """The piece that would move is no map, which says less than any other reason."""
+
+    def __str__(self) -> str:
+        return "neither its writer nor its reader is elementwise"
+
+
 def map_of(piece: Piece, body: Body | None = None, slot: Slot | None = None) -> Map | None:
     if slot is None and len(piece.shapes) != 1:
         return None
@@ -38,7 +45,7 @@ def map_of(piece: Piece, body: Body | None = None, slot: Slot | None = None) -> 
 def into_reader(producer: Piece, reader: Piece, slot: Slot, is_last_use: bool) -> Piece:
     """Computes the elements of `slot` where the reader loads them."""
     if len(producer.shapes) != 1 or not map_of(producer):
-        raise Unfusable("its elements are not computed one by one")
+        raise NotElementwise
     with reader.pool.active():
         merged, first, second = reader.joined(producer, comes_first=True)
         source, buffer = map_of(merged, first, slot), merged.buffers[slot]
@@ -114,7 +121,7 @@ def _first_load_serves(loads: list[Site], shape: list[Expr]) -> bool:
 
 def _share_loads(piece: Piece) -> None:
     """Loads each element of an input once, as in a diamond."""
-    inputs, same = {piece.buffers[slot] for slot in piece.inputs}, {}
+    inputs, same = {piece.buffers[slot] for slot in piece.inputs}, dict[Expr, Expr]()
 
     def visit(body: Body, known: dict[tuple[Buffer, Polynomial], list[Expr]]) -> None:
         for statement in list(body):
@@ -134,13 +141,13 @@ def _share_loads(piece: Piece) -> None:
 def into_writer(writer: Piece, consumer: Piece) -> Piece:
     """Computes each element of the consumer's result where the writer stores what it needs."""
     if not map_of(consumer):
-        raise Unfusable("its reader is not elementwise")
+        raise NotElementwise
     with writer.pool.active():
         merged, first, second = writer.joined(consumer, comes_first=False)
         (result,) = consumer.shapes
         sink, size = map_of(merged, second, result), product(merged.shapes[result])
         if sink is None:
-            raise Unfusable("its reader is not elementwise")
+            raise NotElementwise
         read = {merged.buffers[s]: merged.shapes[s] for s in consumer.inputs if s in writer.shapes}
         before = sink.before + sink.checks()
         _require_elementwise(sink, before, set(read))

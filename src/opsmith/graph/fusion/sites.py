@@ -46,8 +46,9 @@ class Site:
             else:
                 return None
         sizes = list(map(polynomial, shape))
-        if any(a.extent.lo < 0 and polynomial(a.extent) not in sizes for a in remaining):
-            return None
+        extents = (polynomial(axis.extent) for axis in remaining)
+        if not all(extent.is_natural or extent in sizes for extent in extents):
+            return None  # two negative extents would have the right product, and no iterations
         remaining = [axis for axis in remaining if not axis.extent.equals(1)]
         ordered: list[Axis] = []
         stride, rest = constant(1), self.offset
