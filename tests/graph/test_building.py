@@ -139,7 +139,7 @@ def test_constants_and_globals_are_frozen(monkeypatch):
         assert [set(result.flat) for result in model(given)] == [{1}, {10}]
 
 
-@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow".split())
+@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow gt ne".split())
 def test_arithmetic_is_numpys(name):
     function, types = getattr(operator, name), [typed("n"), typed("n", dtype=om.int16)]
 
@@ -150,6 +150,18 @@ def test_arithmetic_is_numpys(name):
     x, k = np.float32([0.5, 2.25, 7]), np.int16([1, 2, 3])
     for got, expected in zip(compiled(forward, *types)(x, k), forward(x, k), strict=True):
         np.testing.assert_allclose(got, expected, 1e-6, strict=True)
+
+
+def test_sizes_and_plain_scalar_inputs_are_weak():
+    def forward(x, scale, count):
+        return x / x.shape[0], scale * x, library.cast(x, om.int8) + count, 2 - scale
+
+    model, x = compiled(forward, typed("n"), float, int), np.float32([2, 4])
+    expected = x / 2, 0.5 * x, x.astype(np.int8) + 3, np.array(1.5)
+    for got, wanted in zip(model(x, 0.5, 3), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+    with pytest.raises(OverflowError, match="300 does not fit in int8"):
+        model(x, 0.5, 300)
 
 
 def test_unary_operators_and_products():

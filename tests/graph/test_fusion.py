@@ -190,3 +190,44 @@ def test_a_long_chain_is_cut_into_groups():
 
     model = compiled(forward, ROW)
     assert model.launch_count == 3 and model(np.zeros(2, np.float32)).tolist() == [-740, -740]
+
+
+@om.op
+def resized(x: om.Tensor, times: om.Const[int], more: om.Const[int]):
+    out = om.empty(x.size * times + more, x.dtype)
+    for i in om.foreach(out.size):
+        out[i] = x[i % x.size]
+    return out
+
+
+def test_a_size_that_comes_back_to_its_symbol():
+    model = compiled(lambda x: library.sum(resized(resized(x, 1, 1), 1, -1)), ROW)
+    assert model(np.float32([1, 2, 4])) == 7
+
+
+def test_a_name_cannot_pass_for_a_computed_size():
+    @om.op
+    def twice(x: om.Tensor, unused: om.Tensor):
+        return resized(x, 2, 0)
+
+    def forward(x, y):
+        doubled = twice(x, y)
+        assert doubled.shape != y.shape
+        return library.matmul(doubled, y)
+
+    model = compiled(forward, ROW, typed("2*n"))
+    assert model(np.float32([1]), np.float32([2, 3])) == 5
+    with pytest.raises(ValueError, match="cannot multiply"):
+        model(np.ones(6, np.float32), np.ones(2, np.float32))
+
+
+def test_an_offset_that_data_shifts():
+    @om.op
+    def warp(x: om.Tensor, shift: om.Tensor):
+        out = om.empty_like(x)
+        for i in om.foreach(x.size):
+            out[i] = x[i + shift[i]]
+        return out
+
+    model = compiled(lambda x, shift: -warp(x, shift), ROW, typed("n", dtype=int))
+    assert model(np.float32([1, 2, 3]), np.array([2, 0, -1])).tolist() == [-3, -2, -2]

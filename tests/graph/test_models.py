@@ -119,6 +119,40 @@ def test_a_model_is_a_node(model):
         compiled(lambda a: model(a, X[0]), GRID)
 
 
+def test_a_model_that_is_a_node_acts_as_its_call_does():
+    @om.op
+    def scaled(x: om.Tensor, other: om.Tensor, by: int, mode: om.Const[str]):
+        return library.multiply(x, om.float32(by if mode == "a" else 0))
+
+    def inner(total, x, y):
+        ops.add_into(total, x)
+        long, short = library.concatenate([x, x]), library.concatenate([y, y])
+        return scaled(long, short, long.shape[0], "a")
+
+    model = compiled(inner, typed("a"), typed("a"), typed("b"))
+    outer = compiled(lambda x, y: model(x, x, y), typed("b"), typed("a"))
+    for function in outer, lambda x, y: model(x, x, y):
+        x = np.float32([1, 2])
+        assert function(x, X[0]).tolist() == [4, 8, 4, 8] and x.tolist() == [2, 4]
+
+
+def test_layouts_that_give_the_same_code():
+    @om.op
+    def first(x: om.Tensor):
+        return om.full((), x[0], x.dtype)
+
+    model = compiled(lambda a, b: (first(a), first(b)), typed("n"), typed("n"))
+    assert model(X[0, ::-1], X[1]) == (3, 4)
+
+
+def test_results_are_known_after_om_static():
+    def forward(x):
+        values, positions = library.topk(unrolled_sum(x), 1)
+        return positions, values
+
+    assert np.ravel(compiled(forward, typed("rows", "n"))(X)).tolist() == [2, 38]
+
+
 def test_threads_share_a_model():
     model = compiled(lambda x: library.cumsum(library.cumsum(x, 1) + 1, 0), typed("a", "b"))
 
@@ -222,7 +256,7 @@ def test_a_wrong_rule_or_size_is_found_by_plan(own):
     model = compiled(lambda x: own.reversed(x, infer=lambda x: typed(2, dtype=x.dtype)) + 1, ROW)
     with pytest.raises(ValueError, match=r"gives float64\[3\], but is declared to give"):
         model(np.ones(3))
-    model = compiled(lambda x, y: own.axpy(x, y, infer=lambda x: x), typed("a"), typed("b"))
+    model = compiled(lambda x, y: own.axpy(x, y, out_types=[x.type]), typed("a"), typed("b"))
     with pytest.raises(ValueError, match=r"(?s)net: y is .*%0 = axpy, added at"):
         model(X[0], X[0, :2])
 

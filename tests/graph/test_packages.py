@@ -13,6 +13,7 @@ import pytest
 from support.graphs import compiled, typed
 
 import opsmith as om
+from opsmith import library
 from opsmith.graph import package_file
 from opsmith.graph.package_build import build_package
 
@@ -95,9 +96,23 @@ def test_names_in_several_packages(tmp_path):
 def test_a_package_hides_the_library(tmp_path):
     path = built(tmp_path / "own", relu=SCALE.replace("rescale", "relu"), helpers="FACTOR = -1")
     assert by_name("relu", path) == [-1, -2]
-    from opsmith.graph.package import _loaded
+    assert by_name("library::relu", path) == by_name("relu") == [1, 2]
 
-    del _loaded[path]
+
+def test_results_are_counted_once_the_name_is_known(tmp_path):
+    path = built(tmp_path / "late", late=SCALE.replace("rescale", "late"), helpers="FACTOR = 2")
+
+    def run(finish):
+        def forward(x):
+            return finish(library.topk(om.ops.custom("late", [x])[0], 1))
+
+        return np.ravel(compiled(forward, typed("n"), packages=path)(X)).tolist()
+
+    assert run(lambda both: both) == [4, 1] and run(lambda both: both[1] + 2) == [3]
+    with pytest.raises(TypeError, match="got several results"):
+        run(lambda both: both + 1)
+    with pytest.raises(ValueError, match="take each by its position"):
+        run(lambda both: [*both])
 
 
 @pytest.mark.parametrize(
@@ -137,7 +152,7 @@ def test_files_from_windows(tmp_path):
         (
             {"a": SCALE.replace(": om.Tensor", ""), "helpers": "FACTOR = 1"},
             om.CompileError,
-            "annot",
+            "ops/a.py:5: .*annot",
         ),
     ],
 )

@@ -186,3 +186,19 @@ def fill_mirrored(target: om.MutableTensor, x: om.Tensor):
     assert target.shape == x.shape
     for i, j in om.foreach(x.shape):
         target[i, j] = target.dtype(x[i, x.shape[1] - 1 - j])
+
+
+@om.op
+def padded(x: om.Tensor):
+    out = om.empty((x.shape[0], x.shape[1] + 1), x.dtype)
+    for i, j in om.foreach(out.shape):
+        out[i, j] = x[i, j - 1] if j else 0
+    return out
+
+
+@om.op
+def cropped(x: om.Tensor):
+    out = om.empty((x.shape[0], x.shape[1] - 1), x.dtype)
+    for i, j in om.foreach(out.shape):
+        out[i, j] = x[i, j + (x[i, j] > 0)]
+    return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import opsmith as om
@@ -10,12 +11,13 @@ from .. import library
 from ..library.elementwise import mapped
 from ..library.rules import computed, floating, require_kind
 from ..runtime.interop import is_tensor
+from ..runtime.tensor_type import SymbolicSize
 from .values import Value
 
 _NUMBERS = (bool, int, float, complex)
 
 
-def _result_type(name: str, dtype: om.DType, number: Any) -> om.DType:
+def _result_type(dtype: om.DType, number: Any) -> om.DType:
     """As in NumPy, a Python number takes the tensor's dtype if that is of its kind or wider."""
     if isinstance(number, complex) and dtype.kind != "c":
         return om.result_type(dtype, om.complex64 if dtype.kind == "f" else om.complex128)
@@ -23,51 +25,67 @@ def _result_type(name: str, dtype: om.DType, number: Any) -> om.DType:
         return om.float64
     if dtype.kind == "b":
         return dtype if isinstance(number, bool) else om.int64
-    if dtype.kind in "iu" and name != "divide":
-        if not om.iinfo(dtype).min <= number <= om.iinfo(dtype).max:
-            raise OverflowError(f"{name}: {number} does not fit in {dtype}")
     return dtype
 
 
-def _combined(name: str, x: Any, y: Any) -> Any:
-    if name in ("add", "subtract", "multiply"):
-        return x + y if name == "add" else x - y if name == "subtract" else x * y
-    if name == "floor_divide":
-        return x // y
-    return x / y if name == "divide" else x % y if name == "remainder" else x**y
+_COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": lambda x, y: x + y,
+    "subtract": lambda x, y: x - y,
+    "multiply": lambda x, y: x * y,
+    "divide": lambda x, y: x / y,
+    "floor_divide": lambda x, y: x // y,
+    "remainder": lambda x, y: x % y,
+    "power": lambda x, y: x**y,
+    "less": lambda x, y: x < y,
+    "less_equal": lambda x, y: x <= y,
+    "equal": lambda x, y: x == y,
+    "not_equal": lambda x, y: x != y,
+}
 
 
 def _checked(name: str, dtype: om.DType) -> om.DType:
-    kinds = "iuf" if name in ("floor_divide", "remainder") else "iufc"
-    require_kind(name, dtype, "biufc" if name in ("add", "multiply", "divide") else kinds)
+    """The dtype in which it computes."""
+    takes_bools = name not in ("subtract", "floor_divide", "remainder", "power")
+    takes_complex = name not in ("floor_divide", "remainder", "less", "less_equal")
+    require_kind(name, dtype, "iuf" + "b" * takes_bools + "c" * takes_complex)
     return floating(dtype) if name == "divide" else dtype
 
 
 def _of_tensors(name: str) -> om.Operator:
+    function = _FUNCTIONS[name]
+
     def operator(a: om.Tensor, b: om.Tensor) -> Any:
         dtype = _checked(name, om.result_type(a.dtype, b.dtype))
-        return mapped(
-            lambda x, y: _combined(name, computed(dtype, x), computed(dtype, y)), dtype, a, b
-        )
+        result = om.bool if name in _COMPARISONS else dtype
+        return mapped(lambda x, y: function(computed(dtype, x), computed(dtype, y)), result, a, b)
 
     return om.op(name=name)(operator)
 
 
-def _with_number(name: str, is_parameter: bool, swapped: bool) -> om.Operator:
+def _with_number(name: str, kind: Any, swapped: bool) -> om.Operator:
+    """With a `kind`, the number is a parameter of that type, and otherwise a constant."""
+    function, example = _FUNCTIONS[name], kind and kind(1)
+
     def operator(x: om.Tensor, number: om.Const[Any]) -> Any:
-        dtype = _checked(name, _result_type(name, x.dtype, 1.0 if is_parameter else number))
+        dtype = _checked(name, _result_type(x.dtype, number if example is None else example))
+        if dtype.kind in "iu" and not om.iinfo(dtype).min <= number <= _highest(dtype, example):
+            raise OverflowError(f"{name}: {number} does not fit in {dtype}")
         # A literal exponent becomes multiplications or a root.
-        y = number if name == "power" and not swapped else dtype(number)
+        y = number if name == "power" and example is None and not swapped else dtype(number)
 
         def element(v: Any) -> Any:
-            own = computed(dtype, v)
-            return _combined(name, y, own) if swapped else _combined(name, own, y)
+            return function(y, computed(dtype, v)) if swapped else function(computed(dtype, v), y)
 
-        return mapped(element, dtype, x)
+        return mapped(element, om.bool if name in _COMPARISONS else dtype, x)
 
-    if is_parameter:  # so that other values reuse the code
-        operator.__annotations__["number"] = float
+    if kind:
+        operator.__annotations__["number"] = kind
     return om.op(name=name)(operator)
+
+
+def _highest(dtype: om.DType, example: Any) -> int:
+    return om.iinfo(om.int64 if dtype == om.uint64 and example else dtype).max
 
 
 @om.op
@@ -89,29 +107,35 @@ def absolute(x: om.Tensor) -> Any:
 
 _UNARY = {operator.name: operator for operator in (negative, positive, absolute)}
 _OF_TENSORS = {
-    **{name: getattr(library, name) for name in "add subtract multiply divide matmul".split()},
-    **{name: _of_tensors(name) for name in ("floor_divide", "remainder", "power")},
+    name: getattr(library, name, None) or _of_tensors(name) for name in [*_FUNCTIONS, "matmul"]
 }
 _WITH_NUMBER = {
-    (name, is_parameter, swapped): _with_number(name, is_parameter, swapped)
-    for name in _OF_TENSORS.keys() - {"matmul"}
-    for is_parameter in (False, True)
+    (name, kind, swapped): _with_number(name, kind, swapped)
+    for name in _FUNCTIONS
+    for kind in (None, int, float)
     for swapped in (False, True)
 }
+
+
+def _kind(operand: Any) -> Any:
+    """Of one that is weak, as a Python number is."""
+    if isinstance(operand, Value):
+        return operand._weak
+    return int if isinstance(operand, SymbolicSize) else type(operand) in _NUMBERS and type(operand)
 
 
 def apply(name: str, *operands: Any) -> Any:
     if name in _UNARY:
         return _UNARY[name](*operands)
     a, b = (x._number if isinstance(x, Value) and x._number is not None else x for x in operands)
-    if not all(isinstance(x, (Value, *_NUMBERS)) or is_tensor(x) for x in (a, b)):
+    if not all(isinstance(x, Value) or _kind(x) or is_tensor(x) for x in (a, b)):
         return NotImplemented
-    is_number = [type(x) in _NUMBERS for x in (a, b)]
-    if all(is_number):
-        return apply(name, om.ops.constant(a, type(a)), b)
-    if name == "matmul" or not any(is_number):
+    if name == "matmul" or not (_kind(a) or _kind(b)):
         return _OF_TENSORS[name](a, b)
-    number, x = (a, b) if is_number[0] else (b, a)
-    is_parameter = type(number) is float and (name != "power" or is_number[0])
+    swapped = not _kind(b) or (isinstance(b, Value) and bool(_kind(a)) and not isinstance(a, Value))
+    number, x = (a, b) if swapped else (b, a)
+    kind = _kind(number)
+    if type(number) in _NUMBERS and (kind is not float or (name == "power" and not swapped)):
+        kind = None  # a float is a parameter, so that other values reuse the code
     x = x if isinstance(x, Value) else om.ops.constant(x)
-    return _WITH_NUMBER[name, is_parameter, is_number[0]](x, number)
+    return _WITH_NUMBER[name, kind, swapped](x, number)

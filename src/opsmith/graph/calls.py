@@ -43,7 +43,7 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Slot:
     """A tensor of the graph. An update in place changes it, and makes no other."""
 
@@ -54,6 +54,9 @@ class Slot:
     is_scalar: bool = False  # an input of rank 0 that is passed as a number
     known: Any = None  # its value, if this is compiled for only that
     fixed: tuple[int | None, ...] | None = None  # its layout class, as in a TensorArgument
+
+    def __repr__(self) -> str:
+        return f"<graph value {self.label}>"
 
     @property
     def element(self) -> Type:

@@ -50,12 +50,16 @@ class Graph:
         self._name, self._traces = name, Traces()
         self._inputs = tuple(Value._of(self, *pair) for pair in zip(names, types, strict=True))
         self._numbers = [not isinstance(type, TensorType) for type in given]
+        for value, type in zip(self._inputs, given, strict=True):
+            value._weak = type if type is int or type is float else None
         self._nodes: list[Node] = []
         self._outputs: list[Value] | None = None
         self._output_line = Line.of_caller()
         self._entered: list[Any] = []
         self._inference = self._start([host_processor(), CUDA.processor], {})
+        self._inference.scope.is_provisional = True
         if forward is not None:
+            _require_inputs(forward, self._inputs)
             with self:
                 results = forward(*self._inputs)
                 if self._outputs is None:
@@ -126,10 +130,14 @@ class Graph:
         if placed := [name for name in RESERVED if name in keywords and name not in own]:
             raise TypeError(f"{operator.name}: {placed[0]}= has no meaning in a graph")
         keywords = dict(keywords)
-        rule = None if "infer" in own else keywords.pop("infer", None)
-        node, is_tuple = self._add(operator, args, keywords, infer=rule)
+        rule, types = (
+            None if name in own else keywords.pop(name, None) for name in ("infer", "out_types")
+        )
+        node, is_tuple = self._add(operator, args, keywords, infer=rule, out_types=_declared(types))
         if is_tuple is None:
-            return Results(self, node)[0]
+            node.whole = self._result(node, 0, None)
+            node.whole._parts = Results(self, node)
+            return node.whole
         return tuple(node.results) if is_tuple else next(iter(node.results), None)
 
     def _add(
@@ -148,7 +156,7 @@ class Graph:
         if call is None:
             types = enumerate(node.out_types or ())
             node.results = [self._result(node, k, type) for k, type in types]
-            return node, None if node.out_types is None else True
+            return node, None if node.out_types is None else len(node.out_types) > 1
         for slot in call.results:
             node.results.append(Value._of(self, slot.label, slot.type))
             self._inference.slots[node.results[-1]] = slot
@@ -217,17 +225,21 @@ def custom(
         raise TypeError(f"om.ops.custom: name must be text or an operator, got {shown(name)}")
     if not isinstance(values, list | tuple):
         raise TypeError(f"om.ops.custom: values must be a list, got {shown(values)}")
-    types = list(out_types) if isinstance(out_types, Iterable) else [out_types]
-    if out_types is not None and not all(isinstance(type, TensorType) for type in types):
-        raise TypeError(f"om.ops.custom: out_types must be om.TensorTypes, got {out_types!r}")
     if not isinstance(consts, Mapping | None):
         raise TypeError(f"om.ops.custom: consts must be a dict, got {shown(consts)}")
-    keywords, declared = dict(consts or {}), None if out_types is None else types
+    keywords, declared = dict(consts or {}), _declared(out_types)
     graph = graph_of(getattr(name, "name", str(name)), [list(values), list(keywords.values())])
     node, is_tuple = graph._add(
         name, tuple(values), keywords, is_custom=True, out_types=declared, infer=infer
     )
     return Results(graph, node) if is_tuple is None else list(node.results)
+
+
+def _declared(given: Any) -> list[TensorType] | None:
+    types = list(given) if isinstance(given, Iterable) else [given]
+    if given is not None and not all(isinstance(type, TensorType) for type in types):
+        raise TypeError(f"out_types must be om.TensorTypes, got {given!r}")
+    return None if given is None else types
 
 
 def _frozen(value: Any) -> Any:
@@ -246,6 +258,15 @@ def _input_type(given: Any) -> TensorType:
         expected = "an om.TensorType, or for a scalar, a dtype, int, float or bool"
         raise TypeError(f"om.Graph: each of input_types= must be {expected}; got {shown(given)}")
     return TensorType(dtype, ())
+
+
+def _require_inputs(forward: Callable[..., Any], inputs: tuple[Value, ...]) -> None:
+    try:
+        with suppress(ValueError):  # it has no signature
+            inspect.signature(forward).bind(*inputs)
+    except TypeError as error:
+        problem = f"forward= cannot take the {len(inputs)} values of input_types=: {error}"
+        raise TypeError(f"om.Graph: {problem}") from None
 
 
 def _input_names(forward: Callable[..., Any] | None, count: int) -> list[str]:

@@ -38,11 +38,9 @@ class Inference:
     slots: dict[Value, Slot]
     calls: list[Call] = field(default_factory=list)
     prefix: str = ""  # of labels, inside a model that is a node
-    renamed: dict[str, int | str] = field(default_factory=dict)  # that model's sizes
+    renamed: dict[str, int | str] = field(default_factory=dict)  # from sizes as they were named
 
     def slot(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.renamed.get(value, value)
         if isinstance(value, Value) and value not in self.slots and value._constant is not None:
             self.slots[value] = self.scope.constant(value._constant)
         return self.slots[value] if isinstance(value, Value) else value
@@ -50,22 +48,34 @@ class Inference:
     def run(self, snapshot: Snapshot) -> list[Slot]:
         """The graph's outputs."""
         for node, operator in snapshot.operators.items():
-            results = self.add(node, operator).results
-            if len(node.results) > len(results):
-                error = IndexError(f"{operator.name} has {len(results)} results, not more")
-                raise with_line(error, f"  in the node added at {node.line}")
-            self.slots.update(zip(node.results, results, strict=False))
-        return list(map(self.slot, snapshot.graph._outputs or ()))
+            call = self.add(node, operator)
+            if node.whole is not None:
+                is_one = len(call.results) == 1 and not call.is_tuple
+                self.slots[node.whole] = call.results[0] if is_one else tuple(call.results)  # type: ignore[assignment]
+            if len(node.results) > len(call.results) * (node.whole is None or call.is_tuple):
+                error = IndexError(
+                    f"{operator.name} has no result {len(node.results) - 1} to index"
+                )
+                raise call.blamed(error)
+            for value, slot in zip(node.results, call.results, strict=False):
+                self.slots[value] = slot
+                sizes = zip(value._type.shape if value._type else (), slot.type.shape, strict=False)
+                self.renamed.update((old, new) for old, new in sizes if isinstance(old, str))
+        return list(flattened(list(map(self.slot, snapshot.graph._outputs or ()))))
 
     def add(self, node: Node, operator: Operator) -> Call:
         args = mapped(node.args, self.slot)
         keywords = {name: mapped(value, self.slot) for name, value in node.keywords.items()}
         try:
             arguments = node.bound(operator, args, keywords)
-            arguments = {name: self._renamed(value) for name, value in arguments.items()}
+            for p in operator._declared:
+                is_size = p.kind == "scalar" or getattr(p, "letters", "").lstrip("?") == "l"
+                if is_size or isinstance(arguments[p.name], TensorType):
+                    arguments[p.name] = self._renamed(arguments[p.name])
             self.scope.pinned = node.pinned
             call = Call(self.prefix + node.label, operator, node.line, arguments)
             if snapshot := getattr(operator, "_snapshot", None):
+                self._copy_what_is_also_written(call, operator._declared)
                 self._inline(call, snapshot)
                 self._checked(call, [slot.type for slot in call.results], node.out_types, False)
             else:
@@ -79,9 +89,9 @@ class Inference:
         return call
 
     def _renamed(self, value: Any) -> Any:
-        if not isinstance(value, TensorType):
-            return value
-        return TensorType(value.dtype, map(self.slot, value.shape))
+        if isinstance(value, TensorType):
+            return TensorType(value.dtype, map(self._renamed, value.shape))
+        return self.renamed.get(value, value) if isinstance(value, str) else value
 
     def copied(self, slot: Slot, line: Line) -> Slot:
         call = Call(f"{slot.label}'", copy, line, {"x": slot})
@@ -151,10 +161,11 @@ class Inference:
         found, said = _listed(types), _listed(declared)
         raise TypeError(f"{call.operator.name} gives {found}, but is declared to give {said}")
 
-    def _copy_what_is_also_written(self, call: Call, parameters: list[Parameter]) -> None:
+    def _copy_what_is_also_written(self, call: Call, parameters: Sequence[Parameter]) -> None:
         """A tensor that is read while it is written is read as it was, as in a call."""
         given = flattened([call.arguments[p.name] for p in parameters if p.mutable])
-        written = {value for value in given if isinstance(value, Slot)}
+        written = [value for value in given if isinstance(value, Slot)]
+        _require_writable(call, written)
 
         def detached(value: Any) -> Any:
             is_written = isinstance(value, Slot) and value in written
@@ -165,12 +176,7 @@ class Inference:
 
     def _separate(self, call: Call) -> None:
         """A foreign operator tells only in plan what it writes."""
-        name = call.operator.name
-        for slot in call.written:
-            if slot.constant is not None:
-                raise ValueError(f"{name} updates the constant {slot.label}, which is read-only")
-            if call.written.count(slot) > 1:
-                raise ValueError(f"{name} is given {slot.label} to write twice")
+        _require_writable(call, call.written)
         for position, slot in enumerate(call.inputs):
             if slot in call.written and not call.writes[position]:
                 call.inputs[position] = self.copied(slot, call.line)
@@ -197,6 +203,15 @@ class Inference:
         for slot in outputs:
             found.append(slot if slot in made and slot not in found else self.copied(slot, line))
         return found
+
+
+def _require_writable(call: Call, written: list[Slot]) -> None:
+    name = call.operator.name
+    for slot in written:
+        if slot.constant is not None:
+            raise ValueError(f"{name} updates the constant {slot.label}, which is read-only")
+        if written.count(slot) > 1:
+            raise ValueError(f"{name} is given {slot.label} to write twice")
 
 
 def fits(given: TensorType, wanted: TensorType, sizes: dict[str, int | str]) -> bool:

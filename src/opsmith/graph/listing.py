@@ -59,7 +59,7 @@ def graph_text(graph: Graph) -> str:
     for node in graph._nodes:
         args = [_shown(arg, labels) for arg in node.args]
         args += [f"{name}={_shown(value, labels)}" for name, value in node.keywords.items()]
-        results = [(value._label, value._type) for value in node.results]
+        results = [(value._label, value._type) for value in node.results or node.values]
         lines.append(_line(results, f"{node.name}({', '.join(args)})", node.line))
     if graph._outputs is not None:
         lines.append(f"output {', '.join(_shown(v, labels) for v in graph._outputs)}".strip())

@@ -41,13 +41,17 @@ def find_operator(
         {"": earlier} if earlier else {},
         {file: own[file]} if file in own else {},
         own | _in_packages(name, loaded),
-        {key: operator for key, operator in library_operators().items() if key == name},
+        {
+            key: operator
+            for key, operator in library_operators().items()
+            if name in (key, f"library::{key}")
+        },
     ]
     found = next(filter(None, tiers), {})
     if len(set(found.values())) > 1:
         raise UnknownOperator(
             f"the name {name!r} is ambiguous: it is in {' and '.join(found)}. Write it as "
-            "package::name, or give the operator itself"
+            "package::name, with the package's name or its file's, or give the operator itself"
         )
     if found:
         return next(iter(found.values()))

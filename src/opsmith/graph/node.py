@@ -29,6 +29,7 @@ class Node:
     out_types: list[TensorType] | None = None
     infer: Callable[..., Any] | None = None
     results: list[Any] = field(default_factory=list)  # its Values, as far as they are known
+    whole: Any = None  # a Value for all that it returns, if that was not known
     found: Operator | None = None  # what its name stood for when it was added
     unknown_because: str = ""  # why its types are not known before it is compiled
     pinned: Pinned = field(default_factory=dict)
@@ -36,6 +37,10 @@ class Node:
     @property
     def name(self) -> str:
         return self.operator if isinstance(self.operator, str) else self.operator.name
+
+    @property
+    def values(self) -> list[Any]:
+        return self.results + [self.whole] * (self.whole is not None)
 
     def bound(
         self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]

@@ -46,8 +46,15 @@ class Package:
 
 def load_package(path: PathLike) -> Any:
     """A package from `opsmith build`, with its operators as attributes. Its code is run."""
+    package = open_package(path)
+    _loaded[package._path] = package
+    return package
+
+
+def open_package(path: PathLike) -> Package:
+    """The same, but only the caller will find its names."""
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"om.load_package takes a path, got {path!r}")
+        raise TypeError(f"a package is given by its path, got {path!r}")
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     contents = read_package(whole)
     with _lock:
@@ -57,8 +64,7 @@ def load_package(path: PathLike) -> Any:
                 f"cannot load the package {whole}: here it does not define {missing[0]}"
             )
         driver.supplied.update(contents.compiled)
-        _loaded[whole] = Package(contents.name, whole, operators)
-        return _loaded[whole]
+        return Package(contents.name, whole, operators)
 
 
 def loaded_packages() -> list[Package]:

@@ -14,6 +14,7 @@ from ..compiler import driver
 from ..extensions.signatures import read_signature
 from ..extensions.toolchain import BuildError
 from ..frontend.definition import definition_of
+from ..language.errors import CompileError
 from ..runtime.operator import PLAN, Operator
 from .package import operators_of
 from .package_file import MAX_BYTES, MAX_FILES, Contents, CppModule, is_inside, packed
@@ -39,9 +40,13 @@ def build_package(folder: Path, output: Path | None, name: str | None, wanted: l
     python = [file for file in sources if file.lower().endswith(".py")]
     modules = [file for file in python if not _NOT_IMPORTED.fullmatch(PurePosixPath(file).stem)]
     contents = Contents(name, folder.name, modules, _cpp_modules(sources, modules), [], sources, {})
-    operators = _checked_operators(contents, folder)
-    contents.operators = list(operators)
-    contents.compiled = _compiled(operators, wanted)
+    try:
+        operators = _checked_operators(contents, folder)
+        contents.operators, contents.compiled = list(operators), _compiled(operators, wanted)
+    except (CompileError, BuildError) as error:  # which should name the author's own files
+        copies = rf"{re.escape(name)}-{contents.digest[:8]}|\S*/package-{contents.digest}"
+        error.args = (re.sub(copies, lambda _: str(folder), str(error)),)
+        raise
     partial = output.with_name(f".{output.name}.{os.getpid()}")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -79,8 +79,8 @@ def graph_picture(graph: Graph) -> str | None:
     for value, label in labels.items():
         drawing.alone("constant", label, [value.type], [], [value])
     for node in graph._nodes:
-        types = [value._type for value in node.results]
-        drawing.alone("node", node.name, types, operands_of(node), node.results)
+        types = [value._type for value in node.results or node.values]
+        drawing.alone("node", node.name, types, operands_of(node), node.values)
     for position, value in enumerate(graph._outputs or ()):
         drawing.alone("output", f"output {position}", [value._type], [value], [])
     return drawing.svg(graph.name)
@@ -184,10 +184,12 @@ def _arrow(source: _Box, target: _Box) -> str:
     start, end = source.y + _HEIGHT, target.y - 5
     x = target.x + max(min((source.x - target.x) / 4, 30), -30)
     # One that passes other rows bows out, so that it is not hidden behind their boxes.
-    bow = -0.85 * max(source.width, target.width) * (end - start > 2 * _GAP + _HEIGHT)
+    side = (end - start > 2 * _GAP + _HEIGHT) * (1 if source.x > target.x else -1)
+    bow = 0.85 * side * max(source.width, target.width)
+    outer = max(source.x, x + bow) if side > 0 else min(source.x, x + bow) if side else source.x
     reach = min((end - start) / 2, 40)
     return (
-        f'<path d="M{source.x:.0f} {start:.0f}C{source.x + bow:.0f} {start + reach:.0f} '
+        f'<path d="M{source.x:.0f} {start:.0f}C{outer:.0f} {start + reach:.0f} '
         f'{x + bow:.0f} {end - reach:.0f} {x:.0f} {end:.0f}" fill="none" stroke="#778"/>'
         f'<path d="M{x - 4:.0f} {end - 1:.0f}h8l-4 6z" fill="#778"/>'
     )

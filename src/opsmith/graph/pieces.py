@@ -42,8 +42,8 @@ class Piece:
     body: Body = field(default_factory=list)  # without the Result
     buffers: dict[Slot, Buffer] = field(default_factory=dict)
     shapes: dict[Slot, list[Expr]] = field(default_factory=dict)  # of the slots that it makes
-    # A leaf, or for a size that the piece computes, the expression.
     parameters: dict[Source, Expr] = field(default_factory=dict)
+    computed: frozenset[Source] = frozenset()  # the sizes among those that it now works out itself
     obstacle: str = ""  # to any fusion
     recomputed: float = 0  # instructions for each element
 
@@ -54,6 +54,10 @@ class Piece:
     @property
     def outputs(self) -> list[Slot]:
         return list(self.shapes)
+
+    @property
+    def leaves(self) -> dict[Source, Expr]:
+        return {s: leaf for s, leaf in self.parameters.items() if s not in self.computed}
 
     @property
     def is_strict(self) -> bool:
@@ -130,14 +134,14 @@ class Piece:
         calls = other.calls + self.calls if comes_first else self.calls + other.calls
         new = replace(self, calls=calls, buffers={**self.buffers}, parameters={**self.parameters})
         new.recomputed += other.recomputed
-        leaves = {s: leaf for s, leaf in other.parameters.items() if leaf.op == "leaf"}
         copier = Copier(
-            {leaf: new._parameter(source, leaf) for source, leaf in leaves.items()},
+            {leaf: new._parameter(source, leaf) for source, leaf in other.leaves.items()},
             new._adopter({buffer: slot for slot, buffer in other.buffers.items()}),
         )
         bodies = [copier.body(other.body), self.body][:: 1 if comes_first else -1]
         shapes = self.shapes | {slot: copier.exprs(shape) for slot, shape in other.shapes.items()}
         computed = new._computed_sizes(shapes)
+        new.computed |= {source for source, leaf in new.leaves.items() if leaf in computed}
         new.shapes = {slot: ir.substitute(shape, computed) for slot, shape in shapes.items()}
         sizes = ir.substitute(list(new.parameters.values()), computed)
         new.parameters = dict(zip(new.parameters, sizes, strict=True))
@@ -146,17 +150,12 @@ class Piece:
 
     def _computed_sizes(self, shapes: dict[Slot, list[Expr]]) -> dict[Expr, Expr]:
         """The sizes that one side takes as parameters, and the other computes."""
-        found: dict[Expr, Expr] = {}
+        found, leaves = dict[Expr, Expr](), self.leaves
         for slot, shape in shapes.items():
             for name, given in zip(slot.type.shape, shape, strict=True):
-                leaf = self.parameters.get(name) if isinstance(name, str) else None
+                leaf = leaves.get(name)
                 (size,) = ir.substitute([given], found)
-                if (
-                    leaf
-                    and leaf.op == "leaf"
-                    and leaf not in found
-                    and not size.depends & leaf.depends
-                ):
+                if leaf and leaf not in found and not size.depends & leaf.depends:
                     found = {old: ir.substitute([e], {leaf: size})[0] for old, e in found.items()}
                     found[leaf] = size
         return found
@@ -183,7 +182,7 @@ class Piece:
         with pool.active():
             program = Program(name, first.location, pool, like(self.lane))
             program.strict, program.on_gpu = first.strict, first.on_gpu
-            leaves = {s: leaf for s, leaf in self.parameters.items() if leaf.op == "leaf"}
+            leaves = self.leaves
             values = {self.lane: program.lane} | {leaf: like(leaf) for leaf in leaves.values()}
             scalars: list[Source] = [source for source in leaves if not isinstance(source, Stride)]
             program.scalars = [values[leaves[source]] for source in scalars]

@@ -38,7 +38,7 @@ def traced_call(call: Call, definition: Definition, scope: Scope) -> list[Tensor
     sources = dict(zip(program.scalars, call.scalars, strict=True))
     checks = (s for s in program.body if isinstance(s, nodes.Check))
     static = ir.dependencies(s.args[0] for s in checks if s.failure.number == nodes.RESPECIALISE)
-    if static:
+    if static and not (scope.is_provisional and traced.shapes is not None):
         raise NeedsValues(
             call, scope.roots(s for leaf, s in sources.items() if leaf.depends & static)
         )
@@ -46,8 +46,14 @@ def traced_call(call: Call, definition: Definition, scope: Scope) -> list[Tensor
     _raise_if_it_must_fail(traced, names)
     with program.pool.active():
         roots = scope.roots(call.scalars)
+
+        def named(size: Expr) -> int | str:
+            if static and size not in names:  # it may follow from the sample
+                return scope.sizes.unknown(roots)
+            return scope.sizes.name(size, names, roots)
+
         return [
-            TensorType(DTYPES[buffer.type], [scope.sizes.name(n, names, roots) for n in shape])
+            TensorType(DTYPES[buffer.type], map(named, shape))
             for (buffer, _), shape in zip(program.outputs, traced.shapes or (), strict=True)
         ]
 
@@ -108,6 +114,9 @@ class _Described:
 
     def _mismatch(self, parameter: Parameter, value: Any, remedy: str = "") -> Exception:
         label, expected = f"`{parameter.name}`", parameter.description.partition(" (")[0]
+        if isinstance(value, list | tuple) and any(isinstance(item, Slot) for item in value):
+            problem = f"must be {expected}, got several results; take one, as in results[0]"
+            return self.checker.operands.error(TypeError, label, problem)
         if not isinstance(value, Slot):
             return self.checker.mismatch(label, expected, value)
         problem = f"must be {expected}, got a graph value of type {type_text(value.type)}{remedy}"

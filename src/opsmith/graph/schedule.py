@@ -54,7 +54,7 @@ class Loaded:
     """What all of a model's schedules share."""
 
     device: Device
-    code: dict[str, CompiledVariant] = field(default_factory=dict)  # by the program's text
+    code: dict[object, CompiledVariant] = field(default_factory=dict)  # by program and layouts
     constants: dict[StoredTensor, StoredTensor] = field(default_factory=dict)  # on the device
 
 
@@ -94,14 +94,14 @@ class Schedule:
     def _add_piece(self, piece: Piece, finish: Callable[[], Finished]) -> None:
         specialisation, inputs, outputs, scalars = finish()
         code, program = self._loaded.code, specialisation.program
-        if (text := format_program(program)) not in code:
+        if (key := (format_program(program), *(slot.fixed for slot in inputs))) not in code:
             try:
-                code[text] = CompiledVariant(specialisation, [], device=self._loaded.device)
+                code[key] = CompiledVariant(specialisation, [], device=self._loaded.device)
             except Exception as error:
                 raise piece.calls[0].blamed(error) from None
         writes = [buffer.role == "mutable" for buffer in program.arguments]
         ends = [list(map(self._tensor, slots)) for slots in (inputs, outputs)]
-        self._add(piece.calls, finish, code[text], ends, writes, scalars, program.failures)
+        self._add(piece.calls, finish, code[key], ends, writes, scalars, program.failures)
 
     def _add_foreign(self, call: Call) -> None:
         outputs = [self._tensor(slot) if slot in call.outputs else -1 for slot in call.results]

@@ -31,6 +31,7 @@ class Scope:
     traces: Traces
     input_sizes: dict[str, int | str]  # each symbol, or the value that this is compiled for
     pinned: Pinned = field(default_factory=dict)  # of the node that is being added
+    is_provisional: bool = False  # while nodes are added, types only serve their author
     sizes: SizeNames = field(default_factory=SizeNames)
     _constants: dict[object, list[Slot]] = field(default_factory=dict)
     _constant_count: int = 0

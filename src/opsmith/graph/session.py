@@ -15,7 +15,7 @@ from .inference import Snapshot
 from .model import Model
 from .names import UnknownOperator, find_operator
 from .node import BindingError, Node
-from .package import Package, load_package
+from .package import Package, open_package
 
 if TYPE_CHECKING:
     from ..extensions.builder import PathLike
@@ -36,7 +36,7 @@ class InferenceSession:
         self._device = device_name(device, "om.InferenceSession: device=")
         self._may_move, self._fuses = is_auto(device), bool(fuse)
         given = [packages] if isinstance(packages, str | os.PathLike | Package) else packages
-        self._packages = [p if isinstance(p, Package) else load_package(p) for p in given]
+        self._packages = [p if isinstance(p, Package) else open_package(p) for p in given]
 
     @property
     def device(self) -> str:

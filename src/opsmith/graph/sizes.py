@@ -27,13 +27,15 @@ class SizeNames:
         terms = polynomial(size).terms
         if not any(factors for factors, _ in terms):
             return sum(coefficient for _, coefficient in terms)
+        is_one_factor = [(len(factors), times) for factors, times in terms] == [(1, 1)]
+        if is_one_factor and terms[0][0][0] in leaves:
+            return leaves[terms[0][0][0]]
         try:
             text = _text(size, leaves, 12)
         except _Nameless:
             return self.unknown(roots)
-        if text not in leaves.values():
-            text = text if text.startswith("(") and _is_one_term(size) else f"({text})"
-            text = self._shortened(text) if len(text) > _LONGEST else text
+        text = text if text.startswith("(") and is_one_factor else f"({text})"
+        text = self._shortened(text) if len(text) > _LONGEST else text
         self.roots.setdefault(text, roots)
         return text
 
@@ -43,10 +45,6 @@ class SizeNames:
 
     def _shortened(self, key: object) -> str:
         return self._short.setdefault(key, f"?{len(self._short)}")
-
-
-def _is_one_term(size: Expr) -> bool:
-    return [(len(factors), times) for factors, times in polynomial(size).terms] == [(1, 1)]
 
 
 def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
@@ -64,8 +62,10 @@ def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
 
 
 def _atom(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
-    if expr in leaves or expr.is_const:
-        return leaves.get(expr, repr(expr.value))
+    if name := leaves.get(expr):  # a user's name must not pass for a formula
+        return name if name.isidentifier() or is_computed(name) else repr(name)
+    if expr.is_const:
+        return repr(expr.value + 0)
     if not expr.args or not depth or expr.op in ("cast", "bitcast"):
         raise _Nameless
     args = [_text(arg, leaves, depth - 1) for arg in expr.args]

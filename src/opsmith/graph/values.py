@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -44,6 +44,8 @@ class Value(Placeholder):
     _type: TensorType | None = None
     _unknown_because = ""
     _constant: StoredTensor | None = None
+    _parts: Sequence[Value] | None = None  # if it may turn out to be a tuple
+    _weak: Any = None  # int or float, for an input that is declared so
     _number: Any = None  # a constant's Python number, if it was given no dtype
 
     def __init__(self) -> None:
@@ -87,7 +89,17 @@ class Value(Placeholder):
             "converted. Call an operator on it"
         )
 
-    __bool__ = __getitem__ = __array__ = __float__ = _has_no_data
+    def __getitem__(self, key: int) -> Value:
+        return self._has_no_data() if self._parts is None else self._parts[key]
+
+    def __iter__(self) -> Iterator[Value]:
+        return self._has_no_data() if self._parts is None else iter(self._parts)
+
+    __bool__ = __array__ = __float__ = _has_no_data
+    __hash__ = object.__hash__
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
     __mul__, __rmul__ = _both_ways("multiply")

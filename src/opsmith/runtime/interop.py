@@ -11,7 +11,7 @@ import numpy as np
 from ..ir.evaluate import numpy_dtype
 from ..ir.types import BF16, MAX_RANK, MAX_SIZE
 from ..language.dtypes import find_dtype
-from .tensor_type import TensorType
+from .tensor_type import SymbolicSize, TensorType
 
 Array = np.ndarray[Any, Any]
 
@@ -29,6 +29,8 @@ def shown(value: Any) -> str:
     """An argument, in a message."""
     if isinstance(value, TensorType):
         return repr(value)
+    if isinstance(value, SymbolicSize):
+        return f"the symbolic size {value!r}; with no graph value to call it on, use om.ops.custom"
     if isinstance(value, type):
         return f"the class {value.__name__}"
     if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:

@@ -52,7 +52,8 @@ class TensorType:
                 for n in shape
             )
         except TypeError:
-            raise TypeError(f"TensorType: expected a sequence of sizes, got {shape!r}") from None
+            expected = 'a sequence of sizes, or of names such as "batch"'
+            raise TypeError(f"TensorType: expected {expected}, got {shape!r}") from None
         if any(isinstance(size, int) and size < 0 for size in sizes):
             raise ValueError(f"TensorType: shape {sizes} has a negative size")
         object.__setattr__(self, "dtype", found)

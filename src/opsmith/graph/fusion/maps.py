@@ -110,7 +110,9 @@ class Map:
         for statement in nodes.walk(self.element):
             args = [] if isinstance(statement, nodes.Check | nodes.Bounds) else statement.args
             if isinstance(statement, nodes.Access) and args[0].depends & indices:
-                args = [(polynomial(args[0]) - self.store.offset).expr(), *args[1:]]
+                shift, args = (polynomial(args[0]) - self.store.offset).expr(), args[1:]
+                if shift.depends & nodes.bound_in(self.loop):
+                    return False
             if ir.dependencies(args) & indices:
                 return False
         return True

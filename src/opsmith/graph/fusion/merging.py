@@ -83,8 +83,8 @@ def _indices(source: Map, site: Site) -> dict[Expr, Expr]:
 
 def _repeats(piece: Piece, sites: list[Site], shape: list[Expr]) -> float:
     """About how many times the sites touch each element."""
-    sizes = [leaf for key, leaf in piece.parameters.items() if isinstance(key, str)]
-    typical = dict.fromkeys((leaf for leaf in sizes if leaf.op == "leaf"), ir.const(_TYPICAL_SIZE))
+    sizes = (leaf for source, leaf in piece.leaves.items() if isinstance(source, str))
+    typical = dict.fromkeys(sizes, ir.const(_TYPICAL_SIZE))
 
     def count(extents: list[Expr]) -> float:
         found = ir.substitute(extents, typical)
@@ -169,7 +169,7 @@ def into_writer(writer: Piece, consumer: Piece) -> Piece:
 
 def _require_elementwise(sink: Map, before: Body, read: set[Buffer]) -> None:
     if any(s.access.buffer in read and s.offset != sink.store.offset for s in sink.loads):
-        raise Unfusable("its reader takes it in another order")
+        raise Unfusable("its reader broadcasts it, or takes it in another order")
     # A value that is later overwritten must not steer a check or an address.
     steered = sliced([sink.loop], lambda s: isinstance(s, nodes.Load) and s.buffer not in read)
     if any(sites_of(before + steered, buffer) for buffer in read):
