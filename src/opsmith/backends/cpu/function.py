@@ -37,6 +37,9 @@ class Function:
         )
         self._positions: dict[Location, str] = {}
         module.definitions[name] = ""
+        # Using the frame at once keeps the prologue first. LLVM would otherwise shrink-wrap it to
+        # where %r11 may be live, and the inline stack probe of x86 overwrites that register.
+        self.do(f"store volatile i8 0, ptr {self.slot('i8')}")
 
     def finish(self, linkage: str = "") -> None:
         header = (
