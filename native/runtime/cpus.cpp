@@ -62,10 +62,20 @@ int cgroup_cpus(const std::string &root) {
   return least;
 }
 
+// Zero if it is not set to a number. OpenMP allows a list, whose first item is the outermost
+// level's.
+static int threads_set_by(const char *variable) {
+  const char *setting = std::getenv(variable);
+  return setting ? std::clamp<long>(std::strtol(setting, nullptr, 10), 0, kMaxThreads) : 0;
+}
+
 int configured_threads() {
-  const char *setting = std::getenv("OPSMITH_NUM_THREADS");
-  long asked = setting ? std::strtol(setting, nullptr, 10) : 0;
-  if (asked > 0) return static_cast<int>(std::min<long>(asked, kMaxThreads));
+  int for_openmp = threads_set_by("OMP_NUM_THREADS");
+  return for_openmp && !threads_set_by("OPSMITH_NUM_THREADS") ? for_openmp : allowed_threads();
+}
+
+int allowed_threads() {
+  if (int asked = threads_set_by("OPSMITH_NUM_THREADS")) return asked;
   cpu_set_t sets[8];  // room for 8192 CPUs
   int cpus = sched_getaffinity(0, sizeof sets, sets) ? 1 : CPU_COUNT_S(sizeof sets, sets);
   int quota = cgroup_cpus();

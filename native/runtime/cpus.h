@@ -12,7 +12,11 @@ const char *cpu_level();
 // `root` is put before each path that is read.
 int cgroup_cpus(const std::string &root = "");
 
-// OPSMITH_NUM_THREADS, or else the CPUs that the affinity mask and the cgroup allow.
+// OPSMITH_NUM_THREADS, or else the CPUs that the affinity mask and the cgroup allow. This limits
+// a borrowed team, whose owner has already read OMP_NUM_THREADS.
+int allowed_threads();
+
+// The size of our own pool: the same, but OMP_NUM_THREADS comes before the count of CPUs.
 int configured_threads();
 
 constexpr int kMaxThreads = 1024;

@@ -11,7 +11,8 @@
 namespace opsmith {
 namespace {
 
-constexpr int64_t kFormat = 1;
+// Format 2 has the tables of format 1, and code that may call `KernelContext::scratch`.
+constexpr int64_t kFormat = 2;
 
 struct ExportedKernel {
   PlanFunction plan;
@@ -83,7 +84,7 @@ class Specialisations final : public opsmith_operator {
       });
     };
     release = [](opsmith_operator *self) { delete static_cast<Specialisations *>(self); };
-    if (exported.format != kFormat) {
+    if (exported.format > kFormat) {
       refusal_ = "it was exported in format " + std::to_string(exported.format) +
                  ", which needs a newer libopsmith.so";
     } else if (!can_run(exported.cpu_level)) {

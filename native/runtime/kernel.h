@@ -28,6 +28,8 @@ struct KernelContext {
   // Long loops call this now and then. Nonzero means stop.
   int (*attend)(KernelContext *);
   int (*fail)(KernelContext *, int check, const opsmith_scalar *values, int count);
+  // Memory that lasts until the calling function returns. Null means stop. Since format 2.
+  void *(*scratch)(KernelContext *, int64_t bytes);
 };
 
 // `parameters` are each tensor's sizes and strides, the strides of each strided output, and then

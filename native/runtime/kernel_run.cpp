@@ -30,6 +30,7 @@ class KernelRun::Chunks final : public Job {
   bool run(int64_t chunk) override {
     int64_t begin = chunk * length_, end = begin + std::min(length_, count_ - begin);
     void *partial = partials_ ? partials_ + chunk * kPartialBytes : nullptr;
+    ScratchScope scope;
     return !task_(&owner_, environment_, begin, end, partial) && !owner_.should_stop();
   }
 
@@ -61,6 +62,14 @@ KernelRun::KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error)
     }
     return 1;
   };
+  scratch = [](KernelContext *context, int64_t bytes) {
+    auto *self = static_cast<KernelRun *>(context);
+    void *memory = take_scratch(bytes);
+    if (!memory && self->is_first_to_stop(OPSMITH_NO_MEMORY)) {
+      std::snprintf(self->error_->message, sizeof self->error_->message, "out of memory");
+    }
+    return memory;
+  };
 }
 
 int64_t KernelRun::run_task(Iterations task, void *environment, int64_t count, int64_t step,
@@ -71,7 +80,10 @@ int64_t KernelRun::run_task(Iterations task, void *environment, int64_t count, i
     unattended_work_ = 0;
     if (should_stop()) return -1;
   }
-  if (work < kLongWork) return task(this, environment, 0, count, partials) ? -1 : 1;
+  if (work < kLongWork) {
+    ScratchScope scope;
+    return task(this, environment, 0, count, partials) ? -1 : 1;
+  }
   auto wanted = static_cast<int64_t>(std::min<double>(kMaxChunks, work / kChunkWork));
   int64_t length = divide_up(divide_up(count, wanted), step) * step;
   Chunks chunks(*this, task, environment, count, length, partials);

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "kernel.h"
+#include "scratch.h"
 
 namespace opsmith {
 
@@ -30,6 +31,7 @@ class KernelRun : public KernelContext {
 
   opsmith_checkpoint checkpoint_;
   opsmith_error *error_;
+  ScratchScope scope_;  // of the stage's own function
   pthread_t caller_ = pthread_self();
   std::atomic<opsmith_status> status_{OPSMITH_OK};
   // Only the caller's thread touches these.

@@ -215,7 +215,7 @@ const Team *borrow_threads(const Team *team) { return std::exchange(borrowed, te
 
 int thread_count() {
   if (!borrowed) return pool ? pool->size() : configured_threads();
-  static const int most = configured_threads();
+  static const int most = allowed_threads();
   return std::clamp(borrowed->size(), 1, most);
 }
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..backends.cpu.objects import ExportedKernel, ExportedOperator, object_file
+from ..backends.cpu.objects import FORMAT, ExportedKernel, ExportedOperator, object_file
 from ..backends.cpu.target import TARGETS, Target
 from ..compiler import driver
 from ..frontend.specialise import Specialisation, specialise
@@ -53,7 +53,7 @@ def export(
         made = Path(scratch, "made")
         (made / "opsmith").mkdir(parents=True)
         (made / f"{name}.o").write_bytes(object_file(list(operators), target))
-        (made / f"{name}.h").write_text(_header(name, target, declarations), errors="replace")
+        (made / f"{name}.h").write_text(_header(name, target, declarations), "utf-8", "replace")
         shutil.copyfile(INCLUDE / "opsmith" / "opsmith.h", made / "opsmith" / "opsmith.h")
         if is_native:
             shutil.copy(RUNTIME_LIBRARY, made)
@@ -108,7 +108,7 @@ def _operators(
         kernels, comments = [], []
         earlier: list[tuple[Interface, str]] = []
         for signature in (s for s in signatures if s.name == name):
-            specialisation = _specialised(signature, target)
+            specialisation = specialised(signature, target)
             interface, is_static = interface_of(specialisation), _is_static(specialisation)
             for other, text in earlier:
                 if _to_callers(other) == _to_callers(interface):
@@ -116,7 +116,8 @@ def _operators(
                         f"a C caller could not tell {signature.text} from {text}; give one a "
                         f"name of its own, as in `other = {signature.text}`"
                     )
-            earlier += [(interface, signature.text)] * (not is_static)
+            if not is_static:
+                earlier.append((interface, signature.text))
             comments.append("\n".join(_described(signature, interface)))
             kernels.append(_kernel(signature, specialisation, interface, target))
         comment = re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", "\n\n".join(comments))
@@ -135,7 +136,9 @@ def _is_static(specialisation: Specialisation) -> bool:
     return any(check.failure.number == nodes.RESPECIALISE for check in checks)
 
 
-def _specialised(signature: Signature, target: Target) -> Specialisation:
+def specialised(signature: Signature, target: Target) -> Specialisation:
+    """Its program is for any values of the sizes and scalars that the signature leaves open."""
+
     def trace(arguments: PythonArguments) -> Specialisation:
         processor = Processor(target.vector_bits, target.registers)
         return specialise(signature.operator._definition, processor, *arguments.described())
@@ -183,9 +186,8 @@ def _described(signature: Signature, interface: Interface) -> Iterator[str]:
     yield signature.text
     operands = signature.arguments.operands.all
     for k, (operand, spec) in enumerate(zip(operands, interface.tensors, strict=False)):
-        yield f"  tensors[{k}]: {operand.label}, {tensor(spec)}" + ", written" * bool(
-            operand.access
-        )
+        written = ", written" if operand.access else ""
+        yield f"  tensors[{k}]: {operand.label}, {tensor(spec)}{written}"
     given = zip(signature.arguments.parameters, signature.arguments.values, strict=True)
     words = [
         f"{'real' if p.type.kind >= Kind.FLOAT else 'integer'}: `{p.name}{part}`"
@@ -200,7 +202,7 @@ def _described(signature: Signature, interface: Interface) -> Iterator[str]:
 def _header(name: str, target: Target, declarations: tuple[str, ...]) -> str:
     body = "\n".join(declarations)
     return f"""\
-/* Operators from `opsmith export`, for {target.name} ({target.simd}).
+/* Operators from `opsmith export`, for {target.name} ({target.simd}), in format {FORMAT}.
  * Link {name}.o with -lopsmith -lm, or else link lib{name}.so.
  *
  * Each function gives a new operator, or NULL if there is no memory. Its plan takes any of the

@@ -16,7 +16,7 @@ def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
     buffer, f = statement.buffer, e.f
     if buffer.role == "local":
         size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
-        pointer = e.pointers[buffer] = f.slot(f"[{size} x i8]", 64)
+        pointer = e.pointers[buffer] = f.array(size)
         if not statement.zeroed:
             return
         if e.mask and len(e.on_yield) > 1:  # lanes that have left this loop may still hold theirs

@@ -6,7 +6,8 @@ from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.types import F64, I64, U64
-from .emitter import FAILED, Emitter, handles
+from .emitter import Emitter, handles
+from .function import FAILED
 from .llvm_text import scalar_type
 from .memory import last_lane, straight
 
@@ -40,7 +41,7 @@ def _require(e: Emitter, holds: Expr, failure: nodes.Failure, reported: list[Exp
     failing = e.live_and(values.vector(~holds)) if values.varies(holds) else None
     fails = values.any(failing) if failing else values.scalar(~holds)
     with f.when(fails, unlikely=True, is_rare=True):
-        array, lane = f.slot(f"[{len(reported)} x i64]"), ""
+        array, lane = f.reused_slot(f"[{len(reported)} x i64]"), ""
         if values.varies(*reported):
             bits = values.lane_bits(failing or e.live())
             lane = f.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
@@ -53,5 +54,5 @@ def _require(e: Emitter, holds: Expr, failure: nodes.Failure, reported: list[Exp
             else:
                 value = values.scalar(word)
             f.do(f"store {type} {value}, ptr {f.element('i64', array, position)}")
-        e.service("fail", "i32", f"i32 {failure.number}", f"ptr {array}", f"i32 {len(reported)}")
+        f.service("fail", "i32", f"i32 {failure.number}", f"ptr {array}", f"i32 {len(reported)}")
         f.stop(FAILED)

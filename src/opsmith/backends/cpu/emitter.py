@@ -15,7 +15,7 @@ from ...ir.location import Location
 from ...ir.nodes import Body, Buffer, Program, Statement
 from ...ir.types import BOOL
 from ..lowering import Lowering
-from .function import Function, Variable
+from .function import FAILED, Function, Variable
 from .instructions import Instructions
 from .lanes import Lanes, Layout
 from .llvm_text import Module
@@ -27,10 +27,7 @@ if TYPE_CHECKING:
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _handlers: dict[type, Callable[[Emitter, Any], None]] = {}
 
-# The functions at the start of `KernelContext`, in native/runtime/kernel.h.
-_SERVICES = ("parallel", "attend", "fail")
 _FUEL = 1 << 16  # about this many instructions run between calls of `attend`
-FAILED = 1
 
 
 def handles(*kinds: type) -> Callable[[Handler], Handler]:
@@ -108,12 +105,6 @@ class Emitter:
         if self.planned is None:
             self.unit.notes[self.f.location, text] = None
 
-    def service(self, name: str, result: str, *args: str) -> str:
-        function = self.f.let(
-            f"load ptr, ptr {self.f.element('ptr', '%context', _SERVICES.index(name))}"
-        )
-        return self.f.let(f"call {result} {function}({', '.join(('ptr %context', *args))})")
-
     def charge(self, work: object) -> str:
         fuel = self.f.let(f"sub i64 {self._fuel.get()}, {work}")
         self._fuel.set(fuel)
@@ -125,7 +116,7 @@ class Emitter:
         with f.when(f.let(f"icmp slt i64 {self.charge(work)}, 0"), unlikely=True):
             # LLVM would spill vectors that live across the call in the loop itself.
             with f.set_aside([v for own in hot if own.vector for v in own.variables]):
-                status = self.service("attend", "i32")
+                status = f.service("attend", "i32")
             with f.when(f.let(f"icmp ne i32 {status}, 0"), unlikely=True):
                 f.stop(FAILED)
             self._fuel.set(str(_FUEL))

@@ -11,7 +11,8 @@ from ...ir.expr import Expr
 from ...ir.nodes import Body, is_loop
 from ...ir.types import F64, I64
 from ..reducers import State
-from .emitter import FAILED, Emitter, handles
+from .emitter import Emitter, handles
+from .function import FAILED
 from .lanes import Layout, extents
 from .llvm_text import scalar_type
 from .rows import Rows, reducer_of, within_extent
@@ -125,9 +126,9 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
     width = lanes.width if lanes else 1
     work = (_work(layout, loop.bodies[0], nodes.bound_in(loop), width) + 1) * (1 / width)
     if reducer and not e.partials:
-        e.partials = f.slot(f"[{_MAX_CHUNKS * _PARTIAL_WORDS} x i64]")
+        e.partials = f.array(8 * _MAX_CHUNKS * _PARTIAL_WORDS)
     partials = e.partials if reducer else "null"
-    chunks = e.service(
+    chunks = f.service(
         "parallel",
         "i64",
         f"ptr @{name}, ptr {environment}, i64 {values.scalar(count)}",

@@ -16,6 +16,13 @@ from typing import Any
 from ...ir.location import Location
 from .llvm_text import Module
 
+FAILED = 1
+
+# The functions at the start of `KernelContext`, in native/runtime/kernel.h.
+_SERVICES = ("parallel", "attend", "fail", "scratch")
+_STACK_ARRAY_BYTES = 16 << 10  # a function's arrays beyond this come from the runtime
+_ALIGNMENT = 64
+
 
 @dataclass(eq=False)
 class Scope:
@@ -31,22 +38,38 @@ class Function:
         self.module, self.name, self.parameters, self.location = module, name, parameters, location
         self.scopes = [Scope()]
         self._slots: list[str] = []
+        self._reused_slots: dict[str, str] = {}
+        self._stack_bytes = self._scratch_bytes = 0
+        self._scratch_offsets: dict[str, int] = {}
         self._numbers = count()
         self._subprogram = module.subprogram(
             location.callers()[-1] if location.caller else location, name
         )
         self._positions: dict[Location, str] = {}
         module.definitions[name] = ""
-        # Using the frame at once keeps the prologue first. LLVM would otherwise shrink-wrap it to
-        # where %r11 may be live, and the inline stack probe of x86 overwrites that register.
-        self.do(f"store volatile i8 0, ptr {self.slot('i8')}")
 
     def finish(self, linkage: str = "") -> None:
         header = (
             f"define {linkage} i32 @{self.name}({self.parameters}) #0 !dbg {self._subprogram} {{"
         )
-        lines = [header, *self._slots, *self.scopes[0].code, "  ret i32 0", "}\n"]
+        body, self.scopes = self.scopes[0], [Scope()]
+        self._prologue()
+        lines = [header, *self._slots, *self.scopes[0].code, *body.code, "  ret i32 0", "}\n"]
         self.module.definitions[self.name] = "\n".join(lines)
+
+    def _prologue(self) -> None:
+        # Using the frame at once keeps its set-up first. LLVM would otherwise shrink-wrap that to
+        # where %r11 may be live, and the inline stack probe of x86 overwrites that register.
+        self.do(f"store volatile i8 0, ptr {self.slot('i8')}")
+        if not self._scratch_offsets:
+            return
+        memory = self.service(
+            "scratch", f"noalias align {_ALIGNMENT} ptr", f"i64 {self._scratch_bytes}"
+        )
+        with self.when(self.let(f"icmp eq ptr {memory}, null"), unlikely=True):
+            self.stop(FAILED)
+        for name, offset in self._scratch_offsets.items():
+            self.do(f"{name} = getelementptr i8, ptr {memory}, i64 {offset}")
 
     def do(self, instruction: str) -> None:
         position = self._positions.get(self.location)
@@ -71,9 +94,33 @@ class Function:
         self.do(text)
         return ""
 
+    def service(self, name: str, result: str, *args: str) -> str:
+        """Call one of the runtime's functions."""
+        function = self.let(
+            f"load ptr, ptr {self.element('ptr', '%context', _SERVICES.index(name))}"
+        )
+        return self.let(f"call {result} {function}({', '.join(('ptr %context', *args))})")
+
     def slot(self, type: str, alignment: int = 0) -> str:
         name = f"%s{next(self._numbers)}"
         self._slots.append(f"  {name} = alloca {type}" + f", align {alignment}" * bool(alignment))
+        return name
+
+    def reused_slot(self, type: str) -> str:
+        """A slot for a moment's use, which all who ask for this type share."""
+        if type not in self._reused_slots:
+            self._reused_slots[type] = self.slot(type)
+        return self._reused_slots[type]
+
+    def array(self, size: int) -> str:
+        """Bytes that last as long as the call. The caller's thread may have a small stack."""
+        size += -size % _ALIGNMENT
+        if self._stack_bytes + size <= _STACK_ARRAY_BYTES:
+            self._stack_bytes += size
+            return self.slot(f"[{size} x i8]", _ALIGNMENT)
+        name = f"%s{next(self._numbers)}"
+        self._scratch_offsets[name] = self._scratch_bytes
+        self._scratch_bytes += size
         return name
 
     @contextmanager

@@ -16,7 +16,7 @@ from ...ir.nodes import Body, Buffer, Statement, is_loop
 from .target import Target
 
 _USUAL_TRIPS = 64
-_PRIVATE_BYTES = 512 * 1024  # the most stack that all lanes' om.local arrays may take
+_PRIVATE_BYTES = 512 * 1024  # the most that all lanes' om.local arrays may take
 _SCALAR_ADVANTAGE = 0.75  # a core has more scalar units than vector ones
 _ACROSS_LANES = 16  # the cost of finishing a reduction
 
