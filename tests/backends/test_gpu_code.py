@@ -135,4 +135,4 @@ def test_no_llvmlite_and_no_driver(run):
         except RuntimeError as error:
             print(error)
     """
-    assert re.fullmatch(r"99.0\n.*opsmith\[cuda\].*", run([sys.executable, "-c", program]))
+    assert re.fullmatch(r"99.0\n.*install .cuda-bindings.*", run([sys.executable, "-c", program]))

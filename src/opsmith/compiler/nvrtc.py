@@ -6,8 +6,7 @@ import hashlib
 from typing import Any, Literal, NamedTuple
 
 from .driver import cached
-
-INSTALL = "Install it with `pip install 'opsmith[cuda]'`."
+from .extras import extra_command
 
 
 class Output(NamedTuple):
@@ -22,7 +21,9 @@ def _call(name: str, *args: Any) -> Any:
 
         status, *results = getattr(nvrtc, f"nvrtc{name}")(*args)
     except (ImportError, RuntimeError) as error:
-        raise RuntimeError(f"CUDA's compiler, NVRTC, was not found. {INSTALL}") from error
+        raise RuntimeError(
+            f"CUDA's compiler, NVRTC, was not found. Install it with `{extra_command('cuda')}`."
+        ) from error
     if status and name != "CompileProgram":  # whose log says more
         raise RuntimeError(f"nvrtc{name} failed with {status.name}")
     return results or [status]

@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from ..compiler.driver import cached
+from ..compiler.extras import extra_command, pip_command
 
 
 class BuildError(RuntimeError):
@@ -50,7 +51,7 @@ def nvcc() -> list[str]:
             return [os.path.abspath(path), *rest]
     raise BuildError(
         "Opsmith needs nvcc for this, but it was not found. Install the CUDA toolkit "
-        "(`pip install 'opsmith[nvcc]'` will do), or set CUDACXX to its path."
+        f"(`{extra_command('nvcc')}` will do), or set CUDACXX to its path."
     )
 
 
@@ -84,7 +85,7 @@ def _ninja() -> str:
 
     if found := shutil.which("ninja", path=ninja.BIN_DIR) or shutil.which("ninja"):
         return found
-    raise BuildError("ninja was not found. Install it with `pip install ninja`.")
+    raise BuildError(f"ninja was not found. Install it with `{pip_command('ninja')}`.")
 
 
 def run_commands(commands: list[list[str]], scratch: Path, working_folder: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from .. import _native
 from ..backends.gpu.target import CUDA
 from ..compiler import nvrtc
+from ..compiler.extras import extra_command
 from .gpu import GpuDevice
 from .shared_library import SharedLibrary
 
@@ -37,7 +38,9 @@ def find_devices() -> list[GpuDevice]:
     try:
         _call("cuInit", 0)
     except ImportError:
-        raise RuntimeError(f"CUDA needs cuda-bindings. {nvrtc.INSTALL}") from None
+        raise RuntimeError(
+            f"CUDA needs cuda-bindings. Install it with `{extra_command('cuda')}`."
+        ) from None
     except RuntimeError as error:
         raise RuntimeError(f"NVIDIA's driver has no GPU for us: {error}.") from None
     return [CudaDevice(library, index) for index in range(_call("cuDeviceGetCount"))]

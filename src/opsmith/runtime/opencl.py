@@ -12,6 +12,7 @@ from typing import Any
 from .. import _native
 from ..backends.gpu.target import OPENCL, Gpu
 from ..compiler.driver import cached
+from ..compiler.extras import extra_command, pip_command
 from ..language.machine import Limits
 from .gpu import GpuDevice
 from .shared_library import SharedLibrary
@@ -25,7 +26,7 @@ def find_devices() -> list[GpuDevice]:
     try:
         import pyopencl as cl
     except ImportError:
-        raise RuntimeError("OpenCL needs pyopencl: `pip install 'opsmith[opencl]'`.") from None
+        raise RuntimeError(f"OpenCL needs pyopencl: `{extra_command('opencl')}`.") from None
     found: list[Any] = []
     with suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -41,7 +42,7 @@ def find_devices() -> list[GpuDevice]:
     if not usable:
         raise RuntimeError(
             "OpenCL has no 64-bit device here. Install your GPU's OpenCL driver, or one for the "
-            "CPU with `pip install 'pyopencl[pocl]'`."
+            f"CPU with `{pip_command('pyopencl[pocl]')}`."
         )
     return sorted(usable, key=lambda device: not device.is_real)
 
