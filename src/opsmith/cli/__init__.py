@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import platform
 import sys
 from importlib import metadata
@@ -17,6 +18,7 @@ from ..compiler import cache, driver, host, settings
 from ..language.errors import CompileError
 from ..runtime.devices import describe_gpus
 from ..runtime.installed import INCLUDE
+from ..runtime.os_text import from_os
 from . import profiling
 from .demo import run_demo
 
@@ -99,7 +101,7 @@ def build(
     """Check a folder of operators, and make a package of it."""
     from ..graph.package_build import build_package
 
-    print(build_package(folder, output, name, compile or []))
+    print(build_package(folder, output, name and from_os(name), list(map(from_os, compile or []))))
 
 
 @app.command()
@@ -120,8 +122,8 @@ def export(
     """Write operators as an object file and a C header, to run without Python."""
     from ..extensions.export import export as write
 
-    for path in write(source, specialisations, output, name, cpu, shared):
-        print(path)
+    for path in write(source, list(map(from_os, specialisations)), output, name, cpu, shared):
+        typer.echo(bytes(path))
 
 
 app.command(context_settings=profiling.PASSES_FLAGS_ON)(profiling.profile)
@@ -137,6 +139,8 @@ def clear() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as Python sets up stderr
     try:
         app()
     except (OSError, ValueError, TypeError, SyntaxError, RuntimeError, CompileError) as error:

@@ -219,7 +219,7 @@ class _Build:
             run_commands(
                 [[*command, "-Wl,--trace", "-o", str(made)]], scratch, self.recipe.working_folder
             )
-            traced = os.fsdecode((scratch / "0.out").read_bytes()).splitlines()
+            traced = list(map(os.fsdecode, (scratch / "0.out").read_bytes().splitlines()))
             # The loader takes a path that it has seen for the library that it has.
             library = made.replace(self.folder / f"{name}-{_content(str(made))[:16]}.so")
         inputs = [path for path in traced if (self.recipe.working_folder / path).is_file()]

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..runtime.os_text import to_os
 from .analysis.glossary import Document
 from .analysis.launch import Analysis
 from .analysis.pipelines import peers_of, trace_events, with_pipeline
@@ -47,7 +48,7 @@ class Results:
 
 
 def _read(path: Path) -> Any:
-    return json.loads(os.fsdecode(path.read_bytes()))
+    return json.loads(path.read_text("utf-8", "surrogateescape"))
 
 
 def _records(raw: Path) -> list[Record]:
@@ -70,7 +71,7 @@ def _folders(root: Path, records: list[Record]) -> Iterator[Path]:
     has_devices = has_ranks or len({record["device_id"] for record in records}) > 1
     for record in records:
         device = root / f"device{record['device_id']}" if has_devices else root
-        operator = device / names[record["name"]]
+        operator = device / to_os(names[record["name"]])
         yield operator / str(counts[operator]) if len(records) > 1 or has_ranks else root
         counts[operator] += 1
 
@@ -129,7 +130,7 @@ def _finish(root: Path) -> Results:
     given = settings["options"].items()
     options = Options(**{k: tuple(v) if isinstance(v, list) else v for k, v in given})  # type: ignore[arg-type]
     lines = (raw / "seen").read_bytes().split(b"\n")[:-1] if (raw / "seen").exists() else []
-    seen = list(dict.fromkeys(json.loads(os.fsdecode(line)) for line in lines))
+    seen = list(dict.fromkeys(json.loads(line.decode(errors="surrogateescape")) for line in lines))
     results, records = Results(root, options, seen, launches_seen(raw)), _records(raw)
     results.failed = [record["name"] for record in records if "failed" in record]
     records = [record for record in records if "failed" not in record]

@@ -55,9 +55,8 @@ def constants(values: Any, element: str = "i32") -> str:
 
 
 def quoted(text: str | bytes) -> str:
-    safe = (
-        chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in os.fsencode(text)
-    )
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    safe = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
     return f'"{"".join(safe)}"'
 
 
@@ -77,7 +76,8 @@ class Module:
         return self._metadata.setdefault((text, key), f"!{len(self._metadata)}")
 
     def _file(self, location: Location) -> str:
-        return self.metadata(f'!DIFile(filename: {quoted(location.file)}, directory: "")')
+        name = quoted(os.fsencode(location.file))
+        return self.metadata(f'!DIFile(filename: {name}, directory: "")')
 
     def subprogram(self, location: Location, symbol: str = "") -> str:
         """The debug scope of one of our functions, or of an inlined Python one."""

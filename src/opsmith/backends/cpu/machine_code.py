@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from typing import Any
 
@@ -44,9 +45,10 @@ def translate(text: str, target: Target, output: str) -> Any:
         with _optimised(text, machine, llvm.create_context()) as module:
             if output == "llvm":
                 return str(module)
-            return (
-                machine.emit_object(module) if output == "object" else machine.emit_assembly(module)
-            )
+            if output == "object":
+                return machine.emit_object(module)
+            # Its comments hold file names, which llvmlite's emit_assembly would take for UTF-8.
+            return os.fsdecode(machine._emit_to_memory(module, use_object=False))
 
 
 def assemble(assembly: str, host: Target) -> bytes:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...backends.cpu.block_counts import flow_through, runs_of
+from ...runtime.os_text import to_os
 from . import libraries
 from .glossary import Figures, percent
 from .instructions import classify
@@ -143,7 +144,9 @@ def add_libraries(
     for path, counts in samples.items():
         if path and not _OUR_LIBRARIES.match(os.path.basename(path)):
             for address, count in counts.items():
-                by_function[path, libraries.symbol_at(copies[path], address)][address] = count
+                by_function[path, libraries.symbol_at(to_os(copies[path]), address)][address] = (
+                    count
+                )
     hottest = sorted(by_function.items(), key=lambda item: -item[1].total())
     is_x86 = platform.machine() == "x86_64"
     for rank, ((path, symbol), counts) in enumerate(hottest):
@@ -153,7 +156,7 @@ def add_libraries(
         is_worth_it = (
             symbol and rank < _MOST_FUNCTIONS and not path.startswith(("/usr/lib", "/lib"))
         )
-        decoded = libraries.decode(copies[path], symbol) if symbol and is_worth_it else []
+        decoded = libraries.decode(to_os(copies[path]), symbol) if symbol and is_worth_it else []
         if not decoded:
             if symbol or not _WAITING.match(name):
                 code.elsewhere[f"{name} ({symbol.name}):0" if symbol else f"{name}:0"] += (

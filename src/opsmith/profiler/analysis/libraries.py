@@ -32,7 +32,7 @@ def _output(*command: str, input: str = "") -> list[str]:
         done = subprocess.run(command, input=input.encode(), capture_output=True, check=False)
     except OSError:
         return []
-    return os.fsdecode(done.stdout).splitlines()
+    return [os.fsdecode(line) for line in done.stdout.splitlines()]
 
 
 @lru_cache(maxsize=64)

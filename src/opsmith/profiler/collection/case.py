@@ -15,6 +15,7 @@ import numpy as np
 from ... import _native
 from ...ir.evaluate import numpy_dtype
 from ...ir.types import TYPES
+from ...runtime.os_text import to_os
 from ..formats.text import read_json
 
 _MOST_BYTES, _MOST_ELEMENTS, _MOST_RANK = 1 << 20, 1 << 40, 16
@@ -95,7 +96,7 @@ class _Object:
         """A path from Windows may have backslashes."""
         for text in self.text(key), self.text(key).replace("\\", "/"):
             try:
-                if (path := folder / Path(text).expanduser()).is_file():
+                if (path := folder / Path(to_os(text)).expanduser()).is_file():
                     return path
             except (OSError, RuntimeError):
                 break
