@@ -14,6 +14,8 @@ from support.levels import HOST, LEVELS, compiling_for
 
 import opsmith as om
 
+pytest_plugins = ["support.programs", "support.time_limits"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _clean_settings(tmp_path_factory):
@@ -144,7 +146,9 @@ def script(tmp_path):
 
     def write(text):
         path = tmp_path / f"script_{next(numbers)}.py"
-        path.write_text("import numpy as np\nimport opsmith as om\n" + textwrap.dedent(text))
+        path.write_text(
+            "import numpy as np\nimport opsmith as om\n" + textwrap.dedent(text), "utf-8"
+        )
         return [sys.executable, str(path)]
 
     return write

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.programs import need
 
 import opsmith as om
 from opsmith import distributed, library
@@ -18,6 +19,8 @@ BLOCK = re.compile(r"```(python|console|cpp|c)\n(.*?)```\n(?:```text\n(.*?)```)?
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
 def test_examples_print_what_the_page_says(page, tmp_path, run):
+    if "$ opsmith simulate" in page.read_text():
+        need("llvm-mca")
     program, expected = ["import subprocess"], ""
     for language, text, output in BLOCK.findall(page.read_text()):
         if named := re.match(r"(?:#|//) ([\w/]+\.\w+)\n", text):

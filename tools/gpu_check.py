@@ -21,6 +21,7 @@ SITE, OURS, REPORT = WORK / "site", WORK / "opsmith", WORK / "report.md"
 # By module. A GPU machine is taken to have NumPy, PyTorch, cuda-bindings and NVRTC.
 PACKAGES = {
     "scikit_build_core": "scikit-build-core",
+    "pytest_timeout": "pytest-timeout",
     "xdist": "pytest-xdist",
     **{name: name for name in "ml_dtypes mpmath nanobind ninja platformdirs pytest typer".split()},
 }
@@ -63,6 +64,7 @@ def run(arguments: list[str], seconds: float) -> tuple[bool, str]:
             [str(SITE / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
         ),
         "OPSMITH_CACHE_DIR": str(WORK / "cache"),
+        "REQUIRE_PROGRAMS": "1",  # a missing driver is a failure
     }
     command = [
         "timeout",
@@ -82,7 +84,9 @@ def run(arguments: list[str], seconds: float) -> tuple[bool, str]:
         check=False,
     )
     said = done.stdout.decode(errors="replace")[-30_000:].strip()
-    return done.returncode == 0, said + "\nIt ran out of time." * (done.returncode in (124, 137))
+    if done.returncode in (124, 137):
+        said += "\nIt ran out of time."
+    return done.returncode == 0, said
 
 
 def main() -> int:
@@ -104,10 +108,11 @@ def main() -> int:
     for title, (arguments, seconds) in steps(options.device, options.wheels, options.share).items():
         started = time.monotonic()
         passed, said = run(arguments, min(seconds, deadline - started))
-        failed += [title] * (not passed)
+        if not passed:
+            failed.append(title)
         text = said if title == "Speed" and passed else f"```text\n{said}\n```"
         verdict = f"{'passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s"
-        with REPORT.open("a") as report:
+        with REPORT.open("a", encoding="utf-8") as report:
             for file in report, sys.stdout:
                 print(f"\n## {title}: {verdict}\n\n{text}", file=file, flush=True)
         if {"Packages", "Build"} & set(failed):

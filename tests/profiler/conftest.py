@@ -1,12 +1,12 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from support.programs import chromium, need
 
 import opsmith as om
 from opsmith.profiler import roofs
@@ -63,11 +63,10 @@ def shared():
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need Chromium"
+    need("chromium")
     flags = "--disable-gpu --disable-quic --no-first-run --disable-background-networking".split()
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        yield playwright.chromium.launch(executable_path=chromium(), args=flags)
 
 
 @pytest.fixture

@@ -66,6 +66,7 @@ def test_when_a_rank_dies_the_others_raise_and_keep_their_profiles(opsmith, tmp_
         assert (done.root / f"device{rank}/matmul_all_reduce/0/trace.json").exists()
 
 
+@pytest.mark.needs("llvm-mca")
 def test_the_simulator_refuses_a_collective(opsmith, tmp_path):
     command = "--soc-version=zen3", "--kernel-name=matmul", *by_hand(1, "pipeline", tmp_path)
     assert "collective" in opsmith("simulate", *command, status=1, **LOOPBACK).stderr

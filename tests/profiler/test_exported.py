@@ -63,11 +63,13 @@ def test_an_exported_operators_scalars(exported, opsmith, tmp_path):
     assert launch["operator"]["tensors"][0]["shape"] == [70]
 
 
+@pytest.mark.needs("llvm-mca")
 def test_the_simulator_refuses_it_and_lets_it_run(exported, opsmith):
     done = opsmith("simulate", "--soc-version=zen3", exported / "a.out", 0, 256, 256, 3, status=1)
     assert done.stdout == "3 20.0855\n" and "exported" in done.stderr
 
 
+@pytest.mark.needs("valgrind")
 @pytest.mark.parametrize("name", NAMES)
 def test_modelled_misses_agree_with_cachegrind(exported, opsmith, tmp_path, run, name):
     caches = host_caches()

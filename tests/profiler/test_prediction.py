@@ -7,6 +7,7 @@ import pytest
 from support import faulty
 from support.operators import add_one
 from support.profiles import figures
+from support.programs import need
 
 import opsmith as om
 from opsmith import library
@@ -23,6 +24,8 @@ N = 1 << 16
 
 @pytest.fixture
 def simulated(tmp_path, monkeypatch):
+    need("llvm-mca")
+
     def simulated(operator, *args, cpu="zen3", cores=1):
         monkeypatch.setenv("OPSMITH_NUM_THREADS", str(cores))
         profile = in_process.profile()

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from support import damage
 from support.profiles import ADD_ONE, csv_rows, figures, names, show, text_at
+from support.programs import TRACE_VIEWER
 
 import opsmith as om
 from opsmith import library
@@ -21,6 +22,8 @@ from opsmith.profiler.formats.blocks import Kind, read_blocks
 from opsmith.profiler.formats.stored import read_results
 from opsmith.profiler.results import simulate_again
 from opsmith.profiler.simulation import mca
+
+pytestmark = pytest.mark.needs("llvm-mca")
 
 STORED = Path(__file__).parent / "stored/format-1/simulation.json"
 PIPES = set("SCALAR VECTOR MTE2 MTE3 FLOWCTRL CACHEMISS ALL USEMASK".split())
@@ -111,14 +114,15 @@ def test_a_range_covers_its_lines_and_not_other_calls_of_their_helper(root):
     assert 0.4 < share < 0.6
 
 
+@pytest.mark.needs("the trace viewer")
 def test_chromiums_trace_viewer_loads_it(root, browser):
     page = browser.new_page()
-    # Debian's Chromium leaves the viewer out, and its golang-src has a copy.
-    files = Path("/usr/share/go/src/cmd/trace/static")
     html = '<script src="webcomponents.min.js"></script><link rel="import" href="viewer.html">'
     page.route("**/", lambda route: route.fulfill(content_type="text/html", body=html))
-    page.route("**/*.js", lambda route: route.fulfill(path=files / "webcomponents.min.js"))
-    page.route("**/*.html", lambda route: route.fulfill(path=files / "trace_viewer_full.html"))
+    page.route("**/*.js", lambda route: route.fulfill(path=TRACE_VIEWER / "webcomponents.min.js"))
+    page.route(
+        "**/*.html", lambda route: route.fulfill(path=TRACE_VIEWER / "trace_viewer_full.html")
+    )
     page.goto("http://localhost/")  # which the routes answer; its imports do not work on files
     page.wait_for_function("Boolean(window.tr?.mre)")  # the last part to load
     loaded = page.evaluate(

@@ -14,7 +14,7 @@ from support.operators import DTYPES, add_one, assert_equal, copy
 import opsmith as om
 from opsmith import library
 
-gpu = pytest.mark.gpu
+gpu, needs_opencl = pytest.mark.gpu, pytest.mark.needs("an OpenCL driver")
 
 
 @om.op
@@ -25,6 +25,7 @@ def take(x: om.Tensor, at: om.Tensor):
     return out
 
 
+@needs_opencl
 def test_devices_and_auto():
     assert om.devices()[0] == "cpu" and "opencl:0" in om.devices()
     assert add_one(np.ones(1), device="AUTO") == 2
@@ -47,11 +48,12 @@ def test_what_is_missing_is_named(script, run):
         print(om.devices(), om.tensor([1], "auto").device)
     """)
     cuda, opencl, found = run([*program, "without pyopencl"]).splitlines()
-    assert "NVIDIA GPU and its driver" in cuda and "opsmith[opencl]" in opencl
+    assert "NVIDIA GPU and its driver" in cuda and "pip install 'pyopencl>=" in opencl
     assert found == "['cpu'] cpu"
     assert run(program).endswith("cpu")  # an OpenCL device that is the CPU is no GPU
 
 
+@needs_opencl
 def test_binaries_are_cached(script, tmp_path):
     program = script("""
         from opsmith import library
@@ -65,6 +67,7 @@ def test_binaries_are_cached(script, tmp_path):
         assert done.stdout == "[0 2]\n" and done.stderr.count(action) == 2
 
 
+@needs_opencl
 def test_the_commands(run):
     command = [sys.executable, "-m", "opsmith"]
     assert "opencl:0" in run([*command, "info"])

@@ -108,8 +108,7 @@ def test_ctrl_c_interrupts_and_the_next_call_works(script, interrupt, body):
         + textwrap.indent(body, "    ")
         + ADD_ONE
         + textwrap.dedent("""
-            import signal, threading
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            import threading
             endless(np.ones(5000), 1)
             threading.Timer(0.2, print, ["running"], {"flush": True}).start()
             try:

@@ -266,8 +266,7 @@ def test_a_forked_child_goes_on_using_a_stream(script, run):
 
 def test_ctrl_c_cancels_what_is_waited_for(script, interrupt):
     body = """
-        import signal, threading
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import threading
         flag, stream, other = om.tensor([0]), om.Stream(), om.Stream()
         wait_for(flag, stream=other)
         result = add_one(flag, stream=stream)

@@ -9,6 +9,7 @@ from unittest import mock
 from opsmith.backends.gpu import teams
 from opsmith.runtime import devices, opencl, operands
 from support import cuda_double
+from support.programs import OCLGRIND, need
 
 
 def prepare(name, folder):
@@ -17,13 +18,14 @@ def prepare(name, folder):
         cuda_double.install()
     if name == "oclgrind":
         _install_oclgrind(Path(folder))
+    if name.startswith("opencl"):
+        need("an OpenCL driver")
     return devices.device_name({"double": "cuda", "oclgrind": "opencl"}.get(name, name), "--device")
 
 
 def _install_oclgrind(folder):
-    drivers = [*Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so")]
-    assert drivers, "this needs Debian's oclgrind"
-    (folder / "oclgrind.icd").write_text(f"{drivers[0]}\n")
+    need("oclgrind")
+    (folder / "oclgrind.icd").write_text(f"{OCLGRIND}\n")
     os.environ.update(
         OCL_ICD_VENDORS=str(folder / "oclgrind.icd"),
         OCLGRIND_LOG=str(folder / "oclgrind.log"),
