@@ -1,50 +1,21 @@
-"""Random operators against the interpreter: `python -m support.fuzz FIRST COUNT [DEVICE]`."""
+"""Checks random operators: `python -m support.fuzz FIRST COUNT [DEVICE]`.
 
-import faulthandler
-import runpy
+Most seeds give a program that plain Python can run too. The others give an operator with more
+control flow and dtypes, which must match the interpreter bit for bit.
+"""
+
 import sys
-import tempfile
-import traceback
 from collections import Counter
-from contextlib import ExitStack
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
-from opsmith.backends.cpu import emit, foreach, memory, sweeps
-from opsmith.backends.gpu import emit as gpu_emit
-from opsmith.backends.gpu import launches, loops
 from opsmith.frontend.statements import is_explicit
-from opsmith.ir import expr, types
-from opsmith.passes import split, tile
-from support import gpus
+from support.fuzzing import against_python, workers
+from support.fuzzing.compiling import load, random_settings
 from support.guarded import guarded
-from support.levels import LEVELS, compiling_for
 from support.random_operators import RandomOperator
 
-# With these, tiny tensors take the paths that are meant for large ones.
-AS_IF_LARGE = [
-    (foreach, {"_work": lambda *_: expr.const(3e4, types.F64)}),
-    (tile, {"_SIDE": 9, "_SIDE_ON_GPU": 9}),
-    (
-        split,
-        dict.fromkeys(["_ON_CPU", "_FOR_BLOCKS", "_FOR_THREADS"], (64, 2)) | {"_WHOLE_VECTORS": 3},
-    ),
-    (sweeps, {"_NARROWEST": 9, "_LEAST_ROWS": 1, "_LEAST_COLUMNS": 2, "_LEAST_ELEMENTS": 1}),
-    (gpu_emit, {"_FEW_ITERATIONS": 0}),
-    (launches, {"_MOST_BLOCKS": 2, "_MOST_PARTIALS": 3}),
-    (launches, {"MAX_PRIVATE_BYTES": 0}),
-    (loops, {"_MOST_STEPS": 2}),
-    (emit, {"STREAMED_BYTES": 1}),
-    (memory, {"_SHORTEST_STREAM": 1}),
-]
-
-
-def load(case, folder, seed):
-    path = Path(folder) / f"random_{seed}.py"
-    path.write_text(case.source)
-    return runpy.run_path(str(path))["operator"]
+_BIT_FOR_BIT_EVERY = 10  # Such an operator takes as long as several programs.
 
 
 def assert_same_bits(got, expected):
@@ -70,15 +41,7 @@ def check(seed, folder, device="cpu"):
     except (AssertionError, IndexError, ZeroDivisionError, ValueError) as error:
         assert type(error) is not AssertionError or is_explicit(error)
         expected = error
-    with ExitStack() as patches:
-        patches.enter_context(
-            compiling_for(case.pick([*LEVELS.values(), *list(LEVELS.values())[2:]]))
-        )
-        if device != "cpu":
-            patches.enter_context(gpus.calling_on(device, case.chance(0.8), case.chance(0.7)))
-        for module, values in AS_IF_LARGE:
-            if case.chance(0.5):
-                patches.enter_context(mock.patch.multiple(module, **values))
+    with random_settings(case.random, device):
         try:
             results = operator(*arguments, out=outs)
         except Exception as error:
@@ -93,27 +56,23 @@ def check(seed, folder, device="cpu"):
     return "equal"
 
 
-def main(first, count, device="cpu", check=check):
-    first, count = int(first), int(count)
-    faulthandler.enable()
-    outcomes = Counter()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict("os.environ", OPSMITH_CACHE_DIR=folder),
-    ):
-        device = gpus.prepare(device, folder)
-        for seed in range(first, first + count):
-            print(f"seed {seed}", end="\r", flush=True)
-            try:
-                with gpus.without_complaints():
-                    outcomes[check(seed, folder, device)] += 1
-            except Exception:
-                outcomes["FAILED"] += 1
-                print(f"seed {seed} failed", traceback.format_exc(-3), sep="\n")
-                for source in Path(folder).glob("random_*.py") if count == 1 else ():
-                    print(source.read_text())
+def check_either_kind(seed, folder, device="cpu"):
+    checker = against_python.check if seed % _BIT_FOR_BIT_EVERY else check
+    return checker(seed, folder, device)
+
+
+def main(first, count, device="cpu", check=check_either_kind):
+    seeds, outcomes, has_failed = range(int(first), int(first) + int(count)), Counter(), False
+    for report in workers.reports(check, seeds, device):
+        outcomes[report.outcome] += 1
+        if report.is_failure:
+            has_failed = True
+            print(f"seed {report.seed} {report.outcome}", report.details, sep="\n")
+            if len(seeds) == 1:
+                print(report.source)
+        print(f"seed {report.seed}", end="\r", flush=True)
     print(dict(outcomes))
-    return outcomes["FAILED"] > 0
+    return has_failed
 
 
 if __name__ == "__main__":

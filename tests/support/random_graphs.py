@@ -1,10 +1,10 @@
 """Random graphs, fused, unfused and eager: `python -m support.random_graphs FIRST COUNT [DEVICE]`.
 
-Their values are small multiples of a power of two, so that sums are exact in any order.
+Their values are small multiples of a power of two, so that sums are exact in any order. Every
+other seed gives a reduction of rank 1 to 5 instead, which is checked against NumPy.
 """
 
 import operator
-import random
 import sys
 from functools import partial
 
@@ -14,6 +14,8 @@ import opsmith as om
 from opsmith import library
 from support import fuzz
 from support import graph_operators as ops
+from support.fuzzing import graph_reductions
+from support.fuzzing.dice import Dice
 
 _DTYPES = [om.float32] * 4 + [om.int32, om.float64, om.float16, om.int8]
 _UNARY = [
@@ -47,7 +49,7 @@ _BINARY = [
 
 class RandomGraph:
     def __init__(self, seed):
-        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.random = Dice(seed)
         pick = self.random.choice
         rows, columns = pick([1, 2, 5, 9, 20]), pick([1, 3, 8, 19, 70])
         self.sizes = {"rows": rows, "columns": columns}
@@ -68,7 +70,7 @@ class RandomGraph:
         ]
 
     def array(self, shape, dtype):
-        return self.numbers.integers(-4, 5, shape).astype(dtype)
+        return self.random.numbers.integers(-4, 5, shape).astype(dtype)
 
     def inputs(self):
         shapes = ([self.sizes.get(n, n) for n in type.shape] for type in self.types)
@@ -107,10 +109,6 @@ class RandomGraph:
             self.apply(function, places, values)
         return [values[k] for k in self.results]
 
-    def laid_out(self, array):
-        wide = np.repeat(array, 2, 1)
-        return self.random.choice([array.copy()] * 4 + [array.copy("F"), wide[:, ::2]])
-
 
 def outcome(function, inputs):
     try:
@@ -131,7 +129,7 @@ def check(seed, folder=None, device="cpu"):
     expected = expected and [np.array(x) for x in expected]
     graph = om.Graph("random", forward=case.run, input_types=case.types)
     fused, unfused = (om.InferenceSession(device, fuse=on).compile(graph) for on in (True, False))
-    found = outcome(fused, list(map(case.laid_out, inputs)))
+    found = outcome(fused, list(map(case.random.laid_out, inputs)))
     plain = outcome(unfused, [x.copy() for x in inputs])
     assert (found is None) == (plain is None), fused.explain()
     if expected is None:  # the graph may have dropped the node that raises
@@ -143,5 +141,9 @@ def check(seed, folder=None, device="cpu"):
     return "fused" if fused.launch_count < unfused.launch_count else "equal"
 
 
+def check_either_kind(seed, folder=None, device="cpu"):
+    return (graph_reductions.check if seed % 2 else check)(seed, folder, device)
+
+
 if __name__ == "__main__":
-    sys.exit(fuzz.main(*sys.argv[1:], check=check))
+    sys.exit(fuzz.main(*sys.argv[1:], check=check_either_kind))

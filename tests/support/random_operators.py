@@ -247,7 +247,7 @@ class RandomOperator:
 
     def statement(self, depth):
         kind, pick = self.random.random(), self.pick
-        jumps = self.jumps + ["return"] * bool(self.returns)
+        jumps = [*self.jumps, "return"] if self.returns else self.jumps
         if kind < 0.2 and depth:
             for header in ["if {}:", *pick([[], ["else:"], ["elif {}:"], ["elif {}:", "else:"]])]:
                 with self.scope(header.format(self.value("bool"))):
