@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import inspect
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -20,21 +19,33 @@ from ..compiler import driver, settings
 from ..runtime.devices import Device, find_device
 from ..runtime.stream import Stream
 from ..runtime.tensor import tensor
-from ..runtime.timing import wait_for_devices
+from ..runtime.timing import Sample, median_sample, take_sample
 
 _EXAMPLES = ("add_one", "vector_addition", "mandelbrot")
 _SECONDS_OF_TIMING = 0.3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # These are from glibc's <malloc.h>.
 
 
-def _timed(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
-    """The result, and the median time in milliseconds."""
-    times: list[float] = []
-    while sum(times) < _SECONDS_OF_TIMING:
-        started = time.perf_counter()
-        result = function(*arguments)
-        wait_for_devices()
-        times.append(time.perf_counter() - started)
-    return result, 1000 * statistics.median(times)
+def _keep_freed_memory() -> None:
+    """Makes malloc reuse large blocks as our pool does, so that NumPy gets warm memory too."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _timed(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Sample]:
+    """Gives the result, and the median of the calls that follow a warm-up."""
+    call = partial(function, *arguments)
+    take_sample(call)
+    samples = [take_sample(call)]
+    while sum(sample.seconds for sample in samples) < _SECONDS_OF_TIMING:
+        samples.append(take_sample(call))
+    return call(), median_sample(samples)
+
+
+def _milliseconds(sample: Sample) -> str:
+    text = f"{1000 * sample.seconds:.1f} ms"
+    return f"{text}\n{sample.faults:.0f} faults" if sample.is_faulting else text
 
 
 def _show(console: Console, name: str, example: ModuleType, table: Table, device: Device) -> bool:
@@ -60,18 +71,20 @@ def _show(console: Console, name: str, example: ModuleType, table: Table, device
     is_right = differing <= getattr(example, "SHARE_THAT_MAY_DIFFER", 0)
     verdict = f"{1 - differing:.1%} equal" if differing else "equal"
     size = " x ".join(map(str, result.shape))
-    times = f"{ours:.1f} ms", f"{theirs:.1f} ms", f"{theirs / ours:.1f}x"
+    times = _milliseconds(ours), _milliseconds(theirs), f"{theirs.seconds / ours.seconds:.1f}x"
     table.add_row(name, size, verdict if is_right else f"WRONG: {verdict}", *times)
     return is_right
 
 
 def run_demo(device_name: str) -> bool:
     """Whether every result was right."""
+    _keep_freed_memory()
     console = Console(markup=False, highlight=False)
     device = find_device(device_name, "--device")
     cpu = f"{driver.host_target().simd}, {settings.thread_count()} threads"
     title = f"{device.gpu.description if device.gpu else cpu}, bounds checks on"
-    table = Table("operator", "size", "result", title=title)
+    caption = "NumPy runs on one thread of the CPU. Both sides reuse freed memory."
+    table = Table("operator", "size", "result", title=title, caption=caption)
     for heading in ("Opsmith", "NumPy", "speed-up"):
         table.add_column(heading, justify="right")
     modules = {

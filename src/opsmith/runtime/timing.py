@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import statistics
 import sys
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _native
 from .operator import Operator
@@ -17,6 +18,8 @@ from .operator import Operator
 _ROUNDS, _SAMPLES = 7, 3
 _NAP, _MOST_NAPS = 0.005, 100
 _LEAST_WARM_UP = 0.005  # for sleeping threads and slowed cores to get going
+# A fault on a huge page takes about 100 us, so fewer than this cost under 1% of the time.
+_HARMLESS_FAULTS_A_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,22 @@ class Timing:
         )
 
 
+class Sample(NamedTuple):
+    """The seconds of one call, and the page faults that all threads took during it."""
+
+    seconds: float
+    faults: float = 0
+
+    @property
+    def is_faulting(self) -> bool:
+        """Whether page faults may be a noticeable part of the time."""
+        return self.faults > abs(self.seconds) * _HARMLESS_FAULTS_A_SECOND
+
+
+def median_sample(samples: Sequence[Sample]) -> Sample:
+    return Sample(*map(statistics.median, zip(*samples, strict=True)))
+
+
 @contextmanager
 def unobserved() -> Iterator[None]:
     """A profiler does not see what this thread launches meanwhile."""
@@ -64,17 +83,24 @@ def wait_for_devices() -> None:
         torch.cuda.synchronize()
 
 
-def _seconds_each(function: Callable[[], Any], calls: int) -> float:
-    started = time.perf_counter()
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+def take_sample(function: Callable[[], Any], calls: int = 1) -> Sample:
+    """Gives the mean of `calls` calls."""
+    faults, started = _page_faults(), time.perf_counter()
     for _ in range(calls):
         function()
     wait_for_devices()
-    return (time.perf_counter() - started) / calls
+    seconds = time.perf_counter() - started
+    return Sample(seconds / calls, (_page_faults() - faults) / calls)
 
 
 def _calls_that_take(function: Callable[[], Any], seconds: float) -> int:
     calls = 1
-    while (each := _seconds_each(function, calls)) * calls < seconds / 2:
+    while (each := take_sample(function, calls).seconds) * calls < seconds / 2:
         calls *= 2
     return max(round(seconds / each), 1)
 
@@ -88,21 +114,29 @@ def _wait_for_quiet() -> None:
             return
 
 
-def alternate(
+def sample_in_turns(
     rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool = True
-) -> list[Timing]:
+) -> list[list[Sample]]:
     """Time each for about `seconds`, in turns, so that a noisy machine slows them alike."""
     for rival in rivals:
-        _seconds_each(rival, 1)  # it may compile
+        take_sample(rival)  # it may compile
     counts = [_calls_that_take(rival, seconds / (_ROUNDS * _SAMPLES)) for rival in rivals]
-    samples: list[list[float]] = [[] for _ in rivals]
+    samples: list[list[Sample]] = [[] for _ in rivals]
     for _ in range(_ROUNDS):
         for rival, calls, own in zip(rivals, counts, samples, strict=True):
             if settles and len(rivals) > 1:
                 _wait_for_quiet()
                 _calls_that_take(rival, _LEAST_WARM_UP)
-            own += [_seconds_each(rival, calls) for _ in range(_SAMPLES)]
-    quartiles = [statistics.quantiles(own, n=4) for own in samples]
+            own += [take_sample(rival, calls) for _ in range(_SAMPLES)]
+    return samples
+
+
+def alternate(
+    rivals: Sequence[Callable[[], Any]], seconds: float, settles: bool = True
+) -> list[Timing]:
+    """Gives the median and the spread of each rival's samples."""
+    samples = sample_in_turns(rivals, seconds, settles)
+    quartiles = [statistics.quantiles([each.seconds for each in own], n=4) for own in samples]
     return [Timing(median, (upper - lower) / median) for lower, median, upper in quartiles]
 
 
