@@ -14,27 +14,28 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import Comparison, timed
+from benchmarks.comparison import Comparison, timed
+from benchmarks.page import Row, duration, time_cell
 from benchmarks.workloads import WORKLOADS
 from examples.add_one import add_one
 from opsmith import library
-
-Row = tuple[str, ...]
+from opsmith.runtime.timing import Sample
 
 
 def first_calls(name: str, *tools: str) -> list[float]:
     """Each in a new process. They share a cache, which starts empty."""
     with tempfile.TemporaryDirectory() as cache:
         commands = ([sys.executable, "-m", "benchmarks.first_call", tool, name] for tool in tools)
-        settings = os.environ | {"OPSMITH_CACHE_DIR": cache}
+        settings = os.environ | {"OPSMITH_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
         return [float(subprocess.check_output(command, env=settings)) for command in commands]
 
 
 def compile_times() -> Iterator[Comparison]:
     for name, workload in WORKLOADS.items():
-        rounds = [first_calls(name, "opsmith", "numba", "opsmith") for _ in range(3)]
-        cold, theirs, warm = map(statistics.median, zip(*rounds, strict=True))
-        yield Comparison(workload.title, cold, theirs, 0.33, f"{warm * 1e3:.0f} ms")
+        rounds = [first_calls(name, "opsmith", "numba", "opsmith", "numba") for _ in range(3)]
+        ours, theirs, *cached = map(statistics.median, zip(*rounds, strict=True))
+        notes = tuple(map(duration, cached))
+        yield Comparison(workload.title, Sample(ours), Sample(theirs), 0.33, notes)
 
 
 def library_compile_times() -> Iterator[Row]:
@@ -77,4 +78,4 @@ def scaling() -> Iterator[Row]:
             (large,) = workload.inputs(scale=10)
             inputs = large[: workload.shape[0]], large
             one, ten = timed(*(partial(workload.ours, x, out=workload.ours(x)) for x in inputs))
-            yield workload.title, f"{one * 1e3:.3g} ms", f"{ten * 1e3:.3g} ms", f"{ten / one:.1f}"
+            yield workload.title, time_cell(one), time_cell(ten), f"{ten.seconds / one.seconds:.1f}"

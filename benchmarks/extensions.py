@@ -14,9 +14,10 @@ import numpy as np
 import tvm_ffi.cpp
 
 import opsmith as om
+from benchmarks.comparison import Comparison, timed
 from benchmarks.costs import resident_bytes
-from benchmarks.speed import Comparison, timed
 from opsmith import library
+from opsmith.runtime.timing import Sample
 
 HERE = Path(__file__).parent
 ARG_MIN = HERE.parent / "examples" / "aclnn" / "arg_min.cpp"
@@ -51,8 +52,8 @@ def builds() -> Iterator[Comparison]:
     cold, their_cold, warm, their_warm = map(
         statistics.median, zip(*(one_round() for _ in range(5)), strict=True)
     )
-    yield Comparison("building arg_min.cpp", cold, their_cold, 1)
-    yield Comparison("loading it again", warm, their_warm, 1)
+    yield Comparison("building arg_min.cpp", Sample(cold), Sample(their_cold), 1)
+    yield Comparison("loading it again", Sample(warm), Sample(their_warm), 1)
 
 
 def small_calls() -> Iterator[Comparison]:
@@ -63,7 +64,7 @@ def small_calls() -> Iterator[Comparison]:
         ("aclnnArgMin from arg_min.cpp, on a cache hit", partial(aclnn.arg_min, x, 0, False), 4),
         ("aclnnAdd from `bind`, on a cache hit", partial(add, x, x, 1), 4),
     ]:
-        yield Comparison(title, *timed(ours, partial(np.add, x, x), 1), target)
+        yield Comparison(title, *timed(ours, partial(np.add, x, x), seconds=1), target)
 
 
 @om.op
@@ -97,7 +98,7 @@ def _pipeline(title: str, call: Callable[[int], partial[Any]], size: int) -> Com
             _python_work(steps)
         stream.synchronize()
 
-    return Comparison(title, *timed(partial(run, stream=stream), run, 4), 0.65)
+    return Comparison(title, *timed(partial(run, stream=stream), run, seconds=4), 0.65)
 
 
 def pipelines() -> Iterator[Comparison]:

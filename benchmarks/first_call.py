@@ -38,7 +38,9 @@ def workload_call(tool: str, name: str) -> partial:
     from benchmarks import numba_plain
 
     out = workload.reference(*inputs) if inputs else np.empty((8, 8), np.int32)
-    return partial(getattr(numba_plain, name), *inputs, out)
+    kernel = getattr(numba_plain, name)
+    kernel.enable_caching()
+    return partial(kernel, *inputs, out)
 
 
 def main(tool: str, name: str) -> None:

@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from pathlib import Path
@@ -17,25 +16,16 @@ from typing import Any
 import numpy as np
 
 import opsmith as om
+from benchmarks import environment
+from benchmarks.comparison import Comparison, timed
 from examples.add_one import add_one
 from opsmith import library
-from opsmith.runtime.timing import alternate
+from opsmith.runtime.timing import Sample, median_sample, take_sample
 
-Row = tuple[str, float, float, float, str]
 _MINDSPORE = Path(__file__).parent.parent / "build/mindspore/bin/python"
 _CALLS, _REPEATS = 20, 64
 _OPERATORS = library.softmax, library.gelu
 _DATA = np.random.default_rng(0).standard_normal((4096, 1024), np.float32)
-
-
-def _medians(*rivals: Callable[[], Any], seconds: float = 1) -> list[float]:
-    return [timing.median for timing in alternate(rivals, seconds)]
-
-
-def _seconds(function: Callable[..., Any], *args: Any) -> float:
-    started = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - started
 
 
 def _shared(tensor: Any) -> Any:
@@ -43,22 +33,26 @@ def _shared(tensor: Any) -> Any:
     return tensor.asnumpy() if hasattr(tensor, "asnumpy") else np.from_dlpack(tensor)
 
 
-def _call_by_call(name: str, register: Any, array: Any, wait: Any) -> Iterator[Row]:
+def _call_by_call(name: str, register: Any, array: Any, wait: Any) -> Iterator[Comparison]:
     """Each call of ours reads what the framework's own operator has just written."""
+
+    def after_their_own(registered: Any, x: Any) -> Sample:
+        written = wait(x * 1.5)
+        return take_sample(lambda: wait(registered(written)))
+
     for operator in _OPERATORS:
         registered, x, ours, direct = register(operator), array(_DATA), [], []
         np.testing.assert_array_equal(wait(registered(x)), operator(_DATA))
         shared = _shared(x * 1.5)
         for _ in range(7):  # in the first half of a turn, the others' threads go to sleep
-            own = partial(_seconds, lambda y, function=registered: wait(function(y)))
-            ours += [own(wait(x * 1.5)) for _ in range(2 * _CALLS)][_CALLS:]
-            direct += [_seconds(operator, shared) for _ in range(2 * _CALLS)][_CALLS:]
-        yield f"{operator.name} in {name}", *map(statistics.median, (ours, direct)), 1.15, ""
+            ours += [after_their_own(registered, x) for _ in range(2 * _CALLS)][_CALLS:]
+            direct += [take_sample(partial(operator, shared)) for _ in range(2 * _CALLS)][_CALLS:]
+        yield Comparison(f"{operator.name} in {name}", *map(median_sample, (ours, direct)), 1.15)
 
 
 def _inside_a_graph(
     name: str, register: Any, array: Any, wait: Any, repeated: Any
-) -> Iterator[Row]:
+) -> Iterator[Comparison]:
     """A chain that alternates the framework's operator with ours, less that chain without ours."""
 
     def own(x: Any) -> Any:
@@ -80,11 +74,12 @@ def _inside_a_graph(
         rivals = chain(followed_by(register(operator))), chain(own), partial(operator, shared)
         expected = reduce(lambda x, _, ours=operator: ours(own(x)), range(_REPEATS), _DATA)
         np.testing.assert_array_equal(_shared(rivals[0]()), expected)
-        longer, shorter, direct = _medians(*rivals, seconds=2)
-        yield f"{operator.name} in {name}", (longer - shorter) / _REPEATS, direct, 1.15, ""
+        longer, shorter, direct = timed(*rivals, seconds=2)
+        added = Sample((longer.seconds - shorter.seconds) / _REPEATS, longer.faults / _REPEATS)
+        yield Comparison(f"{operator.name} in {name}", added, direct, 1.15)
 
 
-def in_pytorch() -> Iterator[Row]:
+def in_pytorch() -> Iterator[Comparison]:
     import torch
 
     from examples.frameworks.transformer import trainer
@@ -95,16 +90,16 @@ def in_pytorch() -> Iterator[Row]:
     )
     x, ours = torch.ones(16), register(add_one)
     assert ours(x).tolist() == peer(x).tolist() == [2] * 16
-    times = _medians(partial(ours, x), partial(peer, x), seconds=0.3)
-    yield "add_one on 16 elements, against the same behind `custom_op`", *times, 0.3, ""
+    times = timed(partial(ours, x), partial(peer, x))
+    yield Comparison("add_one on 16 elements, against the same behind `custom_op`", *times, 0.3)
     yield from _call_by_call("PyTorch", register, torch.from_numpy, lambda x: x)
     steps = trainer(ours=True), trainer(ours=False)
-    turns = [list(map(_seconds, steps)) for _ in range(300)]
-    times = map(statistics.median, zip(*turns, strict=True))
-    yield "the transformer's training step, against the stock model's", *times, 1, ""
+    turns = [list(map(take_sample, steps)) for _ in range(300)]
+    times = map(median_sample, zip(*turns, strict=True))
+    yield Comparison("the transformer's training step, against the stock model's", *times, 1)
 
 
-def in_jax() -> Iterator[Row]:
+def in_jax() -> Iterator[Comparison]:
     import jax
 
     from opsmith.jax import register
@@ -117,7 +112,7 @@ def in_jax() -> Iterator[Row]:
     yield from _call_by_call("JAX, as a jit of its own", lambda op: jax.jit(register(op)), *tools)
 
 
-def in_mindspore() -> Iterator[Row]:
+def in_mindspore() -> Iterator[Comparison]:
     import mindspore as ms
 
     from opsmith.mindspore import register
@@ -138,7 +133,7 @@ def in_mindspore() -> Iterator[Row]:
     yield from _call_by_call("MindSpore's PyNative mode", register, ms.Tensor, wait)
 
 
-def across_ranks() -> Iterator[Row]:
+def across_ranks() -> Iterator[Comparison]:
     import torch
     import torch.distributed as dist
 
@@ -148,9 +143,9 @@ def across_ranks() -> Iterator[Row]:
         dist.all_reduce(out := product(a, b))
         return out
 
-    def seconds(function: Callable[[], Any]) -> float:
+    def together(function: Callable[[], Any]) -> Sample:
         dist.barrier()
-        return _seconds(function)
+        return take_sample(function)
 
     dist.init_process_group("gloo")
     for m, k, n in (4096, 256, 1024), (2048, 2048, 2048):
@@ -158,29 +153,33 @@ def across_ranks() -> Iterator[Row]:
         rivals = [partial(matmul_all_reduce, a, b)]
         rivals += [partial(in_turn, product) for product in (library.matmul, torch.matmul)]
         torch.testing.assert_close(rivals[0](), rivals[2](), atol=1e-3, rtol=1e-4)
-        turns = [list(map(seconds, rivals)) for _ in range(21)]  # as many on every rank
-        ours, *theirs = map(statistics.median, zip(*turns, strict=True))
+        turns = [list(map(together, rivals)) for _ in range(21)]  # as many on every rank
+        ours, *theirs = map(median_sample, zip(*turns, strict=True))
         with tempfile.TemporaryDirectory() as folder:
             with om.profile(output=folder, launch_count=7) as profile:
                 for _ in range(7):
-                    seconds(rivals[0])
+                    together(rivals[0])
         hidden = statistics.median(p["figures"]["hidden_share"]["value"] for p in profile.launches)
-        yield f"matmul_all_reduce, {m} x {k} x {n}", ours, min(theirs), 1.05, f"{hidden:.0f}%"
+        title = f"matmul_all_reduce, {m} x {k} x {n}"
+        yield Comparison(title, ours, min(theirs), 1.05, (f"{hidden:.0f}%",))
     dist.destroy_process_group()
 
 
-def _apart(function: Callable[[], Any], *launcher: Any, **settings: str) -> list[Row]:
+def _apart(function: Callable[[], Any], *launcher: Any, **settings: str) -> list[Comparison]:
     """In a process of its own, as each framework brings threads."""
     command = [*(launcher or [sys.executable]), "-m", __name__, function.__name__]
     printed = subprocess.check_output(command, env=os.environ | settings, text=True)
-    return json.loads(printed.splitlines()[-1])
+    return [
+        Comparison(title, Sample(*ours), Sample(*theirs), target, tuple(notes))
+        for title, ours, theirs, target, notes in json.loads(printed.splitlines()[-1])
+    ]
 
 
-def in_each() -> list[Row]:
+def in_each() -> list[Comparison]:
     return [*_apart(in_pytorch), *_apart(in_jax), *_apart(in_mindspore, _MINDSPORE)]
 
 
-def on_two_ranks() -> list[Row]:
+def on_two_ranks() -> list[Comparison]:
     flags = "--standalone --local-addr=127.0.0.1 --nproc-per-node=2".split()
     threads = str(max(len(os.sched_getaffinity(0)) // 2, 1))
     launcher = sys.executable, "-m", "torch.distributed.run", *flags
@@ -188,6 +187,7 @@ def on_two_ranks() -> list[Row]:
 
 
 if __name__ == "__main__":
+    environment.warm_the_heap(512 << 20)
     rows = list(globals()[sys.argv[1]]())
     if os.environ.get("RANK", "0") == "0":
         print(json.dumps(rows))

@@ -14,6 +14,7 @@ import torch
 from torch.nn import functional
 
 import opsmith as om
+from benchmarks.page import marked
 from examples.add_one import add_one
 from opsmith import library
 from opsmith.runtime.timing import alternate
@@ -62,8 +63,8 @@ def _row(device: str, name: str, dtype: torch.dtype, shape: tuple[int, int]) -> 
     cells = [
         f"{name}, {str(dtype).removeprefix('torch.')}, {shape[0]} x {shape[1]}",
         *(f"{1e6 * t:.0f} us" if t else "" for t in [seconds, *others, 0][:3]),
-        f"{ratio:.2f}" + ", **missed**" * (ratio > _TARGET),
-        f"{share:.0%}" + ", **missed**" * (is_elementwise and share < _SHARE_OF_COPY),
+        marked(f"{ratio:.2f}", is_missed=ratio > _TARGET),
+        marked(f"{share:.0%}", is_missed=is_elementwise and share < _SHARE_OF_COPY),
     ]
     return f"| {' | '.join(cells)} |"
 

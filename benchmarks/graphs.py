@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import importlib
 import os
 import subprocess
 import sys
@@ -17,9 +17,12 @@ import torch
 from torch.nn import functional
 
 import opsmith as om
-from benchmarks.speed import Comparison, timed
+from benchmarks import roofline
+from benchmarks.comparison import Comparison, against_fastest, aligned, timed
+from benchmarks.page import peak_cell
 from examples.add_one import add_one
 from opsmith import library
+from opsmith.runtime.timing import Sample
 
 _random = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
 
@@ -60,31 +63,34 @@ def _chain(count: int, operators: list[Any]) -> Callable[[Any], Any]:
 
 
 def chains() -> Iterator[Comparison]:
-    x = _random((4096, 4096))
+    x = aligned(_random((4096, 4096)))
     model = _model(lambda x: library.relu(add_one(abs(x * 1.5) - 2)), x.shape)
     np.testing.assert_array_equal(model(x), np.maximum(abs(x * 1.5) - 2 + 1, 0))
     assert model.launch_count == 1
-    times = timed(partial(model, x), partial(add_one, x), 1)
-    yield Comparison("five elementwise operators on 64 MiB, against add_one", *times, 1.25, "1")
+    times = timed(partial(model, x), partial(add_one, x), seconds=1)
+    yield Comparison("five elementwise operators on 64 MiB, against add_one", *times, 1.25, ("1",))
     tiny, forward = _random((2, 8)), _chain(100, [add_one, library.relu])
     for fuse in True, False:
         model = _model(forward, tiny.shape, fuse=fuse)
         np.testing.assert_array_equal(model(tiny), forward(tiny))
-        title = f"100 tiny operators{', unfused' * (not fuse)}, against calling each"
+        title = f"100 tiny operators{'' if fuse else ', unfused'}, against calling each"
         times = timed(partial(model, tiny), partial(forward, tiny))
-        yield Comparison(title, *times, 0.3, str(model.launch_count))
+        yield Comparison(title, *times, 0.3, (str(model.launch_count),))
 
 
-def _cold(*args: str) -> float:
-    """Seconds in a new process with empty caches, not counting its imports."""
-    with tempfile.TemporaryDirectory() as folder:
-        caches = dict.fromkeys(["OPSMITH_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], folder)
-        command = [sys.executable, "-m", "benchmarks.graphs", *args]
-        return float(json.loads(subprocess.check_output(command, env=os.environ | caches)))
+def _cold(what: str, name: str, **settings: str) -> Sample:
+    """Times `_load` in a new process, in which our cache is empty."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-m", "benchmarks.graphs", what, name]
+        settings = os.environ | settings | {"OPSMITH_CACHE_DIR": cache}
+        return Sample(float(subprocess.check_output(command, env=settings)))
 
 
 def _load(what: str, name: str) -> float:
     started = time.perf_counter()
+    if what == "set-up":
+        torch.compile(lambda x: torch.sin(x) + 1)(torch.ones(1 << 16))
+        return time.perf_counter() - started
     if what == "chain":
         # Each node has its own constant, and the operators come in no repeating order.
         choices = np.random.default_rng(0).integers(0, 4, int(name))
@@ -97,6 +103,8 @@ def _load(what: str, name: str) -> float:
         _model(lambda x: reduce(lambda y, k: steps[k](y), choices, x), (2, 8))
         return time.perf_counter() - started
     ours, theirs, shapes = _PATTERNS[name]
+    if what == "theirs":  # The first call would otherwise import PyTorch's compiler.
+        importlib.import_module("torch._inductor.compile_fx")
     inputs = list(map(_random, shapes))
     tensors, started = list(map(torch.from_numpy, inputs)), time.perf_counter()
     _model(ours, *shapes)(*inputs) if what == "ours" else torch.compile(theirs)(*tensors)
@@ -105,20 +113,36 @@ def _load(what: str, name: str) -> float:
 
 def against_torch_compile() -> Iterator[Comparison]:
     for name, (forward, function, shapes) in _PATTERNS.items():
-        inputs, model = list(map(_random, shapes)), _model(forward, *shapes)
-        ours = partial(model, *inputs)
-        theirs = partial(torch.compile(function), *map(torch.from_numpy, inputs))
-        np.testing.assert_allclose(ours(), theirs(), 1e-4, 1e-5)
-        title = f"{name}, {' x '.join(map(str, shapes[0]))}"
-        yield Comparison(title, *timed(ours, theirs, 1), 1, str(model.launch_count))
+        inputs, model = [aligned(_random(shape)) for shape in shapes], _model(forward, *shapes)
+        ours, tensors = partial(model, *inputs), list(map(torch.from_numpy, inputs))
+        peers = {
+            "torch.compile": partial(torch.compile(function, dynamic=False), *tensors),
+            "eager": partial(function, *tensors),
+        }
+        for peer in peers.values():
+            np.testing.assert_allclose(ours(), peer(), 1e-4, 1e-5)
+        own, theirs, label = against_fastest(ours, peers, 1)
+        title = f"{name}, {' x '.join(map(str, shapes[0]))} ({label})"
+        yield Comparison(title, own, theirs, 1, (str(model.launch_count),))
 
 
 def loading() -> Iterator[Comparison]:
-    for name in _PATTERNS:
-        times = _cold("ours", name), _cold("theirs", name)
-        yield Comparison(f"{name}, against torch.compile", *times, 0.2)
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+        # Once on each machine, torch.compile probes the C++ compiler and precompiles its headers.
+        _cold("set-up", "", **caches)
+        for name in _PATTERNS:
+            times = _cold("ours", name), _cold("theirs", name, **caches)
+            yield Comparison(f"{name}, against torch.compile", *times, 0.2)
     times = _cold("chain", "1000"), _cold("chain", "100")
     yield Comparison("1,000 nodes, against 100", *times, 11)
+
+
+def _product_flops(config: Any, tokens: Any) -> int:
+    """Counts the arithmetic of an encoder's linear layers and attention."""
+    width, length = config.hidden_size, tokens.shape[1]
+    multiply_adds = width * (4 * width + 2 * config.intermediate_size + 2 * length)
+    return 2 * multiply_adds * tokens.size * config.num_hidden_layers
 
 
 def encoder() -> Iterator[Comparison]:
@@ -128,7 +152,7 @@ def encoder() -> Iterator[Comparison]:
 
     from examples.graphs.encoder import NAME, encoder_graph
 
-    pretrained = transformers.AutoModel.from_pretrained(NAME).eval()
+    pretrained = transformers.AutoModel.from_pretrained(NAME, add_pooling_layer=False).eval()
     model = om.InferenceSession("cpu").compile(encoder_graph(pretrained))
     tokens = np.random.default_rng(0).integers(1000, 30000, (8, 128))
     mask, options = np.ones_like(tokens), onnxruntime.SessionOptions()
@@ -142,11 +166,14 @@ def encoder() -> Iterator[Comparison]:
         return pretrained(**{name: torch.from_numpy(x) for name, x in feed.items()})[0].numpy()
 
     ours = partial(model, tokens, np.arange(128), mask)
-    peers = {"PyTorch": in_pytorch, "ONNX Runtime": lambda: session.run(None, feed)[0]}
+    peers = {"eager PyTorch": in_pytorch, "ONNX Runtime": lambda: session.run(None, feed)[0]}
     for name, theirs in peers.items():
         np.testing.assert_allclose(ours(), theirs(), 0, 1e-4)
         title = f"all-MiniLM-L6-v2, 8 x 128 tokens, against {name}"
-        yield Comparison(title, *timed(ours, theirs, 3), 1.15, str(model.launch_count))
+        own, peer = timed(ours, theirs, seconds=3)
+        share = roofline.share_of_peak(_product_flops(pretrained.config, tokens), peer.seconds)
+        notes = str(model.launch_count), peak_cell(share, is_peer=True)
+        yield Comparison(title, own, peer, 1.15, notes)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,19 @@
 """Halide with hand schedules. Its Mandelbrot has no early exit; its argmin ignores NaN."""
 
+from collections.abc import Callable
+from typing import Any
+
+import halide as hl
 import numpy as np
 
 from benchmarks.workloads import C0, C1, ITERATIONS, SX, SY, X0, Y0
+from opsmith.compiler import settings
+
+NATIVE_LANES = hl.get_host_target().natural_vector_size(hl.Float(32))
 
 
-def kernels():
-    import halide as hl
-
+def kernels(lanes: int) -> dict[str, Callable[..., Any]]:
+    """Compiles each workload for vectors of `lanes` floats."""
     x, y, xo, xi, u = map(hl.Var, "x y xo xi u".split())
 
     def f(v):
@@ -19,7 +25,7 @@ def kernels():
         a = hl.ImageParam(hl.Float(32), 1)
         o = hl.Func()
         o[x] = fn(a[x])
-        o.split(x, xo, xi, 1 << 16, guard).parallel(xo).vectorize(xi, 16)
+        o.split(x, xo, xi, 1 << 16, guard).parallel(xo).vectorize(xi, 2 * lanes)
         return o.compile_to_callable([a])
 
     def mandelbrot():
@@ -36,9 +42,9 @@ def kernels():
             hl.select(ok, r.x + 1, n),
         )
         o[x, y] = z[x, y][2]
-        o.split(x, xo, xi, 24).vectorize(xi, 8).unroll(xi).parallel(y, 4)
-        z.compute_at(o, xo).vectorize(x, 8).unroll(x)
-        z.update().reorder(x, r.x).vectorize(x, 8).unroll(x)
+        o.split(x, xo, xi, 3 * lanes).vectorize(xi, lanes).unroll(xi).parallel(y, 4)
+        z.compute_at(o, xo).vectorize(x, lanes).unroll(x)
+        z.update().reorder(x, r.x).vectorize(x, lanes).unroll(x)
         return o.compile_to_callable([])
 
     def softmax():
@@ -52,12 +58,12 @@ def kernels():
         s[y] += e[r.x, y]
         k[y] = f(1) / s[y]
         o[x, y] = e[x, y] * k[y]
-        o.vectorize(x, 16).parallel(y, 32)
-        e.compute_at(o, y).vectorize(x, 16)
+        o.vectorize(x, 2 * lanes).parallel(y, 32)
+        e.compute_at(o, y).vectorize(x, 2 * lanes)
         k.compute_at(o, y)
         for g in (m, s):
             ro, ri = hl.RVar(), hl.RVar()
-            p = g.update().split(r.x, ro, ri, 32).rfactor(ri, u)
+            p = g.update().split(r.x, ro, ri, 4 * lanes).rfactor(ri, u)
             g.compute_at(o, y)
             p.compute_at(o, y).vectorize(u)
             p.update().reorder(u, ro).vectorize(u)
@@ -71,21 +77,23 @@ def kernels():
         v = a[x, r.x]
         b[x] = (hl.min(v, b[x][0]), hl.select(v < b[x][0], r.x, b[x][1]))
         o[x] = b[x][1]
-        o.split(x, xo, xi, 2048).parallel(xo).vectorize(xi, 8)
-        b.compute_at(o, xo).vectorize(x, 8)
-        b.update().reorder(x, r.x).vectorize(x, 8)
+        columns_for_a_thread = hl.max(a.width() // settings.thread_count() // lanes, 1) * lanes
+        o.split(x, xo, xi, columns_for_a_thread).parallel(xo).vectorize(xi, lanes)
+        b.compute_at(o, xo).vectorize(x, lanes)
+        b.update().reorder(x, r.x).vectorize(x, lanes)
         return o.compile_to_callable([a])
 
-    def argmin1():  # width must be a multiple of 32
+    def argmin1():
+        block = 4 * lanes  # The width must be a multiple of this.
         a = hl.ImageParam(hl.Float(32), 2)
-        r = hl.RDom([(0, a.width() // 32)])
-        q = hl.RDom([(0, 32)])
+        r = hl.RDom([(0, a.width() // block)])
+        q = hl.RDom([(0, block)])
         b, c, o = (hl.Func() for _ in range(3))
         b[u, y] = (f(np.inf), hl.i32(0))
-        v = a[r.x * 32 + u, y]
+        v = a[r.x * block + u, y]
         b[u, y] = (hl.min(v, b[u, y][0]), hl.select(v < b[u, y][0], r.x, b[u, y][1]))
         c[y] = (f(np.inf), hl.i32(0))
-        v, j = b[q.x, y][0], b[q.x, y][1] * 32 + q.x
+        v, j = b[q.x, y][0], b[q.x, y][1] * block + q.x
         c[y] = (
             hl.min(v, c[y][0]),
             hl.select((v < c[y][0]) | ((v == c[y][0]) & (j < c[y][1])), j, c[y][1]),
@@ -93,8 +101,15 @@ def kernels():
         o[y] = c[y][1]
         o.parallel(y, 32)
         c.compute_at(o, y)
-        b.compute_at(o, y).vectorize(u, 8).unroll(u)
-        b.update().reorder(u, r.x).vectorize(u, 8).unroll(u)
+        b.compute_at(o, y).vectorize(u, lanes).unroll(u)
+        b.update().reorder(u, r.x).vectorize(u, lanes).unroll(u)
+        return o.compile_to_callable([a])
+
+    def stencil():
+        a, o = hl.ImageParam(hl.Float(32), 2), hl.Func()
+        around = a[x + 1, y] + a[x + 1, y + 2] + a[x, y + 1] + a[x + 2, y + 1]
+        o[x, y] = f(0.2) * (a[x + 1, y + 1] + around)
+        o.vectorize(x, 2 * lanes).parallel(y, 64)
         return o.compile_to_callable([a])
 
     make = dict(
@@ -104,5 +119,6 @@ def kernels():
         softmax=softmax,
         argmin_axis0=argmin0,
         argmin_axis1=argmin1,
+        stencil=stencil,
     )
     return {k: m() for k, m in make.items()}

@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import opsmith as om
+from benchmarks.comparison import aligned
 from opsmith import library
 
 SHAPES = {"in cache": (256, 512), "in memory": (4096, 4096)}
@@ -19,28 +20,36 @@ class Case(NamedTuple):
     inputs: str  # the names of its tensors in `make_inputs`
     ours: Callable[..., Any]
     theirs: Callable[..., Any]
+    other_forms: tuple[Callable[..., Any], ...] = ()  # PyTorch is timed in its fastest form.
 
 
 def make_inputs(shape: tuple[int, int]) -> dict[str, Any]:
     random = np.random.default_rng(0)
     x, y = random.standard_normal((2, *shape), np.float32)
-    return {
+    inputs = {
         "x": x,
         "y": y,
-        "row": y[0].copy(),
+        "row": y[0],
         "mask": y > 0,
         "index": random.integers(shape[1], size=shape),
     }
+    return {name: aligned(array) for name, array in inputs.items()}
 
 
-def _along(name: str, theirs: Callable[..., Any]) -> dict[str, Case]:
-    ours = getattr(library, name)
-    return {
-        f"{name}, dim {dim}": Case(
-            "x", lambda x, dim=dim: ours(x, dim), lambda x, dim=dim: theirs(x, dim)
-        )
-        for dim in (0, 1)
-    }
+def _along(name: str, *forms: Callable[..., Any]) -> dict[str, Case]:
+    def bound(function: Callable[..., Any], dim: int) -> Callable[..., Any]:
+        return lambda x: function(x, dim)
+
+    cases = {}
+    for dim in 0, 1:
+        ours, theirs, *others = (bound(each, dim) for each in (getattr(library, name), *forms))
+        cases[f"{name}, dim {dim}"] = Case("x", ours, theirs, tuple(others))
+    return cases
+
+
+def _transpose_on_all_threads(x: Any) -> Any:
+    """PyTorch's special case for copying a transposed matrix runs on one thread."""
+    return x.T[None].contiguous()[0]
 
 
 CASES = {
@@ -59,8 +68,8 @@ CASES = {
     **_along("mean", torch.mean),
     **_along("max", torch.amax),
     **_along("min", torch.amin),
-    **_along("argmax", torch.argmax),
-    **_along("argmin", torch.argmin),
+    **_along("argmax", torch.argmax, lambda x, dim: torch.max(x, dim).indices),
+    **_along("argmin", torch.argmin, lambda x, dim: torch.min(x, dim).indices),
     **_along("cumsum", torch.cumsum),
     "topk, 10": Case("x", lambda x: library.topk(x, 10)[0], lambda x: torch.topk(x, 10)[0]),
     **_along("softmax", torch.softmax),
@@ -71,7 +80,9 @@ CASES = {
     "rms_norm": Case(
         "x row", library.rms_norm, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5)
     ),
-    "transpose": Case("x", library.transpose, lambda x: x.T.contiguous()),
+    "transpose": Case(
+        "x", library.transpose, lambda x: x.T.contiguous(), (_transpose_on_all_threads,)
+    ),
     "concatenate": Case(
         "x y", lambda *xs: library.concatenate(xs, 1), lambda *xs: torch.cat(xs, 1)
     ),

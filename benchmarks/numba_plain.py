@@ -3,11 +3,24 @@
 Each takes its inputs and then an output that already exists.
 """
 
+import os
+
 import numpy as np
-from numba import njit, prange
+from llvmlite import binding
+from numba import config, njit, prange
 
 from benchmarks.workloads import C0, C1, ITERATIONS, SX, SY, X0, Y0, F
 
+
+def _use_the_native_vector_width() -> None:
+    """LLVM holds Intel's AVX-512 CPUs to 256 bits unless it is told otherwise."""
+    features = binding.get_host_cpu_features()
+    if features.get("avx512f"):
+        os.environ["NUMBA_CPU_FEATURES"] = f"{features.flatten()},-prefer-256-bit"
+        config.reload_config()
+
+
+_use_the_native_vector_width()
 parallel = njit(parallel=True, fastmath=True, error_model="numpy")
 
 

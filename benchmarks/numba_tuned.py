@@ -1,6 +1,11 @@
 """Numba as an expert writes it: lane blocking, its own exp, two-pass argmin. Ignores NaN."""
 
+import re
+
 import numpy as np
+from llvmlite import ir
+from numba import get_num_threads, njit, prange, types
+from numba.extending import intrinsic
 
 from benchmarks import numba_plain
 from benchmarks.workloads import C0, C1, ITERATIONS, SX, SY, X0, Y0, F
@@ -8,11 +13,15 @@ from benchmarks.workloads import C0, C1, ITERATIONS, SX, SY, X0, Y0, F
 I32 = np.int32
 
 
-def kernels():
-    from llvmlite import ir
-    from numba import njit, prange, types
-    from numba.extending import intrinsic
+def vector_bits() -> int:
+    """Gives the width of the vectors that Numba compiles a simple loop to."""
+    numba_plain.add_one(np.ones(8, F), np.empty(8, F))
+    code = "".join(numba_plain.add_one.inspect_llvm().values())
+    return 32 * max(map(int, re.findall(r"fadd[a-z ]*<(\d+) x float>", code)), default=1)
 
+
+def kernels():
+    threads = get_num_threads()
     par = njit(parallel=True, fastmath=True, error_model="numpy")
     ser = njit(fastmath=True, error_model="numpy")
 
@@ -125,8 +134,8 @@ def kernels():
     @par
     def argmin0(x, o):
         n = x.shape[1]
-        for t in prange(2):
-            argmin_cols(x, o, n * np.int64(t) // 2, n * (np.int64(t) + 1) // 2)
+        for t in prange(threads):
+            argmin_cols(x, o, n * np.int64(t) // threads, n * (np.int64(t) + 1) // threads)
 
     @ser
     def argmin_row(x):
@@ -144,6 +153,17 @@ def kernels():
         for r in prange(x.shape[0]):
             o[r] = argmin_row(x[r])
 
+    @ser
+    def stencil_row(above, left, middle, right, below, o):
+        for c in range(o.size):
+            o[c] = F(0.2) * (middle[c] + (above[c] + below[c] + left[c] + right[c]))
+
+    @par
+    def stencil(x, o):
+        for r in prange(o.shape[0]):
+            row = x[r + 1]
+            stencil_row(x[r, 1:], row, row[1:], row[2:], x[r + 2, 1:], o[r])
+
     return dict(
         add_one=numba_plain.add_one,
         mandelbrot=mandelbrot,
@@ -151,4 +171,5 @@ def kernels():
         softmax=softmax,
         argmin_axis0=argmin0,
         argmin_axis1=argmin1,
+        stencil=stencil,
     )

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 import opsmith as om
 from benchmarks import operators, workloads
-from benchmarks.speed import Comparison, timed
+from benchmarks.comparison import Comparison, timed
 from benchmarks.workloads import WORKLOADS, is_right
 from examples import add_one, mandelbrot
 from opsmith.runtime.opencl import find_devices
@@ -82,4 +82,5 @@ def _compare(name: str, program: Any, queue: Any) -> Comparison:
             peers[form, group] = partial(theirs, kernel, size, group)
     assert is_right(name, ours().numpy(), expected), name
     best = min(peers, key=lambda key: om.testing.benchmark(peers[key], seconds=0.05).median)
-    return Comparison(workload.title, *timed(ours, peers[best], 1), _TARGET, f"`{best[0]}`")
+    times = timed(ours, peers[best], seconds=1)
+    return Comparison(workload.title, *times, _TARGET, (f"`{best[0]}`",))

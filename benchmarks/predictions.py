@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 import opsmith as om
+from benchmarks.page import Row, duration, marked
 from examples.add_one import add_one
 from examples.mandelbrot import mandelbrot
 from opsmith import library
 
-Row = tuple[str, ...]
 _ROUNDS = 3  # before the machine is calibrated, and again after
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -193,7 +193,7 @@ def measured() -> Iterator[float]:
         yield min(times)
 
 
-def against_measurement(duration: Callable[[float], str]) -> Iterator[Row]:
+def against_measurement() -> Iterator[Row]:
     errors, rounds = [], [list(measured()) for _ in range(_ROUNDS)]
     launches = predicted()
     rounds += [list(measured()) for _ in range(_ROUNDS)]
@@ -211,7 +211,7 @@ def against_measurement(duration: Callable[[float], str]) -> Iterator[Row]:
             "",
             "",
             f"target {target:.0%}",
-            f"{error:.0%}" + ", **missed**" * (error > target),
+            marked(f"{error:.0%}", is_missed=error > target),
         )
 
 

@@ -16,10 +16,11 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import opsmith as om
-from benchmarks.speed import Comparison
+from benchmarks.comparison import Comparison
+from benchmarks.page import Row, marked
 from opsmith import library
+from opsmith.runtime.timing import Sample
 
-Row = tuple[str, ...]
 # A child's peak starts from its parent's size, so a small process stands between.
 _PEAK = """
 import resource, subprocess, sys
@@ -45,7 +46,8 @@ def durations() -> Iterator[Comparison]:
             reported = profile.launches[0]["figures"]["duration"]["value"] / 1e6
             turns.append((reported, om.testing.benchmark(call).median))
         title = f"{operator.name}, {' x '.join(map(str, shapes[0]))}"
-        yield Comparison(title, *map(statistics.median, zip(*turns, strict=True)), 1.05)
+        times = (Sample(statistics.median(side)) for side in zip(*turns, strict=True))
+        yield Comparison(title, *times, 1.05)
 
 
 def _run(rows: int, *tool: str) -> tuple[float, float, float]:
@@ -83,7 +85,7 @@ def costs() -> Iterator[Row]:
         return (
             title,
             f"{figure:.3g} {unit}",
-            f"{target} {unit}" + ", **missed**" * bool(figure > target),
+            marked(f"{target} {unit}", is_missed=figure > target),
         )
 
     seconds, memory, _ = _added(4096, "profile")

@@ -7,16 +7,19 @@ from functools import cache
 import numpy as np
 
 import opsmith as om
+from benchmarks.comparison import aligned
 
 CACHED_BYTES, MEMORY_BYTES = 1 << 20, 128 << 20
-_CHAINS, _STEPS, _TASKS = 12, 20_000, 512
+# Twelve sums fit in 16 registers. A CPU with four pipes needs more of them to be kept busy.
+_CHAINS = 12, 24
+_STEPS, _TASKS = 20_000, 512
 
 
 @om.op
-def multiply_adds(factor: om.float32):
+def multiply_adds(factor: om.float32, chains: om.Const[int]):
     out, lanes = om.empty(_TASKS, om.float32), om.simd.width(om.float32)
     for task in om.foreach(_TASKS):
-        sums = [om.float32(om.simd.iota(lanes) + k) for k in om.unroll(_CHAINS)]
+        sums = [om.float32(om.simd.iota(lanes) + k) for k in om.unroll(chains)]
         for _ in range(_STEPS):
             sums = [total * factor + factor for total in sums]
         out[task] = om.simd.sum(sum(sums))
@@ -36,14 +39,14 @@ def copy(x: om.Tensor):
     return out
 
 
-def _best_seconds(operator: om.Operator, argument: object) -> float:
-    return min(om.testing.benchmark(operator, argument, seconds=0.1).median for _ in range(5))
+def _best_seconds(operator: om.Operator, *args: object) -> float:
+    return min(om.testing.benchmark(operator, *args, seconds=0.1).median for _ in range(5))
 
 
 @cache
 def peak_flops() -> float:
-    flops = 2 * _CHAINS * _STEPS * _TASKS * _lanes().size
-    return flops / _best_seconds(multiply_adds, 0.5)
+    flops_in_a_chain = 2 * _STEPS * _TASKS * _lanes().size
+    return max(n * flops_in_a_chain / _best_seconds(multiply_adds, 0.5, n) for n in _CHAINS)
 
 
 @om.op
@@ -54,12 +57,12 @@ def _lanes():
 @cache
 def bandwidth(footprint: int) -> float:
     """Bytes a second: the better of reading, and of reading and writing."""
-    x = np.ones(footprint // 4, np.int32)
+    x = aligned(np.ones(footprint // 4, np.int32))
     return footprint / min(_best_seconds(read, x), _best_seconds(copy, x[: x.size // 2]))
 
 
-def share_of_peak(flops: float, seconds: float) -> str:
-    return f"{flops / seconds / peak_flops():.0%} of peak"
+def share_of_peak(flops: float, seconds: float) -> float:
+    return flops / seconds / peak_flops()
 
 
 def share_of_bandwidth(moved: int, seconds: float) -> str:

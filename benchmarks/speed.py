@@ -1,17 +1,18 @@
-"""Our time over each peer's."""
+"""Our plain loops against Numba and Halide, and our library against PyTorch and NumPy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-import opsmith as om
 from benchmarks import halide_tuned, numba_plain, numba_tuned, roofline
-from benchmarks.library_cases import CASES, SHAPES, make_inputs
+from benchmarks.comparison import Comparison, against_fastest, aligned, timed
+from benchmarks.library_cases import CASES, SHAPES, Case, make_inputs
+from benchmarks.page import peak_cell
 from benchmarks.workloads import WORKLOADS, is_right
 from examples.add_one import add_one
 from opsmith import library
@@ -19,41 +20,28 @@ from opsmith import library
 _FLOPS_IN_A_MANDELBROT_STEP = 8
 
 
-class Comparison(NamedTuple):
-    title: str
-    ours: float
-    theirs: float
-    target: float
-    note: str = ""
-
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.theirs
-
-
-def timed(
-    ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 0.3
-) -> tuple[float, float]:
-    timing = om.testing.benchmark(ours, reference=theirs, seconds=seconds)
-    return timing.median, timing.reference.median
-
-
-def _workload(name: str, peers: dict[str, Any], target: float) -> Comparison:
-    """Against whichever of the peers does best."""
-    workload, results = WORKLOADS[name], []
+def _workload(name: str, kernels: dict[str, Callable[..., Any]], target: float) -> Comparison:
+    """Compares with whichever of the kernels does best."""
+    workload = WORKLOADS[name]
     inputs = workload.inputs()
     expected, ours = workload.reference(*inputs), partial(workload.ours, *inputs)
-    for label, kernel in peers.items():
-        out = np.zeros(expected.shape, np.int32 if expected.dtype.kind == "i" else np.float32)
-        kernel(*inputs, out)
-        assert is_right(name, ours(), expected) and is_right(name, out, expected), (name, label)
-        results.append((*timed(ours, partial(kernel, *inputs, out)), label))
-    seconds, theirs, label = max(results, key=lambda result: result[0] / result[1])
-    share = roofline.share_of_bandwidth(sum(x.nbytes for x in [*inputs, expected]), seconds)
+    out = aligned(expected.astype(np.int32 if expected.dtype.kind == "i" else np.float32))
+    peers = {label: partial(kernel, *inputs, out) for label, kernel in kernels.items()}
+    assert is_right(name, ours(), expected), name
+    for label, peer in peers.items():
+        out.fill(0)
+        peer()
+        assert is_right(name, out, expected), (name, label)
+    own, theirs, label = against_fastest(ours, peers)
     if name == "mandelbrot":
-        share = roofline.share_of_peak(_FLOPS_IN_A_MANDELBROT_STEP * expected.sum(), seconds)
+        flops = _FLOPS_IN_A_MANDELBROT_STEP * expected.sum()
+        share = peak_cell(roofline.share_of_peak(flops, own.seconds))
+    else:
+        share = roofline.share_of_bandwidth(sum(x.nbytes for x in [*inputs, expected]), own.seconds)
     title = f"{workload.title}, {' x '.join(map(str, workload.shape or expected.shape))}"
-    return Comparison(title + f" ({label})" * (len(peers) > 1), seconds, theirs, target, share)
+    if len(peers) > 1:
+        title += f" ({label})"
+    return Comparison(title, own, theirs, target, (share,))
 
 
 def against_plain_numba() -> Iterator[Comparison]:
@@ -62,9 +50,12 @@ def against_plain_numba() -> Iterator[Comparison]:
 
 
 def against_tuned_code() -> Iterator[Comparison]:
-    numba, halide = numba_tuned.kernels(), halide_tuned.kernels()
-    for name in halide:
-        yield _workload(name, {"Numba": numba[name], "Halide": halide[name]}, 1.05)
+    """Halide is tried at half its native width too, which some CPUs run faster."""
+    peers = {"Numba": numba_tuned.kernels()}
+    for lanes in halide_tuned.NATIVE_LANES, halide_tuned.NATIVE_LANES // 2:
+        peers[f"Halide, {lanes} lanes"] = halide_tuned.kernels(lanes)
+    for name in WORKLOADS:
+        yield _workload(name, {label: kernels[name] for label, kernels in peers.items()}, 1.05)
 
 
 def small_call() -> Iterator[Comparison]:
@@ -74,44 +65,23 @@ def small_call() -> Iterator[Comparison]:
         yield Comparison(f"{ours.func.name} on 16 elements, allocating", *times, 1)
 
 
-def products() -> Iterator[Comparison]:
-    random = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    for (m, k, n), target in [((1024, 1024, 1024), 1.15), ((1001, 997, 1003), 1.25)]:
-        a, b = random((m, k)), random((k, n))
-        np.testing.assert_allclose(library.matmul(a, b), a.astype(float) @ b, atol=2e-4)
-        times = timed(partial(library.matmul, a, b), partial(np.matmul, a, b), 1)
-        yield Comparison(
-            f"matmul, {m} x {k} x {n} (OpenBLAS)",
-            *times,
-            target,
-            roofline.share_of_peak(2 * m * k * n, times[0]),
-        )
-    tensors = random((3, 1, 8, 2048, 64))
-    for causal in (False, True):
-        ours = partial(library.attention, *tensors, causal)
-        theirs = partial(
-            torch.nn.functional.scaled_dot_product_attention,
-            *torch.from_numpy(tensors),
-            is_causal=causal,
-        )
-        np.testing.assert_allclose(ours(), theirs(), atol=1e-5)
-        times, flops = timed(ours, theirs), 4 * 8 * 2048 * 2048 * 64 / (1 + causal)
-        title = f"{'causal ' * causal}attention, 8 x 2048 x 64 (PyTorch)"
-        yield Comparison(title, *times, 1.25, roofline.share_of_peak(flops, times[0]))
+@torch.inference_mode()
+def _library_case(title: str, case: Case, inputs: dict[str, Any]) -> Comparison:
+    tensors = [torch.from_numpy(inputs[name]) for name in case.inputs.split()]
+    ours = partial(case.ours, *tensors)
+    peers = [partial(form, *tensors) for form in (case.theirs, *case.other_forms)]
+    result = ours().numpy()
+    for peer in peers:
+        expected = peer().numpy()
+        typical = np.median(np.abs(expected.astype(float)))
+        tolerances = (1e-4, 1e-4 * typical) if result.dtype.kind == "f" else (0, 0)
+        np.testing.assert_allclose(result, expected, *tolerances)
+    own, *theirs = timed(ours, *peers, seconds=0.1)
+    share = roofline.share_of_bandwidth(sum(x.nbytes for x in [*tensors, result]), own.seconds)
+    return Comparison(title, own, min(theirs), 1.25, (share,))
 
 
 def against_pytorch(size: str) -> Iterator[Comparison]:
     inputs = make_inputs(SHAPES[size])
     for title, case in CASES.items():
-        arrays = [inputs[name] for name in case.inputs.split()]
-        ours, theirs = (
-            partial(case.ours, *arrays),
-            partial(case.theirs, *map(torch.from_numpy, arrays)),
-        )
-        result, expected = ours(), theirs().numpy()
-        typical = np.median(np.abs(expected.astype(float)))
-        np.testing.assert_allclose(
-            result, expected, *((1e-4, 1e-4 * typical) if result.dtype.kind == "f" else (0, 0))
-        )
-        times, moved = timed(ours, theirs, 0.1), sum(x.nbytes for x in [*arrays, result])
-        yield Comparison(title, *times, 1.25, roofline.share_of_bandwidth(moved, times[0]))
+        yield _library_case(title, case, inputs)

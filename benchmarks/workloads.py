@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import operators
+from benchmarks.comparison import aligned
 from examples import add_one, mandelbrot
 
 F = np.float32
@@ -28,7 +29,7 @@ class Workload(NamedTuple):
         if self.shape is None:
             return []
         shape = (self.shape[0] * scale, *self.shape[1:])
-        return [np.random.default_rng(0).standard_normal(shape, dtype=F)]
+        return [aligned(np.random.default_rng(0).standard_normal(shape, dtype=F))]
 
 
 def _gelu(x: Any) -> Any:

@@ -1,0 +1,99 @@
+"""Makes tables in this process, for run.py: `tables FOLDER NAME...`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import numba
+import threadpoolctl
+import torch
+
+from benchmarks import (
+    costs,
+    environment,
+    extensions,
+    frameworks,
+    graphs,
+    machine,
+    opencl,
+    plot,
+    predictions,
+    products,
+    profiling,
+    speed,
+)
+from benchmarks.page import comparisons, table, with_section
+from opsmith.compiler import settings
+
+TABLES: dict[str, Callable[[], str]] = {
+    "machine": machine.description,
+    "peers": lambda: table("Peer | Kernels | Threads", machine.peers()),
+    "plain": lambda: comparisons(speed.against_plain_numba(), "Share"),
+    "tuned": lambda: comparisons(speed.against_tuned_code(), "Share", mean_target=0.9),
+    "products": lambda: comparisons(products.against_the_fastest(), "Share", "Peer's share"),
+    "in-cache": lambda: comparisons(speed.against_pytorch("in cache"), "Share", mean_target=0.8),
+    "in-memory": lambda: comparisons(speed.against_pytorch("in memory"), "Share", mean_target=0.8),
+    "call": lambda: comparisons(speed.small_call()),
+    "compile": lambda: comparisons(costs.compile_times(), "Ours, cached", "Numba, cached"),
+    "library-compile": lambda: table(
+        "Library operator | First call | Target", costs.library_compile_times()
+    ),
+    "memory": lambda: table("Work | Growth", costs.memory()),
+    "scaling": lambda: table("Work | As above | Ten times the rows | Ratio", costs.scaling()),
+    "opencl": lambda: comparisons(opencl.against_hand_written(), "Best peer"),
+    "chains": lambda: comparisons(graphs.chains(), "Launches"),
+    "fusion": lambda: comparisons(graphs.against_torch_compile(), "Launches"),
+    "encoder": lambda: comparisons(graphs.encoder(), "Launches", "Peer's share"),
+    "loading": lambda: comparisons(graphs.loading()),
+    "builds": lambda: comparisons(extensions.builds()),
+    "foreign-calls": lambda: comparisons(extensions.small_calls()),
+    "foreign-memory": lambda: table("Work | Growth", extensions.memory()),
+    "streams": lambda: comparisons(extensions.pipelines()),
+    "frameworks": lambda: comparisons(frameworks.in_each()),
+    "ranks": lambda: comparisons(frameworks.on_two_ranks(), "Communication hidden"),
+    "durations": lambda: comparisons(profiling.durations()),
+    "profiling": lambda: table("Work | Figure | Target", profiling.costs()),
+    "predictions": lambda: table(
+        "Work | Bound by | Predicted | Measured | Error", predictions.against_measurement()
+    ),
+}
+
+
+def _give_peers_our_threads() -> None:
+    threads = settings.thread_count()
+    numba.set_num_threads(threads)
+    torch.set_num_threads(threads)
+    threadpoolctl.threadpool_limits(threads, "blas")
+    os.environ["HL_NUM_THREADS"] = str(threads)
+
+
+def main(docs: Path, names: list[str]) -> None:
+    """A table that fails keeps its old figures and date, and the others are still made."""
+    _give_peers_our_threads()
+    environment.warm_the_heap(3 << 30)
+    page, failed = docs / "performance.md", []
+    for name in names:
+        started = time.monotonic()
+        try:
+            content = TABLES[name]()
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+            continue
+        if name != "machine":
+            content += f"\n\n<sub>{machine.date_and_cpu()}.</sub>"
+        page.write_text(with_section(page.read_text(), name, content))
+        print(f"Made {name} in {time.monotonic() - started:.0f} s.\n", flush=True)
+        if name in plot.TABLES:
+            plot.draw(page.read_text(), docs / "speed.svg")
+    if failed:
+        sys.exit(f"These tables failed, and keep their old figures: {' '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
