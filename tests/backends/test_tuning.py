@@ -6,6 +6,8 @@ from support.guarded import guarded
 from support.operators import add_one, assert_equal, copy, reduced
 
 import opsmith as om
+from opsmith.backends.cpu import memory
+from opsmith.compiler import driver
 
 pytestmark = pytest.mark.usefixtures("level")
 
@@ -66,13 +68,32 @@ def test_small_constant_strides_use_shuffles(dtype, channels):
     )
 
 
+def past_the_threshold():
+    """It stays large enough to be streamed when a few elements are cut off."""
+    return np.arange(memory.STREAMED_BYTES // 4 + 4, dtype=np.float32)
+
+
 @pytest.mark.cpu
 def test_large_outputs_bypass_the_cache_at_any_alignment(level):
-    x = np.arange(5 << 20, dtype=np.float32)
+    x = past_the_threshold()
     assert ("past the cache" in add_one.explain(x)) == level.is_x86
     assert ("movntps" in add_one.source(x, stage="asm")) == level.is_x86
     for skip in (0, 1, 4):
         assert_equal(add_one(x[skip:], out=np.empty_like(x)[skip:]), x[skip:] + 1)
+
+
+@pytest.mark.cpu
+def test_streaming_stores_are_taken_from_the_threshold_up(level, monkeypatch):
+    """With those stores left out, the elements that they would write keep their old values."""
+    monkeypatch.setattr(memory.Access, "streamed", lambda self, pointer: [])
+    monkeypatch.setattr(driver, "cached", lambda key, name, compile: compile())
+    x = past_the_threshold()
+
+    def share_streamed(count):
+        return np.mean(add_one(x[:count], out=np.zeros(count, np.float32)) == 0)
+
+    assert share_streamed(x.size) == pytest.approx(1 if level.is_x86 else 0, abs=0.01)
+    assert share_streamed(memory.STREAMED_BYTES // 4 - 1) == 0
 
 
 @pytest.mark.cpu
