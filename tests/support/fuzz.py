@@ -15,7 +15,7 @@ from support.fuzzing.compiling import load, random_settings
 from support.guarded import guarded
 from support.random_operators import RandomOperator
 
-_BIT_FOR_BIT_EVERY = 10  # Such an operator takes as long as several programs.
+_BIT_FOR_BIT_EVERY = 16  # Such an operator takes as long as eight programs.
 
 
 def assert_same_bits(got, expected):

@@ -7,9 +7,11 @@ import os
 import signal
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import opsmith as om
 from opsmith.compiler import cache
 from support import gpus
 
@@ -34,6 +36,7 @@ def _work(check, device, folder, connection):
     os.environ["OPSMITH_CACHE_DIR"] = folder
     cache.write = lambda key, payload: None  # No program comes twice.
     device = gpus.prepare(device, folder)
+    warnings.simplefilter("error", om.RaceWarning)  # No program has a race.
     gc.freeze()
     gc.set_threshold(20_000)
     connection.send("ready")
