@@ -20,7 +20,9 @@ pytest_plugins = ["support.programs", "support.time_limits"]
 @pytest.fixture(autouse=True, scope="session")
 def _clean_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("OPSMITH_", "ASCEND_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("OPSMITH_", "ASCEND_", "OMP_"))
+        ]:
             patch.delenv(name)
         patch.setenv("OPSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))

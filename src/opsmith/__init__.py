@@ -19,7 +19,7 @@ from .graph.values import Value
 from .ir import types as _types
 from .language.dtypes import DTYPES as _DTYPES
 from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
-from .language.errors import CompileError
+from .language.errors import CompileError, RaceWarning
 from .language.kernels import barrier, block_dim, block_idx, grid_dim, shared, thread_idx
 from .language.loops import foreach, unroll
 from .language.machine import target_kind as _target_kind
@@ -114,6 +114,7 @@ __all__ = [
     "MutableTensor",
     "Operator",
     "RaceError",
+    "RaceWarning",
     "Stream",
     "Tensor",
     "TensorType",

@@ -58,18 +58,42 @@ def test_where_python_keeps_no_source_the_error_says_what_to_do(run):
     assert "Define it in a file" in run([sys.executable, "-"], input=catching)
 
 
+def loaded(path, text, **names):
+    path.write_text(text)
+    exec(compile(text, str(path), "exec"), names)
+    return names
+
+
+HELPED = HEAD + ADD_ONE.replace("x[i] + 1", "helper(x[i])")
+HELPER = "def helper(v):\n    return sum(v * k for k in (2, 3))\n"
+
+
 def test_editing_a_file_never_changes_what_python_loaded(tmp_path):
     path = tmp_path / "edited.py"
-    helper = "def helper(v):\n    return v * 2\n"
-    path.write_text(
-        HEAD
-        + helper
-        + ADD_ONE
-        + ADD_ONE.replace("add_one", "twice").replace("x[i] + 1", "helper(x[i])")
-    )
-    loaded = {}
-    exec(compile(path.read_text(), str(path), "exec"), loaded)
-    path.write_text(path.read_text().replace("+ 1", "+ 5").replace("* 2", "* 33"))
-    assert loaded["add_one"](np.zeros(1)) == 1
+    add_one = loaded(path, HELPER + HELPED)["add_one"]
+    path.write_text("\n" + path.read_text().replace("v * k", "v + k").replace("(x[i])", "(9)"))
+    assert add_one(np.ones(1)) == 5
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        "# A note.\n\n" + HELPER,
+        HELPER.replace("v * k", "v + k") + HELPER.replace("return", "# A note.\n    return"),
+    ],
+    ids=["moved down", "another in its place"],
+)
+def test_a_helper_that_has_only_moved_in_its_file_is_found(tmp_path, edited):
+    helper = loaded(tmp_path / "helpers.py", HELPER)["helper"]
+    add_one = loaded(tmp_path / "operators.py", HELPED, helper=helper)["add_one"]
+    (tmp_path / "helpers.py").write_text(edited)
+    assert add_one(np.ones(1)) == 5
+
+
+@pytest.mark.parametrize(("old", "new"), [("(2, 3)", "(2, 44)"), ("v * k", "v +  k")])
+def test_a_helper_whose_source_is_lost_is_refused(tmp_path, old, new):
+    helper = loaded(tmp_path / "helpers.py", HELPER)["helper"]
+    add_one = loaded(tmp_path / "operators.py", HELPED, helper=helper)["add_one"]
+    (tmp_path / "helpers.py").write_text(HELPER.replace(old, new))
     with pytest.raises(om.CompileError, match="helper has changed since Python loaded it"):
-        loaded["twice"](np.ones(1))
+        add_one(np.ones(1))

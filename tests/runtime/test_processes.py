@@ -26,6 +26,40 @@ def test_small_work_stays_on_the_calling_thread(script, run):
     assert run(program, OPSMITH_NUM_THREADS=5).split() == ["0", "4"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "workers"),
+    [
+        ({"OMP_NUM_THREADS": 1}, "0"),
+        ({"OMP_NUM_THREADS": "3,2"}, "2"),
+        ({"OMP_NUM_THREADS": 1, "OPSMITH_NUM_THREADS": 4}, "3"),
+    ],
+)
+def test_openmps_setting_serves_where_ours_is_unset(script, run, settings, workers):
+    program = script(ADD_ONE + THREADS + "add_one(np.ones(1 << 20))\nprint(workers())")
+    assert run(program, **settings) == workers
+
+
+@pytest.mark.parametrize("module", ["opsmith.passes", "llvmlite", "ml_dtypes"])
+def test_a_child_forked_during_the_first_compilation_can_compile(script, run, tmp_path, module):
+    body = f"""
+        import os, signal, sys, threading, time
+
+        @om.op
+        def halves(x: om.Tensor):
+            return om.full(x.shape, 0.5, om.bfloat16)
+
+        thread = threading.Thread(target=halves, args=(np.ones(1),))
+        thread.start()
+        while thread.is_alive() and {module!r} not in sys.modules:
+            time.sleep(0.0002)
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(int(halves(np.ones((1, 1), np.int8))[0, 0] != 0.5))
+        print(os.wait()[1])
+    """
+    assert run(script(body), OPSMITH_CACHE_DIR=tmp_path) == "0"
+
+
 def test_the_default_thread_count_follows_affinity(script, run):
     pinned = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
     assert (

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import _native
 from ..backends.cpu.linker import Image, link
 from ..backends.cpu.target import TARGETS, Target
+from ..forks import COMPILER_LOCK
 from ..ir.nodes import Program
 from ..ir.printer import format_program
 from ..language.machine import Processor
@@ -85,11 +86,12 @@ def recording() -> Iterator[dict[str, bytes]]:
 
 def cached(key: str, name: str, compile: Callable[[], bytes]) -> bytes:
     started = time.perf_counter()
-    data = _recent.pop(key, None) or supplied.get(key) or cache.read(key)
-    action = "found in the cache" if data else "compiled"
-    if data is None:
-        data = compile()
-        cache.write(key, data)
+    with COMPILER_LOCK:
+        data = _recent.pop(key, None) or supplied.get(key) or cache.read(key)
+        action = "found in the cache" if data else "compiled"
+        if data is None:
+            data = compile()
+            cache.write(key, data)
     for entries in (_recent, *_recordings):
         entries[key] = data
     if len(_recent) > _REMEMBERED:

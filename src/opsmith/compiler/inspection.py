@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from ..backends.gpu.target import Gpu
+from ..forks import COMPILER_LOCK
+from ..frontend.races import find_races
+from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.location import Location
 from ..ir.nodes import Program
@@ -23,34 +27,53 @@ def source(program: Program, stage: str, target: Gpu | None) -> str:
         return format_program(program)
     if target:
         return nvrtc.translate(text, "sm_80", "ptx").decode() if stage == "ptx" else text
-    from ..backends.cpu.machine_code import translate
+    with COMPILER_LOCK:
+        from ..backends.cpu.machine_code import translate
 
     return str(translate(text, driver.host_target(), stage))
 
 
 def _lowered(program: Program, target: Gpu | None) -> tuple[Any, str]:
     """The code, and what it is for."""
-    if target:
-        return gpu.lower(program, target)[1], {"cuda": "CUDA", "opencl": "OpenCL"}[target.dialect]
-    cpu = driver.host_target()
-    return driver.lower(program, cpu)[1], f"{cpu.simd} ({cpu.name})"
+    with COMPILER_LOCK:
+        if target:
+            dialect = {"cuda": "CUDA", "opencl": "OpenCL"}[target.dialect]
+            return gpu.lower(program, target)[1], dialect
+        cpu = driver.host_target()
+        return driver.lower(program, cpu)[1], f"{cpu.simd} ({cpu.name})"
 
 
 def _bounds(program: Program) -> set[nodes.Failure]:
     return {s.failure for s in nodes.walk(program.body) if isinstance(s, nodes.Bounds)}
 
 
+def _races(program: Program) -> Iterator[tuple[Location, str]]:
+    for first, second, _ in find_races(program):
+        other = f"another iteration touches on line {first.location.line}"
+        text = f"touches an element of {first.buffer.name} that {other}: THIS IS A RACE"
+        yield second.location, text
+
+
+def _roundings(program: Program) -> Iterator[tuple[Location, str]]:
+    """Those whose results the program uses. A constant's may have been folded into another."""
+    roots = nodes.arguments(program.body)
+    used = set(ir.operations(roots))
+    for (location, result), text in program.roundings.items():
+        if result.is_const or result in used:
+            yield location, text
+
+
 def explain(program: Program, target: Gpu | None) -> str:
-    written = _bounds(program)
+    written, notes = _bounds(program), [*_races(program), *_roundings(program)]
     emitted, processor = _lowered(program, target)
     by_line: dict[tuple[str, int], list[tuple[Location, str]]] = defaultdict(list)
-    for location, note in emitted.notes:
+    for location, note in [*emitted.notes, *notes]:
         by_line[location.file, location.line].append((location, note))
     lines = [f"{program.name}, for {processor}"]
-    for notes in by_line.values():
-        at = notes[0][0]
+    for found in by_line.values():
+        at = found[0][0]
         lines.append(f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()}")
-        lines += [f"    {note}" for note in dict.fromkeys(note for _, note in notes)]
+        lines += [f"    {note}" for note in dict.fromkeys(note for _, note in found)]
     loops = [s for s in nodes.walk(program.body) if nodes.is_loop(s)]
     kept = {s.failure for s in nodes.walk(loops) if isinstance(s, nodes.Bounds)}
     remaining = _bounds(program)

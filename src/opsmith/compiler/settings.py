@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from .. import _native
+from ..forks import COMPILER_LOCK
 
 _WORDS = {"": 0, "false": 0, "no": 0, "off": 0, "true": 1, "yes": 1, "on": 1}
 
@@ -35,6 +36,7 @@ def thread_count() -> int:
 def cache_folder() -> Path:
     if chosen := os.environ.get("OPSMITH_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    import platformdirs
+    with COMPILER_LOCK:
+        import platformdirs
 
     return platformdirs.user_cache_path("opsmith")

@@ -15,6 +15,7 @@ from typing import Any
 from ..backends.cpu.objects import FORMAT, ExportedKernel, ExportedOperator, object_file
 from ..backends.cpu.target import TARGETS, Target
 from ..compiler import driver
+from ..frontend.races import warn_of_races
 from ..frontend.specialise import Specialisation, specialise
 from ..ir import nodes
 from ..ir.printer import format_program
@@ -144,6 +145,7 @@ def specialised(signature: Signature, target: Target) -> Specialisation:
         return specialise(signature.operator._definition, processor, *arguments.described())
 
     found = trace(signature.arguments)
+    warn_of_races(found.program)
     if not any(isinstance(s, nodes.Result) for s in found.program.body):
         # This raises the reason, if plan knows it.
         signature.operator._dispatch(signature.arguments, PLAN)

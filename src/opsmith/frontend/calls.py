@@ -5,26 +5,31 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
+from ..ir.types import BOOL
 from ..language import builtin
 from ..language.errors import Mistake
-from ..language.number import describe
+from ..language.number import Number, describe
 from ..language.reductions import Reduction
+from ..language.tensor import View
+from .annotations import signature_of
 from .capture import frozen
 from .definition import Definition, definition_of
-from .expressions import natively, sequence
-from .generators import reduce_generator
+from .expressions import natively, refuse_inverting_bool, sequence
+from .generators import Generator, reduce_generator
+from .iterators import Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
 from .nesting import call_operator
 from .source import FunctionNode, assigned_names, site, source_of
 from .tracer import Junction
-from .translator import Closure, Frame, Translator, handles, items, named
+from .translator import Closure, Frame, Translator, handles, leaves_of, named
 
 MAX_CALL_DEPTH = 32
 
@@ -46,15 +51,6 @@ def _call(t: Translator, node: ast.Call) -> Any:
             f"{function.__name__} does not work in compiled code",
             "Set OPSMITH_INTERPRET=1 to run the operator in Python, where it does.",
         )
-    generator = node.args[0] if len(node.args) == 1 else None
-    if (
-        node.keywords
-        and isinstance(generator, ast.GeneratorExp)
-        and builtin.reduction_for(function)
-    ):
-        raise Mistake("a reduction takes no keywords", "Test for the empty case before it.")
-    if isinstance(generator, ast.GeneratorExp) and (reduction := builtin.reduction_for(function)):
-        return t.joined_value(node, {"": reduce_generator(t, reduction, generator)}, "value")
     args = sequence(t, node.args)
     keywords: Values = {}
     for keyword in node.keywords:
@@ -64,6 +60,12 @@ def _call(t: Translator, node: ast.Call) -> Any:
 
 
 def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywords: Values) -> Any:
+    reduction = builtin.reduction_for(function)
+    if reduction and len(args) == 1 and isinstance(args[0], OneShot):
+        args = [args[0].take()]
+        if isinstance(args[0], Generator):
+            return _reduce(t, node, function, args[0], keywords)
+        args = [tuple(items(args[0]))]
     if isinstance(function, Reduction):
         if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
             raise Mistake(
@@ -84,7 +86,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
     if isinstance(function, functools._lru_cache_wrapper):
         return _apply(t, node, function.__wrapped__, args, keywords)
     if callable(function) and builtin.is_intrinsic(function):
-        return natively(builtin.call, function, *args, **keywords)
+        return natively(builtin.call, function, *map(spelled_out, args), **keywords)
     if isinstance(function, MethodType):
         return _apply(t, node, function.__func__, [function.__self__, *args], keywords)
     if isinstance(function, FunctionType):
@@ -93,7 +95,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
     if isinstance(function, Closure):
         result = inline(t, function, natively(_bound, function, args, keywords), site(node))
         return t.joined_value(node, result, "value")
-    return _call_builtin(function, args, keywords)
+    return _call_builtin(t, function, args, keywords)
 
 
 def _uncallable(function: Any) -> Mistake:
@@ -106,7 +108,32 @@ def _uncallable(function: Any) -> Mistake:
     return Mistake(f"{name} cannot be called on a kernel's values", remedy)
 
 
-def _call_builtin(function: Any, args: list[Any], keywords: Values) -> Any:
+def _reduce(
+    t: Translator, node: ast.Call, function: Any, generator: Generator, keywords: Values
+) -> Any:
+    if keywords:
+        raise Mistake("a reduction takes no keywords", "Test for the empty case before it.")
+    reduction = builtin.reduction_for(function)
+    assert reduction is not None
+    result = reduce_generator(reduction, generator)
+    if isinstance(result, Number) and result.type is BOOL:
+        result = Number(result.parts, weak=function in (any, all))
+    return t.joined_value(node, {"": result}, "value")
+
+
+def spelled_out(value: Any) -> Any:
+    """An iterator as a tuple of its items, or as the range that it follows."""
+    source = taken(value)
+    return tuple(items(source)) if isinstance(source, Generator | Lazy) else source
+
+
+def _call_builtin(t: Translator, function: Any, args: list[Any], keywords: Values) -> Any:
+    if function is operator.invert and args:
+        refuse_inverting_bool(args[0])
+    if function in (zip, enumerate):
+        args = list(map(taken, args))
+    elif builtin.reads_iterators(function):
+        args = list(map(spelled_out, args))
     given = [*args, *keywords.values()]
     meaning = builtin.meaning(function, given) if isinstance(function, Hashable) else None
     if meaning is None:
@@ -116,7 +143,14 @@ def _call_builtin(function: Any, args: list[Any], keywords: Values) -> Any:
             if isinstance(arg, range):
                 items(arg)  # refuses one that is too long to expand
     result = natively(builtin.call, meaning, *args, **keywords)
-    return tuple(natively(items, result)) if isinstance(result, Iterator) else result
+    if isinstance(result, Iterator):
+        return OneShot(t.tracer, Lazy(lambda: _natively(meaning(*args, **keywords))))
+    return OneShot(t.tracer, result) if function in (zip, enumerate, reversed) else result
+
+
+def _natively(iterator: Iterator[Any]) -> Iterator[Any]:
+    while (item := natively(next, iterator, iterator)) is not iterator:
+        yield item
 
 
 def _call_operator(
@@ -127,6 +161,9 @@ def _call_operator(
         raise tracer.only_at_top_level("an operator can call another")
 
     def run(values: Values) -> Any:
+        for parameter in definition.parameters:
+            if parameter.kind == "const":
+                _refuse_captured_tensors(t, parameter.name, values[parameter.name])
         checked, tracer.checked = tracer.checked, definition.checked
         tracer.program.strict |= definition.strict
         try:
@@ -135,13 +172,29 @@ def _call_operator(
             )
         finally:
             tracer.checked = checked
-        return t.joined_value(node, result, "value")
+        return spelled_out(t.joined_value(node, result, "value"))
 
+    args = list(map(spelled_out, args))
+    keywords = {name: spelled_out(value) for name, value in keywords.items()}
     return call_operator(definition, args, keywords, run)
 
 
+def _refuse_captured_tensors(t: Translator, parameter: str, argument: Any) -> None:
+    """The rules on overlap could not see such a tensor, and an eager call refuses it too."""
+    for closure in leaves_of(argument):
+        if isinstance(closure, Closure):
+            captured = t.variables_read(closure.source.node, closure.parent)
+            for name, value in [*closure.defaults.items(), *captured]:
+                if any(isinstance(leaf, View) for leaf in leaves_of(value)):
+                    raise Mistake(
+                        f"the function given as `{parameter}` captures the tensor `{name}`",
+                        "Pass the tensor as a parameter, or read the numbers that the function "
+                        "needs before the call.",
+                    )
+
+
 def closure_of(function: FunctionType) -> Closure:
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    parameters = signature_of(function).parameters.values()
     defaults = {p.name: frozen(p.default, p.name) for p in parameters if p.default is not p.empty}
     return Closure(function, source_of(function), defaults)
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
-import sys
 import typing
 from collections import abc
 from dataclasses import dataclass
-from functools import cached_property
 from types import FunctionType, NoneType, UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -22,7 +20,8 @@ from ..language.errors import Mistake
 from ..language.number import Number, NumberType
 from ..language.parameters import COMPILE_TIME
 from ..language.tensor import MutableTensor, Tensor
-from .source import Source, source_of, source_text
+from .annotations import annotation_later, annotations_now, signature_of
+from .source import Source, source_file, source_of
 
 RESERVED = ("out", "device", "stream")
 NO_DEFAULT = inspect.Parameter.empty
@@ -74,34 +73,43 @@ class Definition:
         strict: bool,
         checked: bool,
         reserved: tuple[str, ...] = RESERVED,
+        annotations: dict[str, Any] | None = None,
     ) -> None:
         self.reserved = reserved
         self.function, self.name, self.strict, self.checked = function, name, strict, checked
-        source_text(function)  # before the file can change
+        self.signature = signature_of(function)
+        source_file(function)  # before the file can change
+        self.annotations = annotations_now(function) if annotations is None else annotations
+        # On Python 3.11, `cached_property` holds a lock that a forked child may find taken.
+        self._source: Source | None = None
+        self._parameters: list[Parameter] | None = None
 
-    @cached_property
+    @property
     def source(self) -> Source:
         try:
-            return source_of(self.function)
+            self._source = self._source or source_of(self.function)
         except Mistake as mistake:
             code = self.function.__code__
             raise mistake.at(Location(code.co_filename, code.co_firstlineno)) from None
+        return self._source
 
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function, follow_wrapped=False)
-
-    @cached_property
+    @property
     def parameters(self) -> list[Parameter]:
-        found = []
-        for declared in self.signature.parameters.values():
-            try:
-                found.append(_parameter(declared, self.function.__globals__, self.reserved))
-            except Mistake as mistake:
-                nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))
-                node = next(n for n in nodes if n.arg == declared.name)
-                raise mistake.at(self.source.locate(node, self.name, None)) from None
-        return found
+        if self._parameters is None:
+            self._parameters = list(map(self._parameter, self.signature.parameters.values()))
+        return self._parameters
+
+    def _parameter(self, declared: inspect.Parameter) -> Parameter:
+        name = declared.name
+        try:
+            _check_declaration(declared, self.reserved)
+            if name not in self.annotations:
+                self.annotations[name] = annotation_later(self.function, name, _ANNOTATIONS)
+            return _parameter(declared, self.annotations[name])
+        except Mistake as mistake:
+            nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))
+            node = next(n for n in nodes if n.arg == name)
+            raise mistake.at(self.source.locate(node, self.name, None)) from None
 
 
 def definition_of(value: Any) -> Definition | None:
@@ -109,10 +117,8 @@ def definition_of(value: Any) -> Definition | None:
     return found if isinstance(found, Definition) else None
 
 
-def _parameter(
-    declared: inspect.Parameter, namespace: dict[str, Any], reserved: tuple[str, ...]
-) -> Parameter:
-    name, annotation = declared.name, declared.annotation
+def _check_declaration(declared: inspect.Parameter, reserved: tuple[str, ...]) -> None:
+    name = declared.name
     if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
         raise Mistake("operators cannot take *args or **kwargs", "Take a list[om.Tensor].")
     if name in reserved:
@@ -120,13 +126,12 @@ def _parameter(
             f"`{name}` is a reserved keyword of every operator",
             "Rename the parameter. A tensor that the operator returns already accepts out=.",
         )
-    if annotation is declared.empty:
+    if declared.annotation is declared.empty:
         raise Mistake(f"the parameter `{name}` has no annotation", _ANNOTATIONS)
-    if isinstance(annotation, str):
-        try:  # `om` may have been imported inside a function, where annotations cannot see it
-            annotation = eval(annotation, {"om": sys.modules["opsmith"], **namespace})
-        except Exception as error:
-            raise Mistake(f"the annotation of `{name}` fails: {error}", _ANNOTATIONS) from None
+
+
+def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
+    name = declared.name
     common = name, declared.default, declared.kind is declared.KEYWORD_ONLY
     options = _alternatives(annotation)
     optional = NoneType in options

@@ -11,19 +11,21 @@ from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.types import BOOL
 from ..language.builtin import is_compile_time
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import MAX_UNROLL, Range, too_long
 from ..language.machine import require
-from ..language.number import Number, describe, integer_expr, is_number, truth, type_of
+from ..language.number import Number, are_python, describe, integer_expr, is_number, truth, type_of
 from ..language.tensor import View
 from ..language.vector import Vector, has_vector
 from .capture import suggestion
 from .failures import Deferred, split
+from .iterators import OneShot, items
 from .joins import Values
 from .kernels import Kernel
 from .tracer import Unreachable
-from .translator import Translator, handles, items
+from .translator import Translator, handles
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
@@ -70,7 +72,18 @@ def _refuse_tuple_with_number(*values: Any) -> None:
         )
 
 
+def refuse_inverting_bool(value: Any) -> None:
+    """Python gives -1 or -2, which its authors have deprecated, and NumPy gives the opposite."""
+    if isinstance(value, Number) and value.type is BOOL and value.is_python:
+        raise Mistake(
+            "this bool may be Python's rather than a tensor's, and ~ of it would be -1 or -2",
+            "Write `not` for its opposite, or ~int(...) for the number.",
+        )
+
+
 def operate(op: ast.AST, *operands: Any) -> Any:
+    if isinstance(op, ast.Invert):
+        refuse_inverting_bool(*operands)
     if type(op) not in _OPERATORS:
         raise Mistake("@ is not part of the kernel language", "Write the product with om.sum.")
     if not isinstance(op, ast.Mult) and not _is_record(*operands):
@@ -139,8 +152,10 @@ def _binary(t: Translator, node: ast.BinOp) -> Any:
     return value
 
 
-def _boolean(holds: Expr, *operands: Any) -> Any:
-    return holds.value if holds.is_const and is_compile_time(operands) else Number([holds])
+def _boolean(holds: Expr, *operands: Any, is_python: bool = True) -> Any:
+    if holds.is_const and is_compile_time(operands):
+        return holds.value
+    return Number([holds], is_python)
 
 
 @handles(ast.UnaryOp)
@@ -186,7 +201,12 @@ def _compare(t: Translator, node: ast.Compare) -> Any:
 
     tests = [partial(test, position) for position in range(len(node.ops))]
     holds = t.tracer.short_circuit(tests, stop_at=False)
-    return _boolean(holds, *(operand for operand in operands if is_number(operand)))
+    links = zip(node.ops, operands, operands[1:], strict=False)
+    is_python = not all(
+        type(op) in _OPERATORS and is_number(a) and is_number(b) and not are_python(a, b)
+        for op, a, b in links
+    )
+    return _boolean(holds, *filter(is_number, operands), is_python=is_python)
 
 
 def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
@@ -197,7 +217,7 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
     elif isinstance(op, ast.Eq | ast.NotEq):
         holds = _equal(a, b)
     elif isinstance(op, ast.In | ast.NotIn):
-        if is_compile_time((a, b)):
+        if is_compile_time((a, b)) and not isinstance(b, OneShot):
             holds = truth(natively(operator.contains, b, a))
         else:
             holds = ~ir.all_of(~_equal(a, item) for item in items(b))
@@ -238,6 +258,8 @@ def _subscript(t: Translator, node: ast.Subscript) -> Any:
         return holder[key]
     if not isinstance(holder, tuple | list | str | range):
         remedy = "Check the tensor's rank."
+        if isinstance(holder, OneShot):
+            remedy = "Keep its items with tuple(...)."
         if isinstance(holder, Vector):
             remedy = "For one lane, store it in an om.local array, and index that."
         raise Mistake(f"{describe(holder)} cannot be indexed", remedy)

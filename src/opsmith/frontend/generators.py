@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,56 +12,81 @@ from ..ir import nodes
 from ..ir.expr import Expr
 from ..language import reductions
 from ..language.errors import Mistake, NeedsConstant
-from ..language.loops import MAX_UNROLL, Space, as_range, too_long
+from ..language.loops import Range, Space, as_range
 from ..language.number import Number, truth, type_of
 from ..language.reductions import Reduction
+from ..language.tensor import View
 from ..language.vector import Vector
+from .iterators import OneShot, each_item, items, taken
 from .joins import Values
 from .loops import rolled_or_unrolled
-from .source import site
-from .translator import Frame, Translator, handles, items
+from .source import Site, site
+from .translator import Frame, Translator, handles
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 
 
-def _scope(t: Translator) -> Frame:
-    outer = t.frame
-    return replace(outer, local_names=frozenset(), parent=outer, values={}, shared=frozenset())
+class Generator:
+    """A comprehension's items. As in Python, only its first iterable is evaluated at once."""
 
+    def __init__(self, t: Translator, node: Comprehension) -> None:
+        self.t, self.node, self.frame, self.path = t, node, t.frame, t.path
+        self.first = t.evaluate(node.generators[0].iter)
 
-@handles(ast.GeneratorExp, ast.ListComp)
-def _expand(t: Translator, node: Comprehension) -> Any:
-    values: list[Any] = []
+    def scope(self) -> Frame:
+        outer = self.frame
+        return replace(outer, local_names=frozenset(), parent=outer, values={}, shared=frozenset())
 
-    def visit(depth: int) -> None:
-        if depth == len(node.generators):
-            values.append(t.evaluate(node.elt))
-            if len(values) > MAX_UNROLL:
-                raise too_long()
+    def iterable(self, depth: int) -> Any:
+        return taken(self.t.evaluate(self.node.generators[depth].iter) if depth else self.first)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items(self.scope(), self.path, 0)
+
+    def _items(self, scope: Frame, path: Site, depth: int) -> Iterator[Any]:
+        """Other code runs between the items, so the scope is entered anew for each."""
+        t = self.t
+        if depth == len(self.node.generators):
+            with t.at(scope, path):
+                item = t.evaluate(self.node.elt)
+            yield item
             return
-        clause = node.generators[depth]
-        t.hints.unrolled.add((*t.path, site(clause.iter)))
-        iterable = t.evaluate(clause.iter)
-        try:
-            found = items(iterable)
-        except NeedsConstant as need:
+        clause = self.node.generators[depth]
+        t.hints.unrolled.add((*path, site(clause.iter)))
+        with t.at(scope, path):
+            iterable = self.iterable(depth)
+        for position, item in enumerate(_of_known_length(iterable)):
+            with t.at(scope, (*path, position)):
+                t.assign(clause.target, item)
+                kept = all(Number([t.condition(test)]).known("this filter") for test in clause.ifs)
+            if kept:
+                yield from self._items(scope, (*path, position), depth + 1)
+
+
+def _of_known_length(iterable: Any) -> Iterator[Any]:
+    try:
+        yield from each_item(iterable)
+    except NeedsConstant as need:
+        if isinstance(iterable, Range | View):
             need.cause = "the length of this sequence must be known at compile time"
             need.remedy = (
                 "To combine its items, give a generator straight to om.sum, om.max and so on."
             )
-            raise
-        for position, item in enumerate(found):
-            with t.inside(t.frame, position):
-                t.assign(clause.target, item)
-                if all(Number([t.condition(test)]).known("this filter") for test in clause.ifs):
-                    visit(depth + 1)
-
-    with t.inside(_scope(t)):
-        visit(0)
-    return values if isinstance(node, ast.ListComp) else tuple(values)
+        raise
 
 
-def reduce_generator(t: Translator, reduction: Reduction, node: ast.GeneratorExp) -> Any:
+@handles(ast.ListComp)
+def _list(t: Translator, node: ast.ListComp) -> list[Any]:
+    return items(Generator(t, node))
+
+
+@handles(ast.GeneratorExp)
+def _generator(t: Translator, node: ast.GeneratorExp) -> OneShot:
+    return OneShot(t.tracer, Generator(t, node))
+
+
+def reduce_generator(reduction: Reduction, generator: Generator) -> Any:
+    t, node = generator.t, generator.node
     simple = len(node.generators) == 1 and not node.generators[0].ifs
     if reduction.finds_position and not simple:
         raise Mistake(
@@ -69,12 +94,14 @@ def reduce_generator(t: Translator, reduction: Reduction, node: ast.GeneratorExp
             "To skip a term, give it a value that cannot win, such as om.inf. For several "
             "axes, om.foreach(shape) gives the row-major position.",
         )
-    with t.inside(_scope(t)):
-        if reduction.needs_terms and not simple:
-            found = _Terms(t, reductions.any, node, lambda: True).combine(0)
-            reduction.require_terms(truth(found))
-    with t.inside(_scope(t)):
-        result = _Terms(t, reduction, node, lambda: t.evaluate(node.elt), simple).combine(0)
+    if reduction.needs_terms and not simple:
+        spent = t.tracer.spent
+        with t.at(generator.scope(), generator.path):
+            found = _Terms(generator, reductions.any, lambda: True).combine(0)
+        reduction.require_terms(truth(found))
+        t.tracer.spent = spent
+    with t.at(generator.scope(), generator.path):
+        result = _Terms(generator, reduction, lambda: t.evaluate(node.elt), simple).combine(0)
     return reduction.fold([]) if result is None else result
 
 
@@ -83,21 +110,20 @@ class _Terms:
 
     def __init__(
         self,
-        t: Translator,
+        generator: Generator,
         reduction: Reduction,
-        node: ast.GeneratorExp,
         term: Callable[[], Any],
         checks_length: bool = False,
     ) -> None:
-        self.t, self.reduction, self.clauses, self.term = t, reduction, node.generators, term
+        self.generator, self.reduction, self.term = generator, reduction, term
+        self.t, self.clauses = generator.t, generator.node.generators
         self.checks_length = checks_length
-        self.location = t.pool.location
+        self.location = self.t.pool.location
 
     def combine(self, depth: int) -> Any:
         if depth == len(self.clauses):
             return self.reduction.as_term(self.term())
-        node = self.clauses[depth].iter
-        iterable = self.t.evaluate(node)
+        node, iterable = self.clauses[depth].iter, self.generator.iterable(depth)
         return rolled_or_unrolled(
             self.t,
             node,
@@ -122,7 +148,7 @@ class _Terms:
         holds = t.tracer.short_circuit(tests, stop_at=False) if tests else truth(True)
         return t.tracer.branch(holds, kept, skipped)[""]
 
-    def _unrolled(self, depth: int, values: list[Any]) -> Any:
+    def _unrolled(self, depth: int, values: Iterable[Any]) -> Any:
         terms = []
         for position, item in enumerate(values):
             with self.t.inside(self.t.frame, position):

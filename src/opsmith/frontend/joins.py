@@ -7,8 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..ir.expr import Expr
+from ..ir.types import BOOL
 from ..language.errors import Mistake
-from ..language.number import Number, NumberType, common_type, convert, describe, is_number, type_of
+from ..language.number import (
+    Number,
+    NumberType,
+    are_python,
+    common_type,
+    convert,
+    describe,
+    is_number,
+    type_of,
+)
 from ..language.tensor import View
 from ..language.vector import Vector, has_vector, in_each_lane
 
@@ -91,7 +101,8 @@ def _merge_numbers(values: Sequence[Any], label: str, column: Column, carried: b
         )
     type = common_type(*values)
     parts = zip(*(convert(value, type).parts for value in values), strict=True)
-    return Number([column(list(part), carried) for part in parts], type.weak)
+    is_python = any(map(are_python, values)) if type.type is BOOL else type.weak
+    return Number([column(list(part), carried) for part in parts], is_python)
 
 
 def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
@@ -113,7 +124,7 @@ def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
         ),
         writable=all(view.writable for view in views),
         covers_memory=all(view.covers_memory for view in views),
-        base=first.base and _merge([view.base for view in views], label, column, False),
+        base=_merge([view.base for view in views], label, column, False),
     )
 
 
@@ -122,7 +133,7 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
     if isinstance(value, Expr):
         return None if value in changing else value
     if isinstance(value, Number):
-        return type_of(value), outline(value.parts, changing)
+        return type_of(value), value.is_python, outline(value.parts, changing)
     if isinstance(value, Vector):
         return Vector, outline(value.numbers, changing)
     if isinstance(value, View):
@@ -133,13 +144,57 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
     return Unavailable if isinstance(value, Unavailable) else value
 
 
+def kind_of(value: Any) -> Any:
+    """All about a value that the types computed from it can depend on."""
+    if isinstance(value, tuple | list):
+        return list(map(kind_of, value))
+    if isinstance(value, Number):
+        return type_of(value), [part.value for part in value.parts if part.is_const]
+    if isinstance(value, Vector):
+        return value.lanes, kind_of(value.numbers)
+    if isinstance(value, View):
+        return value.type, kind_of(value.shape)
+    return Unavailable if isinstance(value, Unavailable) else value
+
+
+def after_moves(header: Values, following: Values) -> Values:
+    """A loop's next values, but a weak one that is only moved along becomes what will move into it.
+
+    A type then crosses a whole delay line in one trial of the body, rather than one tap.
+    """
+    successors: dict[int, Any] = {}
+
+    def pair(before: Any, after: Any) -> None:
+        if isinstance(before, Number) and before.weak and is_number(after):
+            successors[id(before)] = after
+        elif isinstance(before, tuple | list) and isinstance(after, tuple | list):
+            for both in zip(before, after, strict=False):
+                pair(*both)
+
+    def source(before: Any, after: Any) -> Any:
+        if isinstance(before, tuple | list) and isinstance(after, tuple | list):
+            is_alike = len(before) == len(after)
+            return same_sequence(after, list(map(source, before, after))) if is_alike else after
+        found, seen = after, {id(before)}
+        while id(before) in successors and id(found) in successors and id(found) not in seen:
+            seen.add(id(found))
+            found = successors[id(found)]
+        if found is after or type_of(found).weak:
+            return after
+        return found if common_type(after, found) == type_of(found) else after
+
+    for name, value in header.items():
+        pair(value, following[name])
+    return {name: source(value, following[name]) for name, value in header.items()}
+
+
 class _VectorType(NamedTuple):
     element: NumberType
     lanes: int
 
 
 def number_types(value: Any) -> Any:
-    """The types of the run-time numbers in `value`, for the interpreter to convert to."""
+    """The types of the run-time numbers in `value`, as `with_types` takes them."""
     if isinstance(value, tuple | list):
         return [number_types(item) for item in value]
     if isinstance(value, Vector):

@@ -11,6 +11,7 @@ from typing import Any
 from ..language.errors import Mistake
 from ..language.kernels import checked_launch
 from ..language.machine import machine
+from . import pickling
 from .definition import Definition
 from .joins import Values
 from .nesting import bound_arguments
@@ -26,6 +27,14 @@ class Kernel:
     def __init__(self, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())
         self.definition = definition
+
+    _stand_in = property(pickling.stand_in_of)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return pickling.reduced(self, self.definition, {}, protocol)
+
+    def __deepcopy__(self, _memo: Any) -> Kernel:
+        return self
 
     def __getitem__(self, sizes: Any) -> Configured:
         if not isinstance(sizes, tuple) or len(sizes) != 2:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ..ir.expr import Expr
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import Range, Space, as_range
-from .joins import Unavailable, Values
+from .iterators import each_item, taken
+from .joins import Unavailable, Values, kind_of
 from .source import assigned_names, site
 from .tracer import Junction
-from .translator import Jumps, Translator, handles, items
+from .translator import Jumps, Translator, handles
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def rolled_or_unrolled(
     node: ast.expr,
     iterable: Any,
     rolled: Callable[[Callable[[Expr], None]], T],
-    unrolled: Callable[[list[Any]], T],
+    unrolled: Callable[[Iterable[Any]], T],
 ) -> T:
     """A range stays a loop, unless it is constant and its body needs the index at compile time.
 
@@ -53,12 +54,12 @@ def rolled_or_unrolled(
             t.unrollable = outer
     t.hints.unrolled.add(key)
     t.point_at(node)
-    return unrolled(items(iterable))
+    return unrolled(each_item(iterable))
 
 
 @handles(ast.For)
 def _for(t: Translator, node: ast.For) -> None:
-    iterable = t.evaluate(node.iter)
+    iterable = taken(t.evaluate(node.iter))
     if isinstance(iterable, Space):
         _foreach(t, node, iterable)
         return
@@ -128,7 +129,9 @@ def _in_order(
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 
-        t.tracer.loop(start, None if steps is None else steps.extent, iteration)
+        given = repr([(name, kind_of(value)) for name, value in t.variables_read(node, frame)])
+        known_types = t.loop_types.setdefault((*t.path, node, given), {})
+        t.tracer.loop(start, None if steps is None else steps.extent, iteration, known_types)
 
     after = t.tracer.block(run)
     for name in names:
@@ -137,7 +140,7 @@ def _in_order(
     return t.joined(node, after)
 
 
-def _unrolled(t: Translator, node: ast.For, values: list[Any]) -> Values:
+def _unrolled(t: Translator, node: ast.For, values: Iterable[Any]) -> Values:
     def run(out: Junction) -> Values:
         for position, value in enumerate(values):
             with t.inside(t.frame, position):

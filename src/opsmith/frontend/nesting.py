@@ -1,18 +1,24 @@
-"""One operator calling another. The frontend and the interpreter share these rules."""
+"""One operator calling another, by the rules of an eager call.
+
+The frontend and the interpreter share these rules.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
+from ..ir.types import C128, F64, Kind
 from ..language.errors import Mistake
 from ..language.machine import require
 from ..language.memory import copy_into, empty_like, full
-from ..language.number import Number, describe, is_number, parts_as, truth, type_of
+from ..language.number import Number, as_number, describe, is_literal, is_number, parts_as, type_of
 from ..language.tensor import View
 from .definition import RESERVED, Definition, Parameter, const_value
-from .joins import Values
+from .joins import Values, same_sequence
+from .overlap import share_an_element
 
 
 def bound_arguments(definition: Definition, args: list[Any], keywords: Values) -> Values:
@@ -32,29 +38,50 @@ def call_operator(
 ) -> Any:
     """Call `run` with the callee's arguments, so that inlining acts as a real call would."""
     values = bound_arguments(definition, args, keywords)
-    views = [view for value in values.values() for view in _views(value)]
-    written = {memory for view in views if view.writable for memory in view.memories}
-    places = [(v.memories, repr(v.offset), repr(v.strides)) for v in views if v.writable]
-    message = f"{definition.name} is given the same tensor to write twice"
-    require(truth(len(set(places)) == len(places)), ValueError, "{}", message)
-    given = {memory for view in views for memory in view.memories}
-    values = {name: _detached(value, written, keep_writable=True) for name, value in values.items()}
-    return _detached(run(values), given, keep_writable=False)
+    tensors = list(_tensors(definition, values))
+    written = [(label, view) for label, view in tensors if view.writable]
+    for (first, a), (second, b) in combinations(written, 2):
+        message = f"{definition.name}: {second} and {first} are both written, but overlap"
+        require(~share_an_element(a, b), ValueError, "{}", message)
+    changing = {memory for _, view in written for memory in view.memories}
+    given = {memory for _, view in tensors for memory in view.memories}
+    values = {name: _unchanging(value, changing) for name, value in values.items()}
+    return _results(run(values), given)
 
 
-def _views(value: Any) -> list[View]:
-    return [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, View)]
+def _tensors(definition: Definition, values: Values) -> Iterator[tuple[str, View]]:
+    for parameter in definition.parameters:
+        name, value = parameter.name, values[parameter.name]
+        if isinstance(value, View):
+            yield f"`{name}`", value
+        elif parameter.kind == "tensors":
+            yield from ((f"`{name}[{k}]`", view) for k, view in enumerate(value or ()))
 
 
-def _detached(value: Any, memories: set[Any], keep_writable: bool) -> Any:
-    if isinstance(value, tuple | list) and any(isinstance(item, View) for item in value):
-        return type(value)(_detached(item, memories, keep_writable) for item in value)
-    if not isinstance(value, View) or (keep_writable and value.writable):
+def _copy(view: View) -> View:
+    return replace(copy_into(empty_like(view), view), name=view.name)
+
+
+def _unchanging(value: Any, changing: set[Any]) -> Any:
+    """An argument, with a copy in place of each input whose memory the callee writes."""
+    if isinstance(value, list):
+        return [_unchanging(item, changing) for item in value]
+    if isinstance(value, View) and not value.writable and changing.intersection(value.memories):
+        return replace(_copy(value), writable=False)
+    return value
+
+
+def _results(value: Any, in_use: set[Any]) -> Any:
+    """Each tensor is writable, and shares no memory with an argument or with another result."""
+    if isinstance(value, tuple | list):
+        results = [_results(item, in_use) for item in value]
+        return tuple(results) if isinstance(value, list) else same_sequence(value, results)
+    if not isinstance(value, View):
         return value
-    if memories.isdisjoint(value.memories):
-        return value
-    copy = copy_into(empty_like(value), value)
-    return replace(copy, writable=not keep_writable, name=value.name)
+    if not value.writable or in_use.intersection(value.memories):
+        return _copy(value)
+    in_use.update(value.memories)
+    return value
 
 
 def _argument(definition: Definition, parameter: Parameter, value: Any) -> Any:
@@ -74,9 +101,10 @@ def _argument(definition: Definition, parameter: Parameter, value: Any) -> Any:
             return [tensor(item) for item in value]
         if parameter.kind == "const":
             return const_value(_known(value, f"`{parameter.name}`"), parameter.expected)
-        if parameter.kind == "scalar" and is_number(value):
-            if type_of(value).type.kind <= parameter.type.kind:
-                return parameter.number(parts_as(value, parameter.type))
+        if parameter.kind == "scalar":
+            number = value[()] if isinstance(value, View) and not value.ndim else value
+            if is_number(number) and type_of(number).type.kind <= parameter.type.kind:
+                return scalar_argument(definition, parameter, number)
         raise TypeError
     except Mistake:
         raise
@@ -87,7 +115,26 @@ def _argument(definition: Definition, parameter: Parameter, value: Any) -> Any:
         ) from None
 
 
+def scalar_argument(definition: Definition, parameter: Parameter, value: Any) -> Number:
+    """A number of the parameter's kind or a lower one, as the callee sees it."""
+    type = parameter.type
+    if type.kind > Kind.INT:  # a caller passes it in float64
+        value = Number(parts_as(value, F64 if type.is_float else C128))
+    elif type.is_int and type_of(value).type.is_int and not is_literal(value):
+        given = as_number(value).expr
+        lowest, highest = max(type.lowest, given.type.lowest), min(type.highest, given.type.highest)
+        fits = (given >= lowest) & (given <= highest)
+        message = f"{definition.name}: `{parameter.name}` must fit in {type}"
+        require(fits, ValueError, "{}, got {}", message, as_number(value))
+    return parameter.number(parts_as(value, type))
+
+
 def _known(value: Any, what: str) -> Any:
     if isinstance(value, tuple | list):
-        return tuple(_known(item, what) for item in value)
+        return same_sequence(value, [_known(item, what) for item in value])
+    if isinstance(value, View):
+        raise Mistake(
+            f"{what} is a compile-time parameter, so it cannot hold a tensor",
+            "Pass the tensor as an om.Tensor parameter.",
+        )
     return value.known(what) if isinstance(value, Number) else value

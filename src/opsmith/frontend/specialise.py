@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ..forks import COMPILER_LOCK
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.expr import Expr, Pool
@@ -21,7 +22,7 @@ from ..language.memory import copy_into, empty_like
 from ..language.number import describe, weak
 from ..language.tensor import View, size_expr
 from . import loops, statements  # noqa: F401 - importing them registers their syntax
-from .calls import inline
+from .calls import inline, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
 from .tracer import Tracer, Unreachable, whole_view
@@ -90,7 +91,7 @@ class Trace:
         # For an output: its allocation's position, and the output's axis for each axis of that.
         self.redirections = dict(redirections or {})
         try:
-            with pool.active(), self.tracer.running(), suppress(Unreachable):
+            with COMPILER_LOCK, pool.active(), self.tracer.running(), suppress(Unreachable):
                 self._run(arguments)
         except Mistake as mistake:
             raise mistake.at(pool.location) from None
@@ -119,7 +120,7 @@ class Trace:
         closure = Closure(definition.function, definition.source, {})
         returned = inline(self.translator, closure, values, None)[""]
         self.program.pool.location = self._return_location()
-        self._return(available(returned))
+        self._return(spelled_out(available(returned)))
 
     def _return_location(self) -> Location:
         source = self.definition.source
@@ -129,7 +130,7 @@ class Trace:
 
     def _parameter(self, type: Type, name: str, sample: Any, bounds: Any = None) -> Expr:
         leaf = ir.leaf(type, name, bounds)
-        self.tracer.samples[leaf] = ir.const(sample, type)
+        self.program.samples[leaf] = ir.const(sample, type)
         return leaf
 
     def _declare(self, parameter: Parameter, value: Any) -> Any:

@@ -14,7 +14,7 @@ from ..ir.cost import cost
 from ..ir.expr import Expr
 from ..ir.location import Location
 from ..ir.nodes import Body, Buffer, Program
-from ..ir.types import I64, Type
+from ..ir.types import BOOL, I64, Type
 from ..language.dtypes import loaded
 from ..language.errors import Mistake, NeedsConstant, located
 from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
@@ -22,11 +22,13 @@ from ..language.memory import MAX_LOCAL_BYTES
 from ..language.number import Number, truth
 from ..language.tensor import Size, View, contiguous_strides, size_expr
 from . import failures
-from .joins import Values, merge_all, outline
+from .joins import Values, after_moves, merge_all, number_types, outline, with_types
 
 # A branch whose arms only compute, at no more than this cost, becomes selects.
 _SELECT_COST = 24
-_LOOP_TRIALS = 8
+MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining and unrolling
+_MAX_STEPS_WITH_TRIALS = 5 * MAX_STEPS
+_SPARE_TRIALS = 8  # of a loop's body, beyond one for each value that it carries
 UNNAMED = "result"
 
 
@@ -41,6 +43,7 @@ class Junction:
     block: nodes.Block
     exits: list[nodes.Exit] = field(default_factory=list)
     paths: list[Values] = field(default_factory=list)
+    spent: frozenset[object] = frozenset()  # the iterators that any of them has used
 
 
 def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
@@ -54,10 +57,11 @@ class Tracer(Machine):
         self.program, self.processor = program, processor
         self.body = program.body
         self.checked = True
-        self.samples: dict[Expr, Expr] = {}  # each parameter's value in the call that we compile
         self.allocations: list[Buffer] = []
         self.strides_of_allocation: dict[int, list[Expr]] = {}  # those that `out=` replaces
         self.static_checks: Body = []
+        self.spent: frozenset[object] = frozenset()  # the iterators that some path here has used
+        self._steps = self._steps_with_trials = 0
         self._within: list[str] = []  # the constructs around what is being traced
         self._shared_bytes = 0
         self._buffers = 0
@@ -67,6 +71,20 @@ class Tracer(Machine):
 
     def emit(self, statement: nodes.Statement) -> None:
         self.body.append(statement)
+
+    def count_step(self) -> None:
+        self._steps += 1
+        self._steps_with_trials += 1
+        if self._steps > MAX_STEPS:
+            raise Mistake(
+                f"this operator is too large: unrolled and inlined, it passes {MAX_STEPS} nodes",
+                "Loop over a range in place of a long tuple, or split the operator.",
+            )
+        if self._steps_with_trials > _MAX_STEPS_WITH_TRIALS:
+            raise Mistake(
+                "this operator is too large: finding the types that its loops carry takes too long",
+                "Give those numbers their types from the start, as in total = om.float32(0).",
+            )
 
     @contextmanager
     def nested(self, construct: str) -> Iterator[Body]:
@@ -88,12 +106,13 @@ class Tracer(Machine):
     def attempt(self) -> Iterator[None]:
         """Undo what was emitted if a value turns out to be needed at compile time."""
         length, known, local_bytes = len(self.body), dict(self._known), self._local_bytes
-        ranges = dict(self._open_ranges)
+        ranges, spent, steps = dict(self._open_ranges), self.spent, self._steps
         try:
             yield
         except NeedsConstant:
             del self.body[length:]
             self._known, self._local_bytes, self._open_ranges = known, local_bytes, ranges
+            self.spent, self._steps = spent, steps
             raise
 
     # Control flow
@@ -101,6 +120,7 @@ class Tracer(Machine):
     def leave(self, junction: Junction, values: Values) -> NoReturn:
         junction.exits.append(nodes.Exit(target=junction.block))
         junction.paths.append(dict(values))
+        junction.spent |= self.spent
         self.emit(junction.exits[-1])
         raise Unreachable
 
@@ -109,6 +129,7 @@ class Tracer(Machine):
         junction, first_leaf = Junction(nodes.Block()), self.program.pool.leaves
         with self.nested("block") as body:
             self.leave(junction, run(junction))
+        self.spent = junction.spent
         if junction.exits == body[-1:]:
             self.body += body[:-1]
             return junction.paths[0]
@@ -144,11 +165,13 @@ class Tracer(Machine):
             return then() if holds.value else other()
         pool = self.program.pool
         junction, first_leaf, first_expr = Junction(nodes.Block()), pool.leaves, pool.created
-        statement = nodes.If([holds])
+        statement, spent = nodes.If([holds]), self.spent
         for arm in (then, other):
+            self.spent = spent
             with self.nested("branch") as body:
                 self.leave(junction, arm())
             statement.bodies.append(body)
+        self.spent = junction.spent
         if len(junction.exits) == 1:
             self._after_ended_arm(statement, junction.exits[0])
             return junction.paths[0]
@@ -190,13 +213,23 @@ class Tracer(Machine):
         self.body += rest[:-1]
 
     def loop(
-        self, start: Values, count: Expr | None, run: Callable[[Expr, Values], Values]
+        self,
+        start: Values,
+        count: Expr | None,
+        run: Callable[[Expr, Values], Values],
+        known_types: Values,
     ) -> NoReturn:
-        """Trace `run(counter, values)`, which gives the next values, until their types settle."""
-        location, local_bytes = self.program.pool.location, self._local_bytes
-        header, carried, columns = self._carry(start, start)
-        for _ in range(_LOOP_TRIALS):
-            self._local_bytes = local_bytes
+        """Trace `run(counter, values)`, which gives the next values, until their types settle.
+
+        `known_types` has the types that settled when this loop was last traced on such values, and
+        is given them otherwise. Without it, each loop of a nest would double the trials.
+        """
+        location, local_bytes, steps = self.program.pool.location, self._local_bytes, self._steps
+        expected = {name: with_types(start[name], known_types.get(name)) for name in start}
+        header, carried, columns = self._carry(start, expected)
+        trials = 0
+        while (trials := trials + 1) <= _SPARE_TRIALS + len(carried):
+            self._local_bytes, self._steps = local_bytes, steps
             counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else max(count.hi, 0)))
             following = None
             with self.nested("loop") as body:
@@ -206,9 +239,10 @@ class Tracer(Machine):
                 if outline(list(merged.values()), leaves) != outline(
                     list(header.values()), carried
                 ):
-                    header, carried = merged, leaves
+                    header, carried, columns = self._carry(start, after_moves(header, following))
                     continue
                 body.append(nodes.Yield([last for _, last in columns], location=location))
+                known_types.update({name: number_types(value) for name, value in header.items()})
             firsts = [first for first, _ in columns]
             self.emit(nodes.Loop(firsts, [], [counter, *carried], [body], location, count=count))
             raise Unreachable
@@ -242,6 +276,12 @@ class Tracer(Machine):
 
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
         self.foreach([size_expr(size) for size in shape], body)
+
+    def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
+        extents = [size_expr(size) for size in shape]
+        loop = self.foreach(extents, lambda index: self.emit(nodes.Yield([test(index)])))
+        loop.reduction, loop.results = "any", [ir.leaf(BOOL)]
+        return loop.results[0]
 
     # Kernels
 
@@ -347,13 +387,16 @@ class Tracer(Machine):
         args = [index, size, *map(size_expr, view.shape)]
         self.emit(nodes.Bounds(args, failure=self._failure(args, exception, explicit=False)))
 
+    def note_rounding(self, result: Expr, text: str) -> None:
+        self.program.roundings[self.program.pool.location, result] = text
+
     def static(self, value: Expr) -> Any:
         if value.depends & ~self.program.parameters:
             raise Mistake(
                 "om.static takes what follows from sizes and scalar parameters alone",
                 "It cannot depend on tensor data, or on a value that a loop computes.",
             )
-        (known,) = ir.substitute([value], self.samples)
+        (known,) = ir.substitute([value], self.program.samples)
         failure = nodes.Failure(nodes.RESPECIALISE, self.program.pool.location, [], RuntimeError)
         self.static_checks.append(nodes.Check([value.eq(known)], failure=failure))
         return known.value

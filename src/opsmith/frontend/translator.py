@@ -7,25 +7,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from types import FunctionType
 from typing import Any, TypeVar
 
 from ..ir.expr import Expr
 from ..ir.location import Location
 from ..language.errors import Mistake
-from ..language.loops import MAX_UNROLL, too_long
 from ..language.machine import require
 from ..language.number import Number, describe, truth
 from ..language.tensor import View
 from .capture import Captures, Pinned
+from .iterators import items
 from .joins import Unavailable, Values, number_types
-from .source import Site, Source, site
+from .source import Site, Source, read_names, site
 from .tracer import UNNAMED, Junction, Tracer
-
-MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining and unrolling
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _handlers: dict[type, Callable[[Translator, Any], Any]] = {}
@@ -80,7 +77,7 @@ class Frame:
     returns: Junction | None = None  # None inside a foreach
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Closure:
     """A function to inline: Python's own, or one that a kernel defines."""
 
@@ -90,6 +87,15 @@ class Closure:
     parent: Frame | None = None
 
     _noun = "function"
+
+    def __repr__(self) -> str:
+        return f"<function at {self.source.file}:{site(self.source.node)}>"
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise Mistake(
+            "a function that an operator defines cannot be called by Python's own functions",
+            "Call it directly, or from a helper of yours.",
+        )
 
 
 @dataclass
@@ -114,18 +120,13 @@ class Translator:
         self.path: Site = ()
         self.calls: list[Closure] = []
         self.unrollable = 0  # the counters of enclosing loops whose ranges are short and constant
-        self._steps = 0
+        self.loop_types: dict[Any, Values] = {}  # what each loop carried, by what it was given
 
     def evaluate(self, node: ast.AST) -> Any:
         """Translate a statement or an expression. After a mistake, the location stays on it."""
         outer = self.pool.location
         self.point_at(node)
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise Mistake(
-                f"this operator is too large: unrolled and inlined, it passes {MAX_STEPS} nodes",
-                "Loop over a range in place of a long tuple, or split the operator.",
-            )
+        self.tracer.count_step()
         handler = _handlers.get(type(node))
         if handler is None:
             what, remedy = _OUTSIDE.get(type(node), (type(node).__name__, "Write it another way."))
@@ -150,10 +151,13 @@ class Translator:
         tests = [lambda value=value: self.condition(value) for value in node.values]
         return self.tracer.short_circuit(tests, stop_at=isinstance(node.op, ast.Or))
 
+    def inside(self, frame: Frame, step: Any) -> AbstractContextManager[None]:
+        return self.at(frame, self.path if step is None else (*self.path, step))
+
     @contextmanager
-    def inside(self, frame: Frame, step: Any = None) -> Iterator[None]:
+    def at(self, frame: Frame, path: Site) -> Iterator[None]:
         saved = getattr(self, "frame", frame), self.path
-        self.frame, self.path = frame, self.path if step is None else (*self.path, step)
+        self.frame, self.path = frame, path
         try:
             yield
         finally:
@@ -167,6 +171,22 @@ class Translator:
     def joined_value(self, node: ast.AST, values: Values, tag: str = "") -> Any:
         self.point_at(node)
         return available(self.joined(node, values, tag)[""])
+
+    def variables_read(self, node: ast.AST, frame: Frame | None) -> Iterator[tuple[str, Any]]:
+        """The variables of `frame` that `node` may read, directly or through the closures there."""
+        pending, seen = [(node, frame)], set()
+        while pending:
+            code, scope = pending.pop()
+            for name in read_names(code):
+                holder = scope
+                while holder is not None and name not in holder.values:
+                    holder = holder.parent
+                if holder is None or (holder, name) in seen:
+                    continue
+                seen.add((holder, name))
+                yield name, holder.values[name]
+                inside = (v for v in leaves_of(holder.values[name]) if isinstance(v, Closure))
+                pending += [(closure.source.node, closure.parent) for closure in inside]
 
     def read(self, name: str) -> Any:
         frame: Frame | None = self.frame
@@ -209,6 +229,17 @@ class Translator:
         self.frame.values[name] = named(value, name)
 
 
+def leaves_of(value: Any) -> Iterator[Any]:
+    """`value`, or all that is nested in it. A closure holds its defaults."""
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from leaves_of(item)
+        return
+    yield value
+    if isinstance(value, Closure):
+        yield from leaves_of(list(value.defaults.values()))
+
+
 def named(value: Any, name: str) -> Any:
     if not isinstance(value, View):
         return value
@@ -230,19 +261,6 @@ def assignable(value: Any) -> View:
             "Bind the name to a new one, as in a = [v + 1 for v in a], or use om.local.",
         )
     return value
-
-
-def items(value: Any) -> list[Any]:
-    """The items of something whose length is known at compile time."""
-    if not isinstance(value, Iterable):
-        raise Mistake(
-            f"{describe(value)} cannot be iterated or unpacked",
-            "Loop over range(n) or om.foreach(n). Only om.foreach of a tuple gives tuples.",
-        )
-    found = list(islice(value, MAX_UNROLL + 1))
-    if len(found) > MAX_UNROLL:
-        raise too_long()
-    return found
 
 
 def _unpacked(targets: list[ast.expr], values: list[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from ..compiler.driver import host_processor
+from ..forks import COMPILER_LOCK
 from ..frontend.definition import NO_DEFAULT
 from ..ir.printer import format_program
 from ..runtime.devices import CPU, find_device, gpu_target, kind_of
@@ -102,7 +103,8 @@ class Compiler:
     def _grouped(self, calls: list[Call], outputs: list[Slot]) -> Grouping:
         grouping = Grouping(calls, outputs)
         if self.fuses:
-            grouping.fuse()
+            with COMPILER_LOCK:
+                grouping.fuse()
         return grouping
 
     def _admit(self, call: Call, inference: Inference) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..extensions import words
 from ..extensions.foreign import ForeignOperator
+from ..frontend.annotations import signature_of
 from ..ir.types import Kind
 from ..runtime.operator import Outline
 from ..runtime.tensor_type import TensorType
@@ -133,7 +133,7 @@ def inferred(rule: Callable[..., Any], name: str, given: dict[str, Any]) -> list
     arguments = {key: mapped(value, typed) for key, value in given.items()}
     names, takes_all = [], True
     with suppress(ValueError):
-        declared = inspect.signature(rule).parameters.values()
+        declared = signature_of(rule, follow_wrapped=True).parameters.values()
         names = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         if any(p.kind is p.VAR_KEYWORD for p in declared):
             names = list(arguments)

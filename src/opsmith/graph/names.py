@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ..forks import COMPILER_LOCK
 from ..runtime.operator import Operator, defined_operators
 from .calls import is_ours
 
@@ -18,7 +19,8 @@ class UnknownOperator(LookupError, ValueError):
 
 
 def library_operators() -> dict[str, Operator]:
-    from .. import library
+    with COMPILER_LOCK:
+        from .. import library
 
     return {name: getattr(library, name) for name in library.__all__}
 

@@ -9,19 +9,21 @@ from typing import Any
 
 from .. import _native
 from ..compiler import settings
-from ..frontend.capture import Pinned
+from ..frontend.capture import Guard, Pinned
 from ..frontend.definition import Definition, Parameter
+from ..frontend.nesting import scalar_argument
+from ..frontend.races import warn_of_races
 from ..frontend.specialise import TensorArgument, Trace
 from ..frontend.tracer import whole_view
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.expr import Expr
 from ..ir.nodes import Program
-from ..ir.types import F64, I64, MAX_SIZE, Kind, Type
+from ..ir.types import F64, I64, MAX_SIZE, Type
 from ..language.dtypes import DTYPES, DType, loaded
-from ..language.machine import Processor, require
+from ..language.machine import Processor
 from ..language.memory import empty, zeros
-from ..language.number import Number, parts_as, weak
+from ..language.number import Number, weak
 from ..language.tensor import View
 from .fusion.sites import final_stores, sites_of
 
@@ -62,10 +64,14 @@ class Traced:
     def suits(self, pinned: Pinned) -> bool:
         """Whether it read the globals as the node did, or as they are now."""
         unpinned = [guard for guard in self.guards if guard.key not in pinned]
-        conditions = _native.Variant()
-        conditions.set_conditions([], unpinned)
         same = (pinned.get(guard.key, guard).value is guard.value for guard in self.guards)
-        return all(same) and conditions.is_current()
+        return all(same) and are_current(unpinned)
+
+
+def are_current(guards: list[Guard]) -> bool:
+    conditions = _native.Variant()
+    conditions.set_conditions([], guards)
+    return conditions.is_current()
 
 
 class Traces:
@@ -88,6 +94,8 @@ class Traces:
             trace = _NodeTrace(definition, processor, arguments, pinned, zeroes=False)
             if trace.exposes_fresh_memory():
                 trace = _NodeTrace(definition, processor, arguments, pinned, zeroes=True)
+            if not settings.interpreting():
+                warn_of_races(trace.program)
             known.append((traced := trace.traced(), arguments))  # which keeps their identities
         pinned.update({guard.key: guard for guard in traced.guards})
         return traced
@@ -174,13 +182,7 @@ class _NodeTrace(Trace):
             given = self._size(value)
         else:
             return parameter.number([ir.const(value, parameter.type)])
-        parts = parts_as(given, parameter.type)
-        if given.type.kind is parameter.type.kind is Kind.INT:
-            fits = ir.cast(parts[0], given.type).eq(given.expr) & (parts[0] < 0).eq(given.expr < 0)
-            message = f"{self.definition.name}: `{parameter.name}` must fit in {parameter.type}"
-            if given.expr.lo < parameter.type.lowest or given.expr.hi > parameter.type.highest:
-                require(fits, ValueError, "{}, got {}", message, given)
-        return parameter.number(parts)
+        return scalar_argument(self.definition, parameter, given)
 
     def _return(self, value: Any) -> None:
         if self._fresh:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ..forks import COMPILER_LOCK
 from ..language.dtypes import DType, element_type, find_dtype
 from ..runtime.operator import Operator, Placeholder
 from ..runtime.tensor import StoredTensor, tensor
@@ -22,7 +23,8 @@ current_graph: ContextVar[Graph | None] = ContextVar("current_graph", default=No
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        from . import arithmetic  # it is written in the language, which is then still loading
+        with COMPILER_LOCK:
+            from . import arithmetic  # it is written in the language, which is then still loading
 
         return arithmetic.apply(name, *(operands[::-1] if swapped else operands))
 

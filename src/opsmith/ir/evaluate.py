@@ -10,16 +10,20 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from ..forks import COMPILER_LOCK
 from .types import BF16, BOOL, F32, F64, Type
 
 
+@cache
 def numpy_dtype(type: Type) -> np.dtype[Any]:
     if type is BF16:
-        import ml_dtypes  # only now, as it takes most of a second
+        with COMPILER_LOCK:
+            import ml_dtypes  # only now, as it takes most of a second
 
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16

@@ -196,6 +196,9 @@ class Program:
     outputs: list[tuple[Buffer, int]] = field(default_factory=list)  # with each result's rank
     failures: list[Failure] = field(default_factory=list)
     ranges: list[Range] = field(default_factory=list)
+    # For `op.explain`: where a conversion may round, its result, and what to say of it.
+    roundings: dict[tuple[Location, Expr], str] = field(default_factory=dict)
+    samples: dict[Expr, Expr] = field(default_factory=dict)  # the parameters of the first call
 
     @property
     def parameters(self) -> int:

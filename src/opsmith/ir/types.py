@@ -26,6 +26,9 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return next(name for name, value in globals().items() if value is self)
+
     @property
     def is_int(self) -> bool:
         return self.kind is Kind.INT

@@ -8,18 +8,20 @@ from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
-from ..ir.types import BOOL, I64, U64, Kind
-from . import complexes
+from ..ir.types import C128, F32, F64, I64, Kind
+from . import complexes, exact
 from .errors import Mistake
 from .machine import require
 from .number import (
     Number,
     NumberType,
+    are_python,
     as_number,
     common_type,
     convert,
     floating,
     is_literal,
+    result_of,
     type_of,
 )
 
@@ -145,9 +147,8 @@ def _integers(symbol: str, *values: Any) -> NumberType:
 def _bitwise(op: str, symbol: str) -> Binary:
     def function(left: Any, right: Any) -> Number:
         type = _integers(symbol, left, right, *([0] if op in ("shl", "shr") else []))
-        return Number(
-            [ir.apply(op, convert(left, type).expr, convert(right, type).expr)], type.weak
-        )
+        bits = ir.apply(op, convert(left, type).expr, convert(right, type).expr)
+        return result_of([bits], type, left, right)
 
     return function
 
@@ -159,15 +160,28 @@ shift_left, shift_right = _bitwise("shl", "<<"), _bitwise("shr", ">>")
 
 def _comparison(op: str) -> Binary:
     def function(left: Any, right: Any) -> Number:
-        a, b = unified(left, right)
-        if a.type.is_int and not all(_survives(side, a) for side in (left, right)):
-            return Number([_compare_exactly(op, as_number(left).expr, as_number(right).expr)])
-        if op in ("lt", "le"):
-            real_only("order", a)
-        first, last = (ir.apply(op, a.parts[k], b.parts[k]) for k in (0, -1))
-        return Number([first | last if op == "ne" else first & last])
+        return Number([_compare(op, left, right)], are_python(left, right))
 
     return function
+
+
+def _compare(op: str, left: Any, right: Any) -> Expr:
+    if op in ("lt", "le") and (_is_complex(left) or _is_complex(right)):
+        real_only("order", unified(left, right)[0])
+    kinds = {type_of(left).type.kind, type_of(right).type.kind}
+    if Kind.INT in kinds and max(kinds) > Kind.INT:
+        if (holds := _compare_mixed(op, left, right)) is not None:
+            return holds
+    a, b = unified(left, right)
+    if a.type.is_int and not all(_survives(side, a) for side in (left, right)):
+        # An index or a size is not wrapped to a narrower type just to be compared.
+        return exact.compare_integers(op, as_number(left).expr, as_number(right).expr)
+    return _compare_parts(op, a, b)
+
+
+def _compare_parts(op: str, a: Number, b: Number) -> Expr:
+    first, last = (ir.apply(op, a.parts[k], b.parts[k]) for k in (0, -1))
+    return first | last if op == "ne" else first & last
 
 
 def _survives(value: Any, converted: Number) -> bool:
@@ -176,13 +190,22 @@ def _survives(value: Any, converted: Number) -> bool:
     return converted.type.lowest <= value.expr.lo and value.expr.hi <= converted.type.highest
 
 
-def _compare_exactly(op: str, a: Expr, b: Expr) -> Expr:
-    """An index or a size is not wrapped to a narrower type just to be compared."""
-    if U64 not in (a.type, b.type):
-        return ir.apply(op, ir.cast(a, I64), ir.cast(b, I64))
-    when_negative = ir.const(op == "ne" or (op != "eq" and a.type is I64), BOOL)
-    signed = a if a.type is I64 else b
-    return ir.select(signed < 0, when_negative, ir.apply(op, ir.cast(a, U64), ir.cast(b, U64)))
+def _compare_mixed(op: str, left: Any, right: Any) -> Expr | None:
+    """An integer with a float or a complex number. None if their common type serves."""
+    integer_is_first = type_of(left).type.is_int
+    integer, other = (left, as_number(right)) if integer_is_first else (right, as_number(left))
+    if not other.weak:
+        # As in NumPy, a Python int takes the float's type, and a typed one meets it in float64.
+        if type_of(integer).weak or exact.holds_exactly(F32, as_number(integer).expr):
+            return None
+        wide = NumberType(C128 if _is_complex(other) else F64, False)
+        return _compare_parts(op, convert(left, wide), convert(right, wide))
+    if is_literal(integer) and not I64.lowest <= integer <= I64.highest:
+        holds = exact.compare_huge_with_float(op, integer, other.expr, integer_is_first)
+    else:
+        holds = exact.compare_integer_with_float(op, as_number(left).expr, as_number(right).expr)
+    is_real = other.imag.expr.eq(0)
+    return holds | ~is_real if op == "ne" else holds & is_real
 
 
 less, less_equal = _comparison("lt"), _comparison("le")
@@ -204,4 +227,5 @@ def absolute(value: Any) -> Number:
 
 
 def invert(value: Any) -> Number:
-    return Number([~as_number(value).expr], _integers("~", value).weak)
+    type = _integers("~", value)
+    return result_of([~as_number(value).expr], type, value)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from types import BuiltinFunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,6 +92,15 @@ def _log(x: Any, base: Any = None) -> Any:
     return maths.log(x) if base is None else maths.log(x) / maths.log(base)
 
 
+def _bool(x: Any) -> Any:
+    return Number([truth(x)], weak=True)
+
+
+def _predicate(test: Function) -> Function:
+    """Python's own gives a Python bool."""
+    return lambda x: _bool(test(x))
+
+
 def _isinstance(value: Any, classes: Any) -> bool:
     if isinstance(value, Number):
         value = (False, 0, 0.0, 0j)[value.type.kind]
@@ -101,7 +110,7 @@ def _isinstance(value: Any, classes: Any) -> bool:
 # These apply when an argument is a run-time value; otherwise Python's own function does.
 _RUN_TIME: dict[Any, Function] = {
     abs: abs,
-    bool: lambda x: Number([truth(x)]),
+    bool: _bool,
     int: _int,
     float: _float,
     complex: _complex,
@@ -109,8 +118,8 @@ _RUN_TIME: dict[Any, Function] = {
     min: _extreme(maths.minimum),
     max: _extreme(maths.maximum),
     sum: sum,
-    any: lambda values: Number([reduce(operator.or_, map(truth, values))]),
-    all: lambda values: Number([reduce(operator.and_, map(truth, values))]),
+    any: lambda values: reduce(operator.or_, map(_bool, values), False),
+    all: lambda values: reduce(operator.and_, map(_bool, values), True),
     pow: operator.pow,
     divmod: lambda a, b: (a // b, a % b),
     round: _round,
@@ -124,9 +133,13 @@ _RUN_TIME: dict[Any, Function] = {
     math.prod: math.prod,
     **{getattr(math, name): _whole(getattr(maths, name)) for name in ("floor", "ceil", "trunc")},
     **{
+        getattr(math, name): _predicate(getattr(maths, name))
+        for name in ("isnan", "isinf", "isfinite")
+    },
+    **{
         getattr(math, name): getattr(maths, name)
         for name in """exp exp2 expm1 log2 log1p sqrt pow sin cos tan atan2
-        tanh erf fma isnan isinf isfinite copysign fmod""".split()
+        tanh erf fma copysign fmod""".split()
         if hasattr(math, name)
     },
     **{function: function for function in (tuple, list, slice)},
@@ -167,6 +180,15 @@ def is_compile_time(value: Any) -> bool:
     return not isinstance(value, Number | Vector | View | Range | np.generic)
 
 
+def reads_iterators(function: Any) -> bool:
+    """Whether one of Python's functions takes all the items of an iterator that it is given."""
+    return function not in (zip, enumerate, isinstance) and not _is_named_tuple(function)
+
+
+def _is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
 def is_intrinsic(function: Any) -> bool:
     """Whether `function` is one of the language's own, which run as they are."""
     module = getattr(function, "__module__", None) or ""
@@ -185,8 +207,8 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
     """What to call in place of a function that Python or NumPy provides, if kernels have it."""
     if isinstance(function, type) and issubclass(function, np.generic):
         return find_dtype(function)
-    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-        return function
+    if _is_named_tuple(function):
+        return cast(Function, function)
     if function in (min, max) and len(args) > 1 and all(map(is_literal, args)):
         return _RUN_TIME[function]  # Python's own ignore a NaN that is not first
     if function is reversed and args and isinstance(args[0], range):

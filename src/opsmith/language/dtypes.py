@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import NoneType
 from typing import Any, NamedTuple, Union
 
@@ -78,7 +79,15 @@ def find_dtype(given: Any) -> DType | None:
             return _BY_NAME.get(np.dtype(given).name)
         except TypeError:
             return None
+    if is_framework_dtype(given):
+        return _BY_NAME.get(str(given).removeprefix("torch.").lower())
     return None
+
+
+def is_framework_dtype(given: Any) -> bool:
+    """PyTorch and MindSpore have dtypes of their own."""
+    torch, mindspore = sys.modules.get("torch"), sys.modules.get("mindspore")
+    return isinstance(given, (getattr(torch, "dtype", ()), getattr(mindspore, "Type", ())))
 
 
 def element_type(given: Any) -> Type:

@@ -11,6 +11,12 @@ class CompileError(Exception):
     __module__ = "opsmith"
 
 
+class RaceWarning(UserWarning):
+    """The compiler has found two iterations or threads that touch an element that one writes."""
+
+    __module__ = "opsmith"
+
+
 class Mistake(TypeError):
     """A broken rule of the language. The frontend adds the place and raises a CompileError."""
 
@@ -50,3 +56,18 @@ def where(location: Location) -> str:
 
 def located(error: type[Exception], message: str, location: Location) -> Exception:
     return error(f"{message}\n{where(location)}")
+
+
+def race_text(
+    tensor: str, first: tuple[str, Location], second: tuple[str, Location], in_kernel: bool
+) -> str:
+    """Each access is given as what it does and where."""
+    actor = "iteration of a foreach"
+    remedy = "Iterations run in any order. Use a reduction, an atomic or a range loop."
+    if in_kernel:
+        actor = "thread of a kernel"
+        remedy = "Put om.barrier() between them if they are of one block. Otherwise use an atomic."
+    return (
+        f"one {actor} {first[0]} an element of {tensor}\n{where(first[1])}\n"
+        f"and another {second[0]} it\n{where(second[1])}\n{remedy}"
+    )

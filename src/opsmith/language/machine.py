@@ -72,6 +72,10 @@ class Machine(ABC):
         """Run `body` on every index of `shape`, as a foreach."""
 
     @abstractmethod
+    def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
+        """Whether `test` holds for any index of `shape`."""
+
+    @abstractmethod
     def static(self, value: Expr) -> Any:
         """Specialise on `value`, and return it as a Python number."""
 
@@ -103,6 +107,9 @@ class Machine(ABC):
     @abstractmethod
     def stop_range(self, id: int) -> None: ...
 
+    def note_rounding(self, result: Expr, text: str) -> None:  # noqa: B027
+        """An implicit conversion gave `result`, and may have rounded."""
+
     @contextmanager
     def running(self) -> Iterator[None]:
         previous, _thread.machine = _thread.machine, self
@@ -132,6 +139,11 @@ def target_kind() -> str:
 
 def outside_operator() -> TypeError:
     return TypeError("this works only inside an operator. Decorate the function with @om.op.")
+
+
+def note_rounding(result: Expr, text: str) -> None:
+    if _thread.machine is not None:
+        _thread.machine.note_rounding(result, text)
 
 
 def require(holds: Expr, error: type[Exception], message: str, *details: Any) -> None:

@@ -7,12 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import expr as ir
-from ..ir.types import I64, U32, U64, Kind, Type, integer
+from ..ir.types import BOOL, F32, F64, I64, U32, U64, Kind, Type, integer
 from . import arithmetic, complexes
 from .arithmetic import real_only, unified, unified_floats
 from .dtypes import element_type, loaded
 from .errors import Mistake
-from .number import Number, as_number, common_type, convert, is_literal, parts_as, truth, type_of
+from .number import (
+    Number,
+    NumberType,
+    as_number,
+    common_type,
+    convert,
+    floating,
+    is_literal,
+    parts_as,
+    result_of,
+    truth,
+    type_of,
+)
 
 Unary = Callable[[Any], Any]
 
@@ -104,10 +116,12 @@ def _saturated(value: Any, type: Type) -> Any:
 
 def _extreme(op: str, x: Any, y: Any) -> Any:
     type = common_type(x, y)
+    if type.type is F32 and all(type_of(v).weak or type_of(v).type.is_int for v in (x, y)):
+        type = NumberType(F64, True)  # float32 would round both the integer and the Python float
     a, b = (convert(_saturated(side, type.type), type) for side in (x, y))
     if type.type.kind is Kind.BOOL:
         op = "and" if op == "min" else "or"
-    result = Number([ir.apply(op, real_only("order", a), b.expr)], type.weak)
+    result = result_of([ir.apply(op, real_only("order", a), b.expr)], type, x, y)
     return result.known() if is_literal(x) and is_literal(y) else result
 
 
@@ -126,22 +140,27 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     type = common_type(x, y)
     holds = truth(as_number(condition))
     pairs = zip(convert(x, type).parts, convert(y, type).parts, strict=True)
-    return Number([ir.select(holds, a, b) for a, b in pairs], type.weak)
+    parts = [ir.select(holds, a, b) for a, b in pairs]
+    return Number(parts, type.weak and type.type is not BOOL)
 
 
 def isnan(x: Any) -> Any:
     """Whether x, or either part of a complex x, is NaN."""
-    return arithmetic.not_equal(x, x)
+    return Number(arithmetic.not_equal(x, x).parts)
+
+
+def _float_parts(x: Any) -> list[ir.Expr]:
+    return parts_as(x, floating(common_type(x, 0)).type)
 
 
 def isinf(x: Any) -> Any:
     """Whether x, or either part of a complex x, is infinite."""
-    return Number([~ir.all_of(abs(part).ne(math.inf) for part in unified_floats(x)[0].parts)])
+    return Number([~ir.all_of(abs(part).ne(math.inf) for part in _float_parts(x))])
 
 
 def isfinite(x: Any) -> Any:
     """Whether x is neither infinite nor NaN."""
-    return Number([ir.all_of(abs(part) < math.inf for part in unified_floats(x)[0].parts)])
+    return Number([ir.all_of(abs(part) < math.inf for part in _float_parts(x))])
 
 
 def ceildiv(a: Any, b: Any) -> Any:

@@ -17,6 +17,8 @@ from ..ir.evaluate import numpy_dtype
 from ..ir.expr import Expr
 from ..ir.types import BF16, BOOL, C64, C128, F32, F64, I64, TYPES, U64, Kind, Type
 from .errors import Mistake, NeedsConstant
+from .exact import holds_exactly
+from .machine import note_rounding
 
 _BY_NAME = {type.name: type for type in TYPES}
 _WEAK = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
@@ -49,7 +51,9 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Number:
-    __slots__ = ("parts", "type", "weak")
+    """Every bool promotes as a weak one, but only some are Python's: the rest are NumPy's."""
+
+    __slots__ = ("is_python", "parts", "type", "weak")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
 
     def __init__(self, parts: Sequence[Expr], weak: bool = False) -> None:
@@ -57,7 +61,7 @@ class Number:
         self.type = self.parts[0].type
         if len(self.parts) == 2:
             self.type = C64 if self.type is F32 else C128
-        self.weak = weak or self.type is BOOL
+        self.weak, self.is_python = weak or self.type is BOOL, weak
 
     @property
     def expr(self) -> Expr:
@@ -65,7 +69,7 @@ class Number:
 
     @property
     def real(self) -> Number:
-        return Number(self.parts[:1], self.weak)
+        return Number(self.parts[:1], self.is_python)
 
     @property
     def imag(self) -> Number:
@@ -143,6 +147,16 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Number | int | float | complex)
 
 
+def are_python(*values: Any) -> bool:
+    """Whether plain Python would hold each as a number of its own, rather than of NumPy's."""
+    return all(v.is_python if isinstance(v, Number) else is_literal(v) for v in values)
+
+
+def result_of(parts: Sequence[Expr], type: NumberType, *operands: Any) -> Number:
+    """A number that combines its operands. A bool is NumPy's if any of them is."""
+    return Number(parts, are_python(*operands) if type.type is BOOL else type.weak)
+
+
 def describe(value: Any) -> str:
     """A value's kind, with its article, for messages."""
     if value is None:
@@ -212,14 +226,37 @@ def common_type(*values: Any) -> NumberType:
 
 
 def convert(value: Any, to: NumberType) -> Number:
+    """An implicit conversion."""
     if isinstance(value, Number) and value.type is to.type and value.weak == to.weak:
         return value
-    return Number(parts_as(value, to.type), to.weak)
+    return result_of(implicit_parts(value, to.type), to, value)
+
+
+def implicit_parts(value: Any, type: Type) -> list[Expr]:
+    """`parts_as` where the author wrote no cast, so that `explain` tells of any rounding."""
+    parts = parts_as(value, type)
+    if type.component is F32 and _may_round(value, parts):
+        source = describe(value) if isinstance(value, Number) else f"the number {value}"
+        if isinstance(value, Number) and value.weak:
+            source = f"a Python {type_of(value)}"
+        note_rounding(parts[0], f"rounds {source} to float32")
+    return parts
+
+
+def _may_round(value: Any, parts: list[Expr]) -> bool:
+    source = type_of(value)
+    if not (source.type.is_int or source.weak):
+        return False
+    if isinstance(value, Number) and not all(part.is_const for part in value.parts):
+        is_whole = source.type.kind <= Kind.INT
+        return not (is_whole and holds_exactly(F32, value.expr))
+    known = value.known() if isinstance(value, Number) else np.asarray(value).item()
+    return bool(known == known and Number(parts).known() != known)
 
 
 def as_number(value: Any) -> Number:
     if isinstance(value, np.generic) and is_number(value):
-        return convert(value.item(), type_of(value))
+        return Number(parts_as(value.item(), type_of(value).type))
     return convert(value, type_of(value))
 
 

@@ -133,7 +133,8 @@ def _across(reduction: reductions.Reduction, op: str, doc: str) -> Callable[[Any
         logical = {"min": "and", "max": "or"}.get(op, op)
         name = logical if terms[0].type.kind is Kind.BOOL else op
         columns = zip(*(term.parts for term in terms), strict=True)
-        return Number([machine().across_lanes(name, list(c)) for c in columns], terms[0].weak)
+        parts = [machine().across_lanes(name, list(c)) for c in columns]
+        return Number(parts, terms[0].weak and terms[0].type.kind is not Kind.BOOL)
 
     function.__name__ = function.__qualname__ = reduction.name
     function.__doc__ = doc

@@ -19,10 +19,10 @@ from .number import (
     Number,
     as_number,
     describe,
+    implicit_parts,
     integer_expr,
     is_literal,
     known_integer,
-    parts_as,
     type_of,
     weak,
 )
@@ -253,7 +253,7 @@ def stored_parts(value: Any, type: Type) -> list[Expr]:
             if as_number(value).parts[1:]
             else f"If you mean that, cast it: om.{type}(...).",
         )
-    return parts_as(value, type)
+    return implicit_parts(value, type)
 
 
 def as_view(value: Any, function: str) -> View:

@@ -109,6 +109,10 @@ def reshape(x: Any, shape: Any) -> Any:
             others = sizes[:axis] + sizes[axis + 1 :]
             fits, sizes[axis] = truth(math.prod(others) > 0), _quotient(view.shape, others)
             break
+    late = "a size of -1 must be known at compile time, but om.reshape gets {} at run time"
+    require(
+        ir.all_of(size_expr(n).ne(-1) for n in asked if not is_literal(n)), ValueError, late, asked
+    )
     fits &= valid_shape(tuple(sizes)) & truth(math.prod(sizes) == view.size)
     unwrapped = math.prod((ir.cast(size_expr(n), F64) for n in sizes), start=ir.const(1, F64))
     message = "cannot reshape {}, which has shape {}, to {}"

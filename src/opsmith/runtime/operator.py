@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from .. import _native
 from ..compiler import settings
@@ -66,6 +66,8 @@ class Operator(_native.Dispatcher):
     _home = ""  # the file that defines it
     _is_listed = False
     _gradient_rule: Callable[..., Any] | None = None
+    _origin: Callable[[], Operator] | None = None  # what gives it again in another process
+    _rule_at_origin: Callable[..., Any] | None = None  # the gradient rule that it has then
 
     def _list(self, home: str) -> None:
         self._home, self._is_listed = home, True
@@ -82,6 +84,23 @@ class Operator(_native.Dispatcher):
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def __copy__(self) -> Self:
+        return self  # as for a function
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (self._origin, (), self._state()) if self._origin else self._reduced(protocol)
+
+    def _reduced(self, protocol: int) -> Any:
+        raise NotImplementedError
+
+    def _state(self) -> dict[str, Any]:
+        """What a pickle holds beyond the way to make it."""
+        rule = self._gradient_rule
+        return {} if rule is self._rule_at_origin else {"_gradient_rule": rule}
 
     def backward(self, rule: Rule, /) -> Rule:
         """Declare its gradient rule, which takes each output's gradient and then its arguments."""

@@ -10,7 +10,10 @@ from typing import Any, overload
 
 from .. import _native
 from ..compiler import inspection, settings
+from ..forks import COMPILER_LOCK
+from ..frontend import pickling
 from ..frontend.definition import NO_DEFAULT, Definition, Parameter
+from ..frontend.races import warn_of_races
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
 from ..language.errors import CompileError
@@ -31,7 +34,6 @@ class PythonOperator(Operator):
         functools.update_wrapper(self, definition.function, updated=())
         self._definition = definition
         self._variants: list[CompiledVariant] = []
-        self._list(definition.function.__code__.co_filename)
 
     @property
     def _declared(self) -> list[Parameter]:
@@ -41,8 +43,10 @@ class PythonOperator(Operator):
     def name(self) -> str:
         return self._definition.name
 
-    def __reduce__(self) -> str:
-        return self.__qualname__  # pickled by name, as a function is
+    _stand_in = property(pickling.stand_in_of)
+
+    def _reduced(self, protocol: int) -> Any:
+        return pickling.reduced(self, self._definition, self._state(), protocol)
 
     def infer(self, /, *args: Any, **keywords: Any) -> list[TensorType]:
         with _without_our_frames():
@@ -99,13 +103,16 @@ class PythonOperator(Operator):
             return result
         settings.thread_count()  # a bad setting is an error, not a silent default
         consts = [value for p, value in zip(parameters, values, strict=True) if p.kind == "const"]
-        variant = CompiledVariant(self._specialise(arguments), consts, device=device)
+        specialisation = self._specialise(arguments)
+        warn_of_races(specialisation.program)
+        variant = CompiledVariant(specialisation, consts, device=device)
         self._variants[:] = filter(CompiledVariant.is_current, self._variants[: MAX_VARIANTS - 1])
         return self._run(values, outs, device.native, stream, variant, mode, [])
 
     def _interpret(self, arguments: PythonArguments) -> Any:
-        from ..frontend.interpreter.run import interpret
-        from ..passes.stages import split_stages
+        with COMPILER_LOCK:
+            from ..frontend.interpreter.run import interpret
+            from ..passes.stages import split_stages
 
         specialisation = self._specialise(arguments, interpreting=True)
         split_stages(specialisation.program)  # for the mistakes that it finds
@@ -148,6 +155,7 @@ def op(
         return functools.partial(op, name=name, strict=strict, checked=checked)
     if not isinstance(function, FunctionType):
         raise TypeError(f"om.op takes a Python function, got {function!r}")
-    return PythonOperator(
-        Definition(function, name or function.__name__, bool(strict), bool(checked))
-    )
+    definition = Definition(function, name or function.__name__, bool(strict), bool(checked))
+    operator = PythonOperator(definition)
+    operator._list(function.__code__.co_filename)
+    return operator

@@ -8,8 +8,10 @@ import sys
 import traceback
 from typing import Any
 
-from .. import _native
-from ..backends.cpu import lock  # noqa: F401 - its fork hook must be older than ours
+from .. import (
+    _native,
+    forks,  # noqa: F401 - its fork hook must be older than ours
+)
 from .devices import find_device
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..frontend.interpreter.memory import RaceError
 from ..frontend.statements import is_explicit
 from ..ir.types import Kind
 from ..language.dtypes import element_type, finfo
+from ..language.errors import RaceWarning
 from ..runtime import interop
 from ..runtime.interop import Array
 from ..runtime.operator import Operator
@@ -85,7 +87,10 @@ class _Checker:
         atol: float | None,
     ) -> None:
         self.op, self.reference, self.rtol, self.atol = op, reference, rtol, atol
-        op.infer(*args, **keywords)  # bad arguments get their usual errors
+        try:
+            op.infer(*args, **keywords)  # bad arguments get their usual errors
+        except RaceWarning as warning:  # the caller has made warnings errors
+            raise RaceError(*warning.args) from None
         self.call = args, keywords
         self.given: list[Any] = []
         _replaced(self.call, self.given.append)

@@ -8,8 +8,8 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from ...forks import COMPILER_LOCK
 from .llvm_text import quoted
-from .lock import LLVM_LOCK
 from .target import Target
 
 
@@ -39,7 +39,7 @@ def _optimised(text: str, machine: Any, context: Any) -> Any:
 
 def translate(text: str, target: Target, output: str) -> Any:
     """`output` is "object" for bytes, or for text "llvm", "asm" or "annotated" assembly."""
-    with LLVM_LOCK:
+    with COMPILER_LOCK:
         machine = _machine(target)
         machine.set_asm_verbosity(output == "annotated")
         with _optimised(text, machine, llvm.create_context()) as module:
@@ -52,7 +52,7 @@ def translate(text: str, target: Target, output: str) -> Any:
 
 
 def assemble(assembly: str, host: Target) -> bytes:
-    with LLVM_LOCK:
+    with COMPILER_LOCK:
         llvm.initialize_native_asmparser()
     text = f'target triple = "{host.triple}"\nmodule asm {quoted(assembly)}'
     return bytes(translate(text, host, "object"))
@@ -60,7 +60,7 @@ def assemble(assembly: str, host: Target) -> bytes:
 
 def link_and_translate(texts: list[str], internal: list[str], target: Target) -> bytes:
     """One object file from several modules. The functions named in `internal` stay inside it."""
-    with LLVM_LOCK:
+    with COMPILER_LOCK:
         machine, context = _machine(target), llvm.create_context()
         with _optimised(texts[0], machine, context) as module:
             for text in texts[1:]:

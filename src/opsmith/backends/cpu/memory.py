@@ -96,8 +96,7 @@ class Access:
         if stride and shuffles:
             e.note(f"{verb} with whole vectors and shuffles, as its stride is {stride.step.value}")
         elif stride and stride.step.equals(0):
-            if e.mask is None:
-                e.note(f"all lanes write one element of {self.buffer.name}: THIS IS A RACE")
+            e.note(f"{verb} at one element in all lanes")
         elif stride is None or not stride.may_be_contiguous:
             why = "its index is not linear" if stride is None else "its stride is not 1"
             e.note(f"{verb} with a {slow}, as {why} in the lanes' axis")

@@ -20,6 +20,7 @@ from ...ir.types import Kind, Type
 from ...language.dtypes import element_type
 from ...language.errors import located
 from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
+from ...language.number import truth
 from ...language.tensor import Size, View
 from .blocks import Turns, run_block
 from .memory import Clock, Memory
@@ -144,6 +145,10 @@ class EagerMachine(Machine):
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
         for index in self.indices([int(size) for size in shape]):
             body(index)
+
+    def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
+        indices = np.ndindex(*map(int, shape))
+        return truth(any(test(list(map(ir.const, index))).value for index in indices))
 
     @property
     def place(self) -> Place | None:  # type: ignore[override]

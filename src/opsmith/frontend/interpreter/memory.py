@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...ir.location import Location
-from ...language.errors import where
+from ...language.errors import race_text
 from ...language.machine import Place
 
 
@@ -53,14 +53,6 @@ class Clock:
         )
 
 
-_IN_FOREACH = (
-    "iteration of a foreach",
-    "Iterations run in any order. Use a reduction, an atomic or a range loop.",
-)
-_IN_KERNEL = (
-    "thread of a kernel",
-    "Put om.barrier() between them if they are of one block. Otherwise use an atomic.",
-)
 _CONFLICTS = {
     "reads": ("writes", "atomically updates"),
     "writes": ("writes", "atomically updates", "reads"),
@@ -101,13 +93,11 @@ class Memory:
         for other in _CONFLICTS[action]:
             earlier = self._touches.get((offset, other))
             if earlier and clock.is_concurrent(earlier):
-                actor, remedy = _IN_KERNEL if place else _IN_FOREACH
+                accesses = (other, earlier.location), (action, location)
+                text = race_text(name(), *accesses, in_kernel=place is not None)
                 if place and earlier.place:
-                    remedy = f"They are {_named(earlier.place)} and {_named(place)}.\n{remedy}"
-                raise RaceError(
-                    f"one {actor} {other} an element of {name()}\n{where(earlier.location)}\n"
-                    f"and another {action} it\n{where(location)}\n{remedy}"
-                )
+                    text += f"\nThey are {_named(earlier.place)} and {_named(place)}."
+                raise RaceError(text)
         # One record is enough: one that is concurrent now stays so for as long as this one would.
         if not clock.is_concurrent(self._touches.get((offset, action))):
             self._touches[offset, action] = Touch(clock.now, location, place)

@@ -93,11 +93,6 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:
-        if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords:
-            function, terms = self.visit(node.func), self.visit_ListComp(node.args[0])
-            return self.hook(
-                "convert", node, "value", self.hook("reduce", node, "", function, terms)
-            )
         self.generic_visit(node)
         node.func = self.hook("callee", node, "", node.func)
         return self.hook("convert", node, "value", node)
@@ -156,7 +151,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
-        return self.hook("expand", node, "", self.visit_ListComp(node))
+        return self.hook("generator", node, "", self.visit_ListComp(node))
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         self.generic_visit(node)

@@ -6,6 +6,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
@@ -20,7 +21,6 @@ from ...language.loops import Space, as_range
 from ...language.machine import Processor
 from ...language.memory import copy_into
 from ...language.number import Number, integer_expr, weak
-from ...language.reductions import Reduction
 from ...language.tensor import View
 from ..calls import is_debugging
 from ..definition import Definition, Parameter, definition_of
@@ -85,6 +85,20 @@ class _Sequence:
         return with_types(self.items[key], self.types)
 
 
+class _Terms(Iterator[Any]):
+    """A generator expression, which a reduction tells from other iterators."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self.items = items
+
+    def __next__(self) -> Any:
+        return next(self.items)
+
+
+def _spelled_out(value: Any) -> Any:
+    return tuple(value) if isinstance(value, Iterator) else value
+
+
 class _Hooks(threading.local):
     """Each thread of a kernel has its own place in the code."""
 
@@ -124,8 +138,19 @@ class _Hooks(threading.local):
 
         return unrolled()
 
-    def expand(self, _: Place, terms: Iterator[Any]) -> tuple[Any, ...]:
-        return tuple(terms)
+    def generator(self, _: Place, terms: Iterator[Any]) -> _Terms:
+        """Whoever asks for its items, they are computed at the place where it was made."""
+        path, positions = self.path, self.positions
+
+        def items() -> Iterator[Any]:
+            while True:
+                with self._at(path, positions):
+                    item = next(terms, terms)
+                if item is terms:
+                    return
+                yield item
+
+        return _Terms(items())
 
     def assertion(self, _: Place, *message: Any) -> BaseException:
         return failed_assertion(self.machine.location(), *message)
@@ -139,19 +164,17 @@ class _Hooks(threading.local):
         key = self._key(place)
         return lambda *args, **keywords: self._call(key, function, args, keywords)
 
-    def reduce(self, place: Place, function: Any, terms: Iterator[Any]) -> Any:
-        """A call whose only argument is a generator expression."""
-        if reduction := builtin.reduction_for(function):
-            return reduction.fold(list(terms))
-        return self.callee(place, function)(tuple(terms))
-
     def _call(self, key: Site, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if isinstance(function, Reduction):
-            return function.fold(list(args[0]))
+        reduction = builtin.reduction_for(function)
+        is_generator = len(args) == 1 and isinstance(args[0], _Terms)
+        if reduction and (reduction is function or is_generator):
+            return reduction.fold(list(args[0]))
         if isinstance(function, functools.partial):
             args, keywords = (*function.args, *args), function.keywords | keywords
             return self._call(key, function.func, args, keywords)
         if definition := definition_of(function):
+            args = list(map(_spelled_out, args))
+            keywords = {name: _spelled_out(value) for name, value in keywords.items()}
             return call_operator(
                 definition, list(args), keywords, lambda v: self.run_operator(definition, v, key)
             )
@@ -161,18 +184,19 @@ class _Hooks(threading.local):
         if isinstance(function, functools._lru_cache_wrapper):
             return self._call(key, function.__wrapped__, args, keywords)
         if builtin.is_intrinsic(function):
-            return builtin.call(function, *args, **keywords)
+            return builtin.call(function, *map(_spelled_out, args), **keywords)
         if isinstance(function, MethodType):
             return self._call(key, function.__func__, (function.__self__, *args), keywords)
         if isinstance(function, FunctionType):
             return self._enter(key, function, args, keywords)
+        if builtin.reads_iterators(function):
+            args = list(map(_spelled_out, args))
         meaning = builtin.meaning(function, list(args)) if isinstance(function, Hashable) else None
-        result = builtin.call(meaning or function, *args, **keywords)
-        return tuple(result) if isinstance(result, Iterator) else result
+        return builtin.call(meaning or function, *args, **keywords)
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
         bound = inspect.BoundArguments(definition.signature, values)
-        return self._enter(key, definition.function, bound.args, bound.kwargs)
+        return _spelled_out(self._enter(key, definition.function, bound.args, bound.kwargs))
 
     def _hooked(self, function: FunctionType) -> FunctionType:
         source = source_of(function)
@@ -182,9 +206,14 @@ class _Hooks(threading.local):
     def _enter(self, key: Site, function: FunctionType, args: Sequence[Any], keywords: Any) -> Any:
         if HOOKS not in function.__code__.co_freevars:
             function = self.hooked(function)
-        saved = self.path, self.positions
-        self.path, self.positions = key, {}
-        try:
+        with self._at(key, {}):
             return function(*args, **keywords)
+
+    @contextmanager
+    def _at(self, path: Site, positions: dict[Site, int]) -> Iterator[None]:
+        saved = self.path, self.positions
+        self.path, self.positions = path, positions
+        try:
+            yield
         finally:
             self.path, self.positions = saved

@@ -1,0 +1,72 @@
+"""Python's iterators: generator expressions, and what `zip`, `enumerate` and `reversed` give.
+
+As in Python, an iterator computes nothing until it is used. A second use would go on from where
+the first one stopped, which may be known only at run time, so it is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from ..language.errors import Mistake
+from ..language.loops import MAX_UNROLL, too_long
+from ..language.number import describe
+from .tracer import Tracer
+
+
+class OneShot:
+    """An iterator. Its `source` can be iterated afresh, once on each path that uses it."""
+
+    _noun = "iterator"
+
+    def __init__(self, tracer: Tracer, source: Any) -> None:
+        self._tracer, self._source, self._loop_depth = tracer, source, tracer.loop_depth
+
+    def take(self) -> Any:
+        tracer = self._tracer
+        if self in tracer.spent or tracer.loop_depth > self._loop_depth:
+            raise Mistake(
+                "this uses an iterator that may have been used already, so it would lack items",
+                "Write the generator, zip, enumerate or reversed again here, or keep its items "
+                "with tuple(...).",
+            )
+        tracer.spent |= {self}
+        return self._source
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """Items that are computed one by one, each time that it is iterated."""
+
+    start: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.start()
+
+
+def taken(value: Any) -> Any:
+    """What to iterate over in place of `value`."""
+    return value.take() if isinstance(value, OneShot) else value
+
+
+def each_item(value: Any) -> Iterator[Any]:
+    """The items of something whose length is known at compile time, as they are asked for."""
+    iterable = taken(value)
+    if not isinstance(iterable, Iterable):
+        raise Mistake(
+            f"{describe(iterable)} cannot be iterated or unpacked",
+            "Loop over range(n) or om.foreach(n). Only om.foreach of a tuple gives tuples.",
+        )
+    if isinstance(iterable, tuple | list | range | str) and iterable[MAX_UNROLL:]:
+        raise too_long()
+    iterator = iter(iterable)
+    yield from islice(iterator, MAX_UNROLL)
+    for _ in iterator:
+        raise too_long()
+
+
+def items(value: Any) -> list[Any]:
+    return list(each_item(value))
