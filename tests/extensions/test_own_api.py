@@ -40,8 +40,7 @@ def test_functions_are_operators_with_signatures(ops):
     ]
     with pytest.raises(TypeError, match="not written in Python"):
         ops.axpy.explain(GRID)
-    with pytest.raises(TypeError, match="load it again"):
-        pickle.dumps(ops.axpy)
+    assert pickle.loads(pickle.dumps(ops.axpy))(GRID, GRID).tolist() == (3 * GRID).tolist()
 
 
 def test_awkward_shapes_strides_and_values(ops):

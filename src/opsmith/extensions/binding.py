@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from .. import _native
+from ..frontend.annotations import signature_of
 from ..frontend.definition import NO_DEFAULT
 from ..ir.types import TYPES
 from ..language.dtypes import DTYPES, element_type
@@ -49,7 +50,8 @@ def bind(
     except ValueError as error:
         raise ValueError(f"{owner}: {error}") from None
     parameters = dict(zip(python_names((p.name for p in declared), name), declared, strict=True))
-    roles = _roles(name, parameters, rules, [updates] if isinstance(updates, str) else [*updates])
+    updated = [updates] if isinstance(updates, str) else [*updates]
+    roles = _roles(name, parameters, rules, updated)
 
     search = Search(kind)
     if isinstance(found := search(name), bytes):
@@ -65,6 +67,7 @@ def bind(
     _native.load_binding(variant, name, described, variant.infer, _native.Finder(search))
     operator = ForeignOperator(variant, inputs, kind, f"The aclnn operator {name}.", "aclnn")
     operator._rule = variant.infer.types
+    operator._origin = partial(bind, prototype, dict(rules), updates=updated, backend=backend)
     return operator
 
 
@@ -119,7 +122,7 @@ class _Inference:
         self.is_tuple = len(rules) > 1 or any("[" in outputs[key].letters for key in rules)
 
     def _wanted(self, key: str, rule: Rule) -> list[str]:
-        declared = inspect.signature(rule).parameters.values()
+        declared = signature_of(rule, follow_wrapped=True).parameters.values()
         for p in declared:
             is_required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
             if is_required and (p.name not in self.inputs or p.kind is p.POSITIONAL_ONLY):

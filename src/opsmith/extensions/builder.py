@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import pickle
 import shlex
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -68,7 +70,14 @@ class CustomOpBuilder:
     def load(self) -> ModuleType:
         """Build if need be, and give a module whose attributes are the operators."""
         with built(self._recipe(), self._folder) as library:
-            return load_module(self._name, library, self._kind)
+            return self._module(library)
+
+    def _module(self, library: Path) -> ModuleType:
+        module = load_module(self._name, library, self._kind)
+        for name, operator in vars(module).items():
+            if isinstance(operator, ForeignOperator):
+                operator._origin = partial(unpickled_function, self, library, name)
+        return module
 
     def _recipe(self) -> Recipe:
         includes, libraries, library = [*self._include_paths], HOST_LIBRARY.parent, "opsmith_acl"
@@ -100,6 +109,19 @@ class CustomOpBuilder:
             linking = [*(f"-L{folder}" for folder in folders), "-lcudart_static", "-ldl", "-lrt"]
         ldflags = ["-shared", "-pthread", *self._ldflags, *linking]
         return Recipe(self._name, self._sources, cflags, ldflags, self._working_folder, self._kind)
+
+
+def unpickled_function(builder: CustomOpBuilder, library: Path, name: str) -> Any:
+    """A library is named by its content, so building it again must give the same name."""
+    open_backend(builder._kind)
+    if library.is_file():
+        return getattr(builder._module(library), name)
+    module = builder.load()
+    if Path(module.__file__ or "").name != library.name:
+        raise pickle.UnpicklingError(
+            f"cannot unpickle {name}: {library} is gone, and its sources now build another library"
+        )
+    return getattr(module, name)
 
 
 def _paths(label: str, given: Any) -> list[Path]:

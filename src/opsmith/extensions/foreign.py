@@ -98,9 +98,6 @@ class ForeignOperator(Operator):
             )
         return inspect.Signature(shown[::-1])
 
-    def __reduce__(self) -> Any:
-        raise TypeError(f"cannot pickle {self.name}: load it again in the other process")
-
     def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool) -> Arguments:
         return _ForeignArguments(self, args, keywords, runs)
 

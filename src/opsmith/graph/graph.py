@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import keyword
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..backends.gpu.target import CUDA
 from ..compiler.driver import host_processor
+from ..frontend.annotations import signature_of
 from ..frontend.definition import RESERVED
 from ..ir.types import MAX_RANK, MAX_SIZE
 from ..language.dtypes import find_dtype
@@ -94,6 +94,15 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<om.Graph {self.name}, of {len(self._nodes)} nodes>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its nodes, without what tracing them gave."""
+        if self._outputs is None:
+            raise TypeError(
+                f"cannot copy or pickle {self.name} before it has its output"
+            )
+        kept = {name: value for name, value in vars(self).items() if name != "_inference"}
+        return kept | {"_traces": Traces(), "_entered": []}
 
     def __str__(self) -> str:
         from .listing import graph_text
@@ -263,7 +272,7 @@ def _input_type(given: Any) -> TensorType:
 def _require_inputs(forward: Callable[..., Any], inputs: tuple[Value, ...]) -> None:
     try:
         with suppress(ValueError):  # it has no signature
-            inspect.signature(forward).bind(*inputs)
+            signature_of(forward, follow_wrapped=True).bind(*inputs)
     except TypeError as error:
         problem = f"forward= cannot take the {len(inputs)} values of input_types=: {error}"
         raise TypeError(f"om.Graph: {problem}") from None
@@ -272,7 +281,7 @@ def _require_inputs(forward: Callable[..., Any], inputs: tuple[Value, ...]) -> N
 def _input_names(forward: Callable[..., Any] | None, count: int) -> list[str]:
     names: list[str] = []
     with suppress(TypeError, ValueError):
-        declared = inspect.signature(forward).parameters.values()  # type: ignore[arg-type]
+        declared = signature_of(forward, follow_wrapped=True).parameters.values()  # type: ignore[arg-type]
         names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if len(names) < count or any(n in RESERVED or keyword.iskeyword(n) for n in names[:count]):
         return [f"input{position}" for position in range(count)]

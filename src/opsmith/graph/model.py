@@ -80,8 +80,8 @@ class Model(Operator):
     def __repr__(self) -> str:
         return f"<model {self.name} on {self.device}>"
 
-    def __reduce__(self) -> Any:
-        raise TypeError(f"cannot pickle the model {self.name}: compile it in the other process")
+    def _reduced(self, protocol: int) -> Any:
+        return Model, (self._snapshot, self.device, self._compiler.fuses), self._state()
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """The launches, why values between them are stored, and the memory plan for some inputs."""

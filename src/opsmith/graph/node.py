@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import combinations
+from pickle import PicklingError
 from typing import Any
 
 from ..frontend.capture import Pinned
@@ -12,6 +13,7 @@ from ..frontend.definition import NO_DEFAULT
 from ..runtime.operator import Operator
 from ..runtime.tensor_type import TensorType
 from .calls import Line, Slot
+from .tracing import are_current
 
 
 class BindingError(TypeError):
@@ -33,6 +35,16 @@ class Node:
     found: Operator | None = None  # what its name stood for when it was added
     unknown_because: str = ""  # why its types are not known before it is compiled
     pinned: Pinned = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its operator will read its globals anew, so they must be as this node first read them."""
+        for guard in self.pinned.values():
+            if not are_current([guard]):
+                raise PicklingError(
+                    f"cannot pickle the node added at {self.line}: {self.name} read "
+                    f"`{guard.name}`, which has been rebound since. Build the graph again"
+                )
+        return vars(self) | {"pinned": {}}
 
     @property
     def name(self) -> str:

@@ -40,6 +40,12 @@ class Tuned:
     def __repr__(self) -> str:
         return f"<operator {self._op.name}, tuned over {len(self._configs)} configurations>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tuned, (self._op, self._configs)
+
+    def __deepcopy__(self, _memo: Any) -> Tuned:
+        return self
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         config = self._choose(args, keywords)
         try:
