@@ -11,10 +11,18 @@ namespace ms::pynative {
 // Make it with std::make_shared: it must outlive the operator's function.
 class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
  public:
-  explicit PyboostRunner(std::string op_name) : op_name_(std::move(op_name)) {}
+  // The signatures are MindSpore's, so that a subclass hides and overrides the same members.
+  explicit PyboostRunner(const std::string &op_name) : op_name_(op_name) {}
   [[gnu::noinline]] virtual ~PyboostRunner() {}
 
+  // The name is for MindSpore's profiler.
   template <int OutputCount, class Function, class... Arguments>
+  static pybind11::object Call(const std::string &, Function function, Arguments &&...arguments) {
+    return Call<OutputCount>(function, arguments...);
+  }
+
+  template <int OutputCount, class Function, class... Arguments,
+            class = std::enable_if_t<!std::is_convertible_v<Function, std::string>>>
   static pybind11::object Call(Function function, Arguments &&...arguments) {
     pybind11::object results = opsmith::detail::results_of(function, arguments...);
     if (OutputCount == 0) return {};
@@ -27,16 +35,18 @@ class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
     return results;
   }
 
-  [[gnu::noinline]] void Run(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
+  [[gnu::noinline]] void Run(const std::vector<Tensor> &inputs,
+                             const std::vector<Tensor> &outputs) {
     if (has_run_)
       opsmith::detail::fail(OPSMITH_FAILED, "a runner runs once; make another for the next step");
     has_run_ = true;
-    inputs_ = std::move(inputs);
-    outputs_ = std::move(outputs);
+    inputs_ = inputs;
+    outputs_ = outputs;
     AddStep();
   }
 
   virtual size_t CalcWorkspace() { return 0; }
+  virtual void ProcessWithWorkspace() {}
   virtual void LaunchKernel() = 0;
 
   const std::string &op_name() const { return op_name_; }
@@ -61,6 +71,7 @@ class PyboostRunner : public std::enable_shared_from_this<PyboostRunner> {
     size_t workspace_size = CalcWorkspace();
     auto step = [self = std::move(self)](const opsmith::LaunchContext &context) {
       self->context_ = context;
+      self->ProcessWithWorkspace();
       self->LaunchKernel();
     };
     uses().add_step(new auto(std::move(step)), workspace_size);

@@ -80,8 +80,10 @@ Tensor Wrong(const Tensor &x, const std::string &how) {
 class CopyRunner : public PyboostRunner {
  public:
   using PyboostRunner::PyboostRunner;
+  CopyRunner(const std::string &name) : PyboostRunner(name) {}  // hides the inherited one
 
   size_t CalcWorkspace() override { return inputs()[0].numel() * sizeof(float); }
+  void ProcessWithWorkspace() override { staging_ = workspace_ptr(); }
 
   void LaunchKernel() override {
     size_t bytes = CalcWorkspace();
@@ -89,8 +91,8 @@ class CopyRunner : public PyboostRunner {
       auto status = aclrtMemcpyAsync(to, bytes, from, bytes, ACL_MEMCPY_DEVICE_TO_DEVICE, stream());
       MS_EXCEPTION_IF_CHECK_FAIL(status == ACL_SUCCESS, aclGetRecentErrMsg());
     };
-    copy(workspace_ptr(), inputs()[0].GetDataPtr());
-    copy(outputs()[0].GetDataPtr(), workspace_ptr());
+    copy(staging_, inputs()[0].GetDataPtr());
+    copy(outputs()[0].GetDataPtr(), staging_);
   }
 
   static Tensor Eval(const Tensor &x) {
@@ -98,6 +100,9 @@ class CopyRunner : public PyboostRunner {
     std::make_shared<CopyRunner>("copy")->Run({x}, {out});
     return out;
   }
+
+ private:
+  void *staging_ = nullptr;
 };
 
 class TransposeRunner : public PyboostRunner {
@@ -133,7 +138,7 @@ class AddRunner : public PyboostRunner {
   }
 };
 
-auto CallCopy(const Tensor &x) { return PyboostRunner::Call<1>(CopyRunner::Eval, x); }
+auto CallCopy(const Tensor &x) { return PyboostRunner::Call<1>("copy", CopyRunner::Eval, x); }
 
 }  // namespace
 
