@@ -152,6 +152,43 @@ def test_arithmetic_is_numpys(name):
         np.testing.assert_allclose(got, expected, 1e-6, strict=True)
 
 
+COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+
+
+@pytest.mark.parametrize(
+    ("x", "number"),
+    [
+        (np.uint8([0, 255]), 256),
+        (np.uint8([0, 255]), -1),
+        (np.int64([-(2**63), 2**63 - 1]), 2**63),
+        (np.uint64([0, 2**64 - 2, 2**64 - 1]), 2**64 - 1),
+        (np.int32([-5, 5]), -(10**30)),
+        (np.int32([2**24, 2**24 + 1, 2**24 + 2]), 2.0**24 + 1),
+        (np.float16([65504, np.inf, np.nan]), 70000),
+        (np.float32([2**24, 2**25]), 2**24 + 1),
+        (np.int64([-1, 2**63 - 2, 2**63 - 1]), np.uint64(2**63 - 1)),
+    ],
+)
+def test_comparisons_with_numbers_are_numpys(x, number):
+    def forward(x):
+        return [f(*pair) for f in COMPARISONS for pair in [(x, number), (number, x)]]
+
+    with np.errstate(over="ignore"):
+        expected = forward(x)
+    np.testing.assert_array_equal(compiled(forward, typed("n", dtype=x.dtype))(x), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_comparisons_with_sizes_and_int_inputs_are_exact(dtype):
+    def forward(x, number):
+        return x < number, number <= x, x == number, x < x.shape[0]
+
+    x = np.resize(np.array([0, 44, np.iinfo(dtype).max], dtype), 300)
+    model = compiled(forward, typed("n", dtype=dtype), int)
+    for number in -1, 44, 300, 2**63 - 1:
+        np.testing.assert_array_equal(model(x, number), forward(x, number))
+
+
 def test_sizes_and_plain_scalar_inputs_are_weak():
     def forward(x, scale, count):
         return x / x.shape[0], scale * x, library.cast(x, om.int8) + count, 2 - scale

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import opsmith as om
@@ -46,10 +47,16 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def _checked(name: str, dtype: om.DType) -> om.DType:
     """The dtype in which it computes."""
-    takes_bools = name not in ("subtract", "floor_divide", "remainder", "power")
-    takes_complex = name not in ("floor_divide", "remainder", "less", "less_equal")
-    require_kind(name, dtype, "iuf" + "b" * takes_bools + "c" * takes_complex)
+    bools = "" if name in ("subtract", "floor_divide", "remainder", "power") else "b"
+    complexes = "" if name in ("floor_divide", "remainder", "less", "less_equal") else "c"
+    require_kind(name, dtype, "iuf" + bools + complexes)
     return floating(dtype) if name == "divide" else dtype
+
+
+def _across_signs(comparison: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    """Compares a uint64 with a signed integer exactly, though no type holds both."""
+    by_sign = comparison(y < 0, x < 0)
+    return om.where((x < 0) | (y < 0), by_sign, comparison(om.uint64(x), om.uint64(y)))
 
 
 def _of_tensors(name: str) -> om.Operator:
@@ -57,31 +64,54 @@ def _of_tensors(name: str) -> om.Operator:
 
     def operator(a: om.Tensor, b: om.Tensor) -> Any:
         dtype = _checked(name, om.result_type(a.dtype, b.dtype))
+        if (
+            name in _COMPARISONS
+            and dtype.kind == "f"
+            and a.dtype.kind + b.dtype.kind in ("iu", "ui")
+        ):
+            return mapped(lambda x, y: _across_signs(function, x, y), om.bool, a, b)
         result = om.bool if name in _COMPARISONS else dtype
         return mapped(lambda x, y: function(computed(dtype, x), computed(dtype, y)), result, a, b)
 
-    return om.op(name=name)(operator)
+    made = om.op(name=name)(operator)
+    made._origin = partial(unpickled_operator, name)
+    return made
 
 
 def _with_number(name: str, kind: Any, swapped: bool) -> om.Operator:
     """With a `kind`, the number is a parameter of that type, and otherwise a constant."""
     function, example = _FUNCTIONS[name], kind and kind(1)
 
+    def ordered(element: Any, number: Any) -> Any:
+        return function(number, element) if swapped else function(element, number)
+
     def operator(x: om.Tensor, number: om.Const[Any]) -> Any:
         dtype = _checked(name, _result_type(x.dtype, number if example is None else example))
+        if name in _COMPARISONS and dtype.kind in "iu":
+            if example is None and not om.iinfo(dtype).min <= number <= om.iinfo(dtype).max:
+                # Every element is on the same side of it as zero is.
+                return mapped(lambda _: ordered(0, number), om.bool, x)
+            return mapped(lambda v: ordered(dtype(v), number), om.bool, x)
         if dtype.kind in "iu" and not om.iinfo(dtype).min <= number <= _highest(dtype, example):
             raise OverflowError(f"{name}: {number} does not fit in {dtype}")
-        # A literal exponent becomes multiplications or a root.
-        y = number if name == "power" and example is None and not swapped else dtype(number)
-
-        def element(v: Any) -> Any:
-            return function(y, computed(dtype, v)) if swapped else function(computed(dtype, v), y)
-
-        return mapped(element, om.bool if name in _COMPARISONS else dtype, x)
+        if name == "power" and example is None and not swapped:
+            y = number  # a literal exponent becomes multiplications or a root
+        elif name in _COMPARISONS and example is None and isinstance(number, int):
+            y = dtype(om.float64(float(number)))  # past the dtype's range, it is infinite
+        else:
+            y = dtype(number)
+        result = om.bool if name in _COMPARISONS else dtype
+        return mapped(lambda v: ordered(computed(dtype, v), y), result, x)
 
     if kind:
         operator.__annotations__["number"] = kind
-    return om.op(name=name)(operator)
+    made = om.op(name=name)(operator)
+    made._origin = partial(unpickled_operator, name, kind, swapped)
+    return made
+
+
+def unpickled_operator(name: str, *number: Any) -> om.Operator:
+    return _WITH_NUMBER[name, *number] if number else _OF_TENSORS[name]
 
 
 def _highest(dtype: om.DType, example: Any) -> int:
