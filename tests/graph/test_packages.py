@@ -14,6 +14,7 @@ from support.graphs import compiled, typed
 
 import opsmith as om
 from opsmith import library
+from opsmith.compiler import driver
 from opsmith.graph import package_file
 from opsmith.graph.package_build import build_package
 
@@ -133,6 +134,54 @@ def test_ways_to_reach_a_helper(tmp_path, line):
     scale = SCALE.replace("from helpers import FACTOR", line)
     path = built(tmp_path / "ops", scale=scale, helpers="FACTOR = 4", test_it="import no_such")
     assert om.load_package(path).rescale(X).tolist() == [4, 8]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"# a{end}b\n{SCALE}".encode() for end in "\v\f\x1c\x1d\x1e\x85\u2028\u2029"),
+        f"\f\n{SCALE}".encode(),
+        f"# coding: latin-1\n# \x85\n{SCALE}".encode("latin-1"),
+        SCALE.replace("\n", "\r").encode(),
+    ],
+    ids=range(11),
+)
+def test_lines_are_counted_as_python_counts_them(tmp_path, text):
+    rescale = om.load_package(built(tmp_path / "ops", scale=text, helpers="FACTOR = 6")).rescale
+    assert rescale(X)[0] == 6 and "out[i] = x[i] * FACTOR" in rescale.explain(X)
+
+
+def test_compiling_takes_no_view_of_what_is_left_open(tmp_path):
+    picky = SCALE.replace("Tensor):", "Tensor, by: float):\n    assert by != 0 and x.size > 9")
+    path = built(tmp_path / "ops", "rescale(float32[:])", scale=picky, helpers="FACTOR = 2")
+    with driver.recording() as used:
+        assert om.load_package(path).rescale(np.ones(10, np.float32), 1.0)[0] == 2
+    assert used == package_file.read_package(path).compiled != {}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["op.py", "op/u.py"],
+        ["op.py", "op/__init__.py", "op/u.py"],
+        ["op.py", "op.PY", "op/u.py", "op/u/v.py"],
+        ["a.b.py", "a-b.py", "a/b.py", "my__init__.py"],
+        ["opsmith/u.py", "helpers/u.py"],
+    ],
+)
+def test_every_file_is_a_module_of_its_own(tmp_path, files):
+    for k, file in enumerate(files):
+        (path := tmp_path / "ops" / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(SCALE.replace("rescale", f"by{k}").replace("* FACTOR", f"* FACTOR * {k}"))
+    package = om.load_package(built(tmp_path / "ops", helpers="FACTOR = 1"))
+    assert [getattr(package, name)(X)[0] for name in dir(package)] == [*range(len(files))]
+
+
+def test_only_the_folders_own_name_may_be_other_than_utf_8(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    assert om.load_package(built(folder, scale=SCALE, helpers="FACTOR = 6")).rescale(X)[0] == 6
+    with pytest.raises(ValueError, match=r"named 'caf\\udce9.py'; rename it"):
+        built(folder, **{folder.name: ""})
 
 
 def test_files_from_windows(tmp_path):

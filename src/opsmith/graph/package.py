@@ -6,7 +6,9 @@ import difflib
 import os
 import threading
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,7 @@ from ..extensions.builder import CustomOpBuilder, PathLike
 from ..extensions.foreign import ForeignOperator
 from ..frontend.definition import definition_of
 from ..runtime.operator import Operator
+from ..runtime.os_text import to_os
 from .package_file import Contents, read_package
 from .package_import import Importer, unpacked
 
@@ -64,7 +67,17 @@ def open_package(path: PathLike) -> Package:
                 f"cannot load the package {whole}: here it does not define {missing[0]}"
             )
         driver.supplied.update(contents.compiled)
+        for name, operator in operators.items():
+            operator._origin = partial(unpickled_operator, whole, contents.digest, name)
         return Package(contents.name, whole, operators)
+
+
+def unpickled_operator(path: Path, digest: str, name: str) -> Operator:
+    if digest not in _operators:
+        open_package(path)
+    if digest not in _operators:
+        raise UnpicklingError(f"cannot unpickle {name}: the package {path} has changed since")
+    return _operators[digest][name]
 
 
 def loaded_packages() -> list[Package]:
@@ -82,6 +95,7 @@ def operators_of(contents: Contents) -> dict[str, Operator]:
                     "one, or use @om.op(name=...)"
                 )
             operator._is_listed = False  # it is found through its package alone
+            operator._rule_at_origin = operator._gradient_rule
         _operators[contents.digest] = {name: found[name][0] for name in sorted(found)}
     return _operators[contents.digest]
 
@@ -100,7 +114,7 @@ def _defined(contents: Contents) -> Iterator[tuple[Operator, str]]:
                 if definition.function.__module__.partition(".")[0] == importer.root:
                     yield value, file
     for module in contents.cpp_modules:
-        sources = [folder / source for source in module.sources]
+        sources = [folder / to_os(source) for source in module.sources]
         built = CustomOpBuilder(module.name, sources, module.backend, [folder]).load()
         yield from ((operator, module.sources[0]) for operator in _foreign(built))
 

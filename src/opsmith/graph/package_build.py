@@ -11,13 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from ..compiler import driver
+from ..extensions.export import specialised
 from ..extensions.signatures import read_signature
 from ..extensions.toolchain import BuildError
 from ..frontend.definition import definition_of
 from ..language.errors import CompileError
-from ..runtime.operator import PLAN, Operator
+from ..runtime.operator import Operator
+from ..runtime.os_text import from_os, to_os
 from .package import operators_of
 from .package_file import MAX_BYTES, MAX_FILES, Contents, CppModule, is_inside, packed
+from .package_import import shown_folder
 
 _CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cu")
 _MODULE_MACRO = re.compile(rb"(?m)^\s*(OPSMITH_MODULE|PYBIND11_MODULE)\s*\(")
@@ -30,21 +33,22 @@ def build_package(folder: Path, output: Path | None, name: str | None, wanted: l
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
     folder = Path(os.path.abspath(folder))
-    name = name or re.sub(r"\W", "_", folder.name)
+    folder_name = from_os(folder.name)
+    name = name or re.sub(r"\W", "_", folder_name)
     if not re.fullmatch(r"\w{1,128}", name):
         raise ValueError(f"--name must be letters, digits and _, got {name!r}")
-    output = output or Path(f"{name}.opspkg")
+    output = output or Path(f"{to_os(name)}.opspkg")
     if output.is_dir():
         raise ValueError(f"{output} is a folder; give -o the package's file name")
     sources = _read_folder(folder, Path(os.path.abspath(output)))
     python = [file for file in sources if file.lower().endswith(".py")]
     modules = [file for file in python if not _NOT_IMPORTED.fullmatch(PurePosixPath(file).stem)]
-    contents = Contents(name, folder.name, modules, _cpp_modules(sources, modules), [], sources, {})
+    contents = Contents(name, folder_name, modules, _cpp_modules(sources, modules), [], sources, {})
     try:
         operators = _checked_operators(contents, folder)
         contents.operators, contents.compiled = list(operators), _compiled(operators, wanted)
     except (CompileError, BuildError) as error:  # which should name the author's own files
-        copies = rf"{re.escape(name)}-{contents.digest[:8]}|\S*/package-{contents.digest}"
+        copies = rf"{re.escape(shown_folder(contents))}|\S*/package-{contents.digest}"
         error.args = (re.sub(copies, lambda _: str(folder), str(error)),)
         raise
     partial = output.with_name(f".{output.name}.{os.getpid()}")
@@ -65,18 +69,24 @@ def _files(folder: Path) -> Iterator[Path]:
             raise ValueError(
                 f"{path} is a link to a folder or to nothing; copy it in, or remove it"
             )
-        yield from _files(path) if path.is_dir() else [path] * path.is_file()
+        if path.is_dir():
+            yield from _files(path)
+        elif path.is_file():
+            yield path
 
 
 def _read_folder(folder: Path, output: Path) -> dict[str, bytes]:
     sources, room = dict[str, bytes](), MAX_BYTES
     for path in _files(folder):
-        name, room = path.relative_to(folder).as_posix(), room - path.stat().st_size
+        name, room = from_os(path.relative_to(folder).as_posix()), room - path.stat().st_size
         if room < 0 or len(sources) >= MAX_FILES:
             limit = f"{MAX_BYTES >> 20} MiB or {MAX_FILES} files"
             raise ValueError(f"{folder} passes a package's limit of {limit}, at {name}")
         if not is_inside(name):
-            raise ValueError(f"a package cannot hold a file named {name!r}; rename it")
+            raise ValueError(
+                f"a package cannot hold a file named {name!r}; rename it, to printable UTF-8 "
+                "with no backslash or drive letter"
+            )
         if path != output:
             sources[name] = path.read_bytes()
     return sources
@@ -121,7 +131,7 @@ def _checked_operators(contents: Contents, folder: Path) -> dict[str, Operator]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename.startswith(f"{contents.name}-")]
+        own = [frame for frame in frames if frame.filename.startswith(shown_folder(contents))]
         if not own:
             raise ValueError(str(error)) from None
         place = f"{folder / own[-1].filename.partition('/')[2]}:{own[-1].lineno}"
@@ -137,6 +147,5 @@ def _compiled(operators: dict[str, Operator], wanted: list[str]) -> dict[str, by
     with driver.recording() as compiled:
         for text in wanted:
             signature = read_signature(text, operators)
-            signature.operator._variants.clear()
-            signature.operator._dispatch(signature.arguments, PLAN)
+            driver.compile_program(specialised(signature, driver.host_target()).program)
     return compiled

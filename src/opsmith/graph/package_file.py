@@ -55,8 +55,9 @@ def _hashes(files: dict[str, bytes]) -> dict[str, str]:
 
 def is_inside(name: str) -> bool:
     parts = name.split("/")
-    has_odd_part = any(part in ("", ".", "..") or len(part.encode()) > 255 for part in parts)
-    return not has_odd_part and name.isprintable() and "\\" not in name and name[1:2] != ":"
+    if not name.isprintable() or "\\" in name or name[1:2] == ":":
+        return False
+    return not any(part in ("", ".", "..") or len(part.encode()) > 255 for part in parts)
 
 
 def packed(contents: Contents) -> bytes:

@@ -5,18 +5,23 @@ from __future__ import annotations
 import atexit
 import builtins
 import importlib
+import io
 import os
+import posixpath
 import secrets
 import shutil
 import sys
 import tempfile
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
+from importlib.util import decode_source, find_spec
+from itertools import accumulate
+from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from ..compiler import cache
+from ..runtime.os_text import to_os
 from .package_file import Contents
 
 
@@ -38,13 +43,19 @@ def _write(contents: Contents, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     os.utime(folder)  # the least recently used go first
     for name, data in contents.sources.items():
+        path = folder / to_os(name)
         with suppress(OSError):
-            if (folder / name).read_bytes() == data:
+            if path.read_bytes() == data:
                 continue
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        partial = (folder / name).with_name(f".{secrets.token_hex(8)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{secrets.token_hex(8)}")
         partial.write_bytes(data)
-        partial.replace(folder / name)  # another process may be reading it
+        partial.replace(path)  # another process may be reading it
+
+
+def shown_folder(contents: Contents) -> str:
+    """The folder in its code's file names. Keys of compiled code hold those, so it never varies."""
+    return to_os(f"{contents.name}-{contents.digest[:8]}")
 
 
 class Importer:
@@ -53,9 +64,8 @@ class Importer:
     def __init__(self, contents: Contents, folder: Path) -> None:
         self._contents, self._folder = contents, folder
         self.root = f"opsmith_package_{contents.digest}"
-        # The same wherever it is loaded, since the keys of compiled code hold the files' names.
-        self._shown_folder = f"{contents.name}-{contents.digest[:8]}"
-        self._files = {_module_name(n): n for n in contents.sources if n.lower().endswith(".py")}
+        self._files = _files_by_module([n for n in contents.sources if n.lower().endswith(".py")])
+        self._modules = {file: name for name, file in self._files.items()}
         self._names = {"", *self._files}
         self._names |= {
             name.rsplit(".", k)[0] for name in self._files for k in range(name.count(".") + 1)
@@ -65,7 +75,7 @@ class Importer:
     def load(self, file: str) -> ModuleType:
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
-        return importlib.import_module(f"{self.root}.{_module_name(file)}".rstrip("."))
+        return importlib.import_module(f"{self.root}.{self._modules[file]}".rstrip("."))
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         root, _dot, own = name.partition(".")
@@ -74,10 +84,10 @@ class Importer:
         if own not in self._files:
             return ModuleSpec(name, None, is_package=True)
         file = self._files[own]
-        loader = _Loader(name, str(self._folder / file))
+        loader = _Loader(name, str(self._folder / to_os(file)))
         loader.data, loader.builtins = self._contents.sources[file], self._builtins
-        loader.shown = f"{self._shown_folder}/{file}"
-        spec = ModuleSpec(name, loader, origin=loader.path, is_package=file.endswith("__init__.py"))
+        loader.shown = f"{shown_folder(self._contents)}/{to_os(file)}"
+        spec = ModuleSpec(name, loader, origin=loader.path, is_package=_is_init(file))
         spec.has_location = True
         return spec
 
@@ -85,16 +95,55 @@ class Importer:
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         first, _, rest = name.partition(".")
-        if level or not (first in self._names or first == self._contents.folder):
+        if level or not (self._has(name, fromlist) or first == self._contents.folder):
             return builtins.__import__(name, globals, locals, fromlist, level)
         top, own = (first, name) if first in self._names else ("", rest)
         module = builtins.__import__(f"{self.root}.{own}".rstrip("."), globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.root}.{top}".rstrip(".")]
 
+    def _has(self, name: str, fromlist: Any) -> bool:
+        """As in Python, a folder with no __init__.py does not hide an installed package."""
+        first = name.partition(".")[0]
+        if first in self._files or first not in self._names:
+            return first in self._files
+        if {name, *(f"{name}.{item}" for item in fromlist or ())} & (self._names - {first}):
+            return True
+        installed = find_spec(first)
+        return not (installed and installed.origin)
 
-def _module_name(file: str) -> str:
-    parts = [part.replace(".", "-") for part in file[:-3].split("/")]
-    return ".".join(parts[: -1 if parts[-1] == "__init__" else None])
+
+def _is_init(file: str) -> bool:
+    return PurePosixPath(file).stem == "__init__"
+
+
+def _files_by_module(files: list[str]) -> dict[str, str]:
+    """Gives each file a module's name of its own.
+
+    As in Python, `op` is op/__init__.py, or else op.py, or else the folder op. Whatever is hidden
+    so gets a name with a slash, which no import statement and no other file can have.
+    """
+    stems, found = {file[:-3] for file in files}, dict[str, str]()
+    for file in sorted(files, key=lambda file: (not _is_init(file), not file.endswith(".py"))):
+        *folders, stem = file[:-3].split("/")
+        parts = []
+        for folder, path in zip(folders, accumulate(folders, posixpath.join), strict=True):
+            is_hidden = path in stems and f"{path}/__init__" not in stems
+            parts.append(f"{folder}/" if is_hidden else folder)
+        if stem != "__init__":
+            parts.append(stem)
+        name = ".".join(part.replace(".", "/") for part in parts)
+        while name in found:
+            name += "//"  # one slash marks a hidden folder
+        found[name] = file
+    return found
+
+
+class _Source(str):
+    """linecache splits a loader's source with this method."""
+
+    def splitlines(self, keepends: SupportsIndex = False) -> list[str]:  # type: ignore[override]
+        """A form feed or U+2028 ends a line for `str`, but not for Python's parser."""
+        return [line if keepends else line.removesuffix("\n") for line in io.StringIO(self)]
 
 
 class _Loader(SourceFileLoader):
@@ -104,6 +153,9 @@ class _Loader(SourceFileLoader):
 
     def get_data(self, path: str) -> bytes:
         return self.data if path == self.path else super().get_data(path)
+
+    def get_source(self, fullname: str) -> str:
+        return _Source(decode_source(self.data))
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.data, self.shown, "exec", dont_inherit=True)
