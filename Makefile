@@ -11,26 +11,30 @@ DEVICE ?= cuda
 WHEELS ?= build/gpu-wheels
 SHARE ?= 1
 FOR ?= 3.12
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(ALL),--all)
+PYTEST_FLAGS := -q -n auto --maxprocesses 4 $(if $(ALL),--all --timeout 3600)
+PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
+REQUIREMENTS := $(PYTHON) tools/requirements.py
+NVCC := $(if $(shell command -v nvcc),,.venv/installed-nvcc)
 
 RUNTIME := $(wildcard native/runtime/*.cpp)
 TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp native/graph/*.cpp)
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code test-mindspore gpu-check gpu-wheels lint bench encoder fuzz ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench encoder fuzz ulp sanitize test-aarch64 test-wheel clean
 
 demo: install
 	$(BIN)/opsmith demo
 
 install: .venv/installed
 
-test: .venv/installed-test
+# A test whose program is missing is skipped, unless REQUIRE_PROGRAMS is set.
+test: .venv/installed-test $(NVCC)
 	$(PYTEST)
 	$(MAKE) test-gpu-code
 
-# This one also needs Debian's oclgrind, which cannot serve two threads, so it gets no streams.
-test-gpu-code: .venv/installed-test $(if $(shell command -v nvcc),,.venv/installed-nvcc)
+# Oclgrind cannot serve two threads, so it gets no streams.
+test-gpu-code: .venv/installed-test $(NVCC)
 	$(PYTEST) --device double --share $(if $(ALL),1,17)
 	$(PYTEST) --device opencl --share $(if $(ALL),1,23)
 	$(PYTEST) --device oclgrind tests/backends/test_gpu_races.py tests/backends/test_kernels.py
@@ -47,10 +51,42 @@ build/mindspore/linked: build/mindspore/installed .venv/installed
 build/mindspore/installed: pyproject.toml
 	echo "Installing MindSpore."
 	$(PYTHON) -m venv build/mindspore
-	build/mindspore/bin/pip --disable-pip-version-check install -q --no-compile pytest 'numpy==1.26.*' $$($(PYTHON) -c "import tomllib; \
-	  own = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-	  print(*own['dependencies'], *own['optional-dependencies']['mindspore'])")
+	build/mindspore/bin/pip --disable-pip-version-check install -q --no-compile pytest pytest-timeout \
+	  'numpy==1.26.*' $$($(REQUIREMENTS) core mindspore)
 	touch $@
+
+# The newer releases in .venv have pytest plugins that the oldest lack.
+FLOOR_PYTEST := build/floors/bin/python -m pytest --disable-plugin-autoload -p timeout -p xdist
+FLOOR_TESTS := $(addprefix tests/,cli/test_commands.py graph/test_models.py graph/test_packages.py \
+  profiler/test_simulator.py::test_a_stored_recording_of_format_1 runtime/test_calling.py \
+  runtime/test_gpus.py::test_binaries_are_cached runtime/test_interop.py runtime/test_streams.py \
+  test_requirements.py)
+
+# Runs a selection of the tests on the oldest releases that pyproject.toml allows.
+test-floors: build/floors/installed .venv/installed-test $(NVCC)
+	$(FLOOR_PYTEST) $(PYTEST_FLAGS) $(FLOOR_TESTS) -k 'not example'
+	$(FLOOR_PYTEST) -q --device double tests/runtime/test_cuda_host.py
+
+# What it lacks, it takes from .venv: our build, pytest, and PyTorch, which is at its floor there.
+build/floors/installed: pyproject.toml | .venv/tools
+	echo "Installing the oldest dependencies."
+	$(PYTHON) -m venv --clear --without-pip build/floors
+	$(PIP) --python build/floors/bin/python install -q --no-compile 'pyopencl[pocl]' \
+	  $$($(REQUIREMENTS) --floors core cuda opencl)
+	cd build/floors/lib/python3*/site-packages && \
+	  echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/python3*/site-packages)')" > venv.pth
+	touch $@
+
+# The floors that take minutes to test: those of the build's tools, of MindSpore and of nvcc.
+test-slow-floors: SLOW := build/slow-floors/bin
+test-slow-floors:
+	$(PYTHON) -m venv --clear build/slow-floors
+	$(SLOW)/pip install -q --no-compile cmake ninja pytest pytest-timeout $$($(REQUIREMENTS) --floors build)
+	PATH="$(CURDIR)/$(SLOW):$$PATH" $(SLOW)/pip install -q --no-deps --no-build-isolation .
+	$(SLOW)/pip install -q --no-compile $$($(REQUIREMENTS) --floors core cuda mindspore nvcc)
+	$(SLOW)/pytest -q tests/frameworks/test_mindspore.py tests/runtime/test_streams.py
+	CUDACXX="$$(echo "$(CURDIR)"/build/slow-floors/lib/*/site-packages/nvidia/cu13/bin/nvcc)" \
+	  $(SLOW)/python -c "import opsmith; opsmith.CustomOpBuilder('axpy', 'examples/cuda/axpy.cu', 'CUDA').load()"
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py --device '$(DEVICE)' --wheels '$(WHEELS)' --share '$(SHARE)'
@@ -107,7 +143,7 @@ clean:
 .venv/tools: pyproject.toml
 	echo "Setting up .venv."
 	$(PYTHON) -m venv .venv
-	$(PIP) install -q --no-compile scikit-build-core nanobind numpy cmake ninja
+	$(PIP) install -q --no-compile cmake ninja $$($(REQUIREMENTS) build)
 	touch $@
 
 .venv/installed: .venv/tools $(NATIVE) $(wildcard examples/*.py)
@@ -117,8 +153,7 @@ clean:
 
 .venv/installed-%: .venv/tools | .venv/installed
 	echo "Installing the $* dependencies."
-	$(PIP) install -q --no-compile $$($(BIN)/python -c "import tomllib; \
-	  print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
+	$(PIP) install -q --no-compile $$($(REQUIREMENTS) $*)
 	touch $@
 
 FLAGS := -std=c++17 -g1 -Wall -Wextra -Inative -Inative/include -pthread

@@ -14,6 +14,15 @@ def test_version(run):
     assert run([*OPSMITH, "--version"]) == f"opsmith {metadata.version('opsmith')}"
 
 
+@pytest.mark.parametrize(
+    ("words", "status", "expected"),
+    [(["--help"], 0, "export"), (["build", "--help"], 0, "compile"), (["build"], 2, "Missing")],
+)
+def test_usage(words, status, expected):
+    done = subprocess.run([*OPSMITH, *words], capture_output=True, text=True, check=False)
+    assert done.returncode == status and expected in done.stdout + done.stderr
+
+
 def test_demo(run, tmp_path):
     output = run([*OPSMITH, "demo"], cwd=tmp_path, COLUMNS=80)
     assert ".cc88jMMM@@jaG.    " in output and output.count("the lanes (") == 3
