@@ -196,6 +196,7 @@ def test_files_from_windows(tmp_path):
     [
         ({"a": "x = 1"}, ValueError, "has no operator"),
         ({"a": "def"}, SyntaxError, "a.py"),
+        ({"a": SCALE.encode("utf-16")}, SyntaxError, "a.py has null bytes"),
         ({"a": SCALE}, ValueError, r"ops/a.py:2: importing it raises ModuleNotFoundError"),
         ({"a": SCALE, "b": SCALE, "helpers": "FACTOR = 1"}, ValueError, "a.py and b.py both"),
         (

@@ -158,6 +158,8 @@ class _Loader(SourceFileLoader):
         return _Source(decode_source(self.data))
 
     def get_code(self, fullname: str) -> CodeType:
+        if b"\0" in self.data:  # as UTF-16 has, and for which Python names no file
+            raise SyntaxError(f"{self.shown} has null bytes; save it as UTF-8")
         return compile(self.data, self.shown, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
