@@ -101,3 +101,12 @@ def test_a_graph_warns_when_the_node_is_added():
 
     with pytest.warns(om.RaceWarning, match=r"out\[0\] \+= x\[i\]"):
         om.Graph("summed", total, [om.TensorType(om.float32, ["n"])])
+
+
+def test_the_strides_of_a_short_out_are_not_tried_on_longer_axes():
+    @om.op
+    def cleared(x: om.Tensor):
+        return om.zeros_like(x)
+
+    out = np.ones((3, 2, 1))[::-1]
+    assert not cleared(np.ones((3, 2, 1)), out=out).any()

@@ -97,20 +97,23 @@ class _Search:
         self.remaining = _MAX_STATEMENTS
         self.terms: dict[Hashable, _Unknown] = {}
         accesses = [s for s in nodes.walk(program.body) if isinstance(s, Access)]
-        written = {s.buffer for s in accesses if not isinstance(s, nodes.Load)}
-        self.watched = {b for b in written if b not in program.arguments or self.is_dense(b)}
+        self.watched = {s.buffer for s in accesses if not isinstance(s, nodes.Load)}
+        for buffer in program.arguments:
+            self.check_layout(buffer)
         self.relevant: set[Statement] = set()
         self.find_relevant(program.body)
 
-    def is_dense(self, buffer: Buffer) -> bool:
-        """Whether its strides keep its elements apart. If not, the call itself is refused."""
+    def check_layout(self, buffer: Buffer) -> None:
+        """Stops watching it unless its strides keep its elements apart, as a real call's do."""
         sizes, strides = self.compute(buffer.shape), self.compute(buffer.strides)
+        if not all(map(_is_known, sizes + strides)):
+            self.watched.discard(buffer)
+            return
         reach = 0
         for stride, size in sorted(zip(map(abs, strides), sizes, strict=True)):
             if size > 1 and stride <= reach:
-                return False
+                self.watched.discard(buffer)
             reach += stride * max(size - 1, 0)
-        return True
 
     def find_relevant(self, body: Body) -> None:
         """Marks the compound statements that hold a watched access."""
@@ -168,6 +171,8 @@ class _Search:
         match statement:
             case Access():
                 return self.access(statement)
+            case nodes.Allocate():
+                self.check_layout(statement.buffer)
             case nodes.Check():
                 (holds,) = self.compute(statement.args[:1])
                 self.require(not _is_known(holds) or holds)
