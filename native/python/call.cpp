@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include "extensions/words.h"
+#include "torch_results.h"
 
 namespace opsmith::python {
 
@@ -42,6 +43,8 @@ bool Call::place(PyObject *given_stream, const std::string &device_kind) {
       device = &(stream = nb::inst_ptr<Stream>(given_stream))->device();
     } else if (nb::isinstance<LentStream>(given_stream)) {
       device = &(lent = nb::inst_ptr<LentStream>(given_stream))->device;
+    } else if (nb::isinstance<TorchHost>(given_stream)) {
+      gives_torch = true;
     } else {
       return false;
     }
@@ -54,6 +57,11 @@ bool Call::place(PyObject *given_stream, const std::string &device_kind) {
   gives_torch |= tensor_count() && arrays[0].is_torch;
   specialise_for(device);
   return device_kind.empty() || device_kind == (device ? device->kind : "cpu");
+}
+
+bool Call::has_torch() const {
+  auto is_torch = [](const Array &array) { return array.is_torch; };
+  return gives_torch || std::any_of(arrays.begin(), arrays.end(), is_torch);
 }
 
 void Call::specialise_for(const Device *target) {

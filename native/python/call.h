@@ -32,6 +32,7 @@ class Call {
   void specialise_for(const Device *target);
 
   int tensor_count() const { return static_cast<int>(arrays.size()) - out_count; }
+  bool has_torch() const;
 
   SmallVector<Array, 8> arrays;  // the tensors, then any outs
   SmallVector<opsmith_scalar, 16> scalars;

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "torch_tensors.h"
+
 namespace opsmith::python {
 namespace {
 
@@ -21,7 +23,8 @@ PyObject *call_in_python(PyObject *self, PyObject *const *args, size_t count, Py
   for (nb::handle name : names ? nb::borrow<nb::tuple>(names) : nb::tuple()) {
     keywords[name] = nb::handle(*args++);
   }
-  nb::object result = nb::handle(self).attr("_call_in_python")(nb::tuple(positional), keywords);
+  nb::object result = call_without_dynamo(nb::handle(self).attr("_call_in_python"),
+                                          nb::make_tuple(nb::tuple(positional), keywords));
   if (!PyExceptionInstance_Check(result.ptr())) return result.release().ptr();
   PyErr_SetObject(result.type().ptr(), result.ptr());
   return nullptr;
@@ -96,6 +99,7 @@ PyObject *Dispatcher::call(PyObject *self, PyObject *const *args, size_t count,
     call.gives_torch = kOnTorch;
     auto is_torch = [](const Array &array) { return array.is_torch; };
     if (dispatcher.bind(call, args, count, names) &&
+        !(call.has_torch() && needs_python_for_torch()) &&
         (!kOnTorch || (!call.outs && !call.device &&
                        std::all_of(call.arrays.begin(), call.arrays.end(), is_torch)))) {
       PyObject *result = dispatcher.find_and_run(call, Variant::Mode::kRun);

@@ -2,6 +2,7 @@
 
 #include "errors.h"
 #include "patience.h"
+#include "torch_results.h"
 #include "torch_tensors.h"
 
 namespace opsmith::python {
@@ -47,10 +48,9 @@ Launch::Use use_of(const Variant &variant, const Call &call, int position) {
 PyObject *launch_on_arrays(Planned planned, const Call &call) {
   opsmith_executor &executor = *planned.executor;
   SmallVector<void *, 16> addresses;
-  bool has_torch = call.gives_torch;
+  bool has_torch = call.has_torch();
   for (const Array &array : call.arrays) {
     addresses.push_back(array.data);
-    has_torch |= array.is_torch;
     if (array.is_torch && array.access) mark_torch_written(array.object);
   }
   nb::object result = make_result(

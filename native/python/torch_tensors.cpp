@@ -3,11 +3,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "runtime/threads.h"
+#include "torch_results.h"
 
 namespace opsmith::python {
 namespace {
 
-// These three are DLPack's, of major version 1.
+// These two are DLPack's, of major version 1.
 struct DLTensor {
   void *data;
   int32_t device_type, device_id, rank;
@@ -17,37 +18,32 @@ struct DLTensor {
   uint64_t byte_offset;
 };
 
-struct DLManagedTensor {
-  uint32_t major, minor;
-  void *context;
-  void (*deleter)(DLManagedTensor *);
-  uint64_t flags;
-  DLTensor tensor;
-};
-
 struct ExchangeApi {
   uint32_t major, minor;
-  void *previous, *allocate, *to_managed;
-  int (*from_managed)(DLManagedTensor *, void **object);
+  void *previous, *allocate, *to_managed, *from_managed;
   int (*describe)(void *object, DLTensor *);
 };
 
 constexpr int32_t kCpu = 1;
 constexpr uint8_t kCodes[kDtypes] = {6, 0, 0, 0, 0, 1, 1, 1, 1, 2, 4, 2, 2, 5, 5};
 
-struct Result : DLManagedTensor {
-  Block memory;
-  int64_t shape[OPSMITH_MAX_RANK], strides[OPSMITH_MAX_RANK];
-};
-
+// The objects are those of `_fast_path_objects` in runtime/torch_binding.py, in order.
 struct Torch {
   const ExchangeApi *api;
-  PyObject *tensor, *parameter, *is_grad_enabled, *count_modes, *increment_version;
+  PyObject *tensor, *parameter, *is_grad_enabled, *increment_version, *watchers, *has_function_mode,
+      *count_early_modes, *forward_ad;
   Team team;
 } torch;
 
 // An error counts as yes, and is left for the caller to clear.
-bool is_true(PyObject *result) { return !result || nb::steal(result).ptr() != Py_False; }
+bool is_true(PyObject *result) { return !result || PyObject_IsTrue(nb::steal(result).ptr()); }
+
+// Zero on an error, which is left for the caller to clear.
+size_t size_from(PyObject *object, PyObject *method) {
+  nb::object result = nb::steal(PyObject_CallMethodNoArgs(object, method));
+  size_t size = result ? PyLong_AsSize_t(result.ptr()) : 0;
+  return PyErr_Occurred() ? 0 : size;
+}
 
 bool needs_python(PyObject *tensor, bool is_complex) {
   static PyObject *const requires_grad = PyUnicode_InternFromString("requires_grad");
@@ -59,14 +55,28 @@ bool needs_python(PyObject *tensor, bool is_complex) {
          (is_complex && is_true(PyObject_CallMethodNoArgs(tensor, is_conj)));
 }
 
-bool is_being_traced() {
-  nb::object count = nb::steal(PyObject_CallNoArgs(torch.count_modes));
-  return !count || PyObject_IsTrue(count.ptr());
+// A tensor keeps its shape when its storage is freed or shrunk, and a wrapper's has no memory.
+bool is_inside_storage(PyObject *tensor, const Array &array) {
+  static PyObject *const untyped_storage = PyUnicode_InternFromString("untyped_storage");
+  static PyObject *const data_ptr = PyUnicode_InternFromString("data_ptr");
+  static PyObject *const nbytes = PyUnicode_InternFromString("nbytes");
+  nb::object storage = nb::steal(PyObject_CallMethodNoArgs(tensor, untyped_storage));
+  if (!storage) return false;
+  if (!element_count(array.layout())) return true;
+  size_t start = size_from(storage.ptr(), data_ptr);
+  size_t offset = reinterpret_cast<uintptr_t>(array.data) - start;
+  if (!start || reinterpret_cast<uintptr_t>(array.data) < start) return false;
+  __int128 span = 1;
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.strides[axis] < 0) return false;
+    span += __int128{array.shape[axis] - 1} * array.strides[axis];
+  }
+  return offset + span * opsmith_dtype_size(array.dtype) <= size_from(storage.ptr(), nbytes);
 }
 
 bool read_plain(PyObject *object, Array &array) {
   DLTensor found;
-  if (is_being_traced() || torch.api->describe(object, &found)) return false;
+  if (torch.api->describe(object, &found)) return false;
   if (found.device_type != kCpu || found.rank > OPSMITH_MAX_RANK || found.lanes != 1) return false;
   auto is_it = [&](int k) {
     return kCodes[k] == found.code && 8 * opsmith_dtype_size(k) == found.bits;
@@ -84,7 +94,7 @@ bool read_plain(PyObject *object, Array &array) {
   auto is_huge = [](int64_t size) { return size > OPSMITH_MAX_SIZE; };
   bool is_aligned = reinterpret_cast<uintptr_t>(array.data) % std::min(found.bits / 8, 8) == 0;
   return is_aligned && std::none_of(array.shape, array.shape + array.rank, is_huge) &&
-         (found.data || !element_count(array.layout()));
+         is_inside_storage(object, array);
 }
 
 void know_torch(nb::handle capsule, nb::tuple objects, std::vector<uintptr_t> team) {
@@ -93,7 +103,7 @@ void know_torch(nb::handle capsule, nb::tuple objects, std::vector<uintptr_t> te
   if (!api || api->major != 1 || !api->describe) return PyErr_Clear();
   PyObject **items = PySequence_Fast_ITEMS(objects.ptr());
   objects.inc_ref();
-  torch = {api, items[0], items[1], items[2], items[3], items[4], {}};
+  torch = {api, items[0], items[1], items[2], items[3], items[4], items[5], items[6], items[7], {}};
   if (team.empty()) return;
   torch.team = {reinterpret_cast<decltype(Team::run)>(team[0]),
                 reinterpret_cast<int (*)()>(team[1]), reinterpret_cast<int (*)()>(team[2])};
@@ -101,7 +111,11 @@ void know_torch(nb::handle capsule, nb::tuple objects, std::vector<uintptr_t> te
 
 }  // namespace
 
-void define_torch(nb::module_ &m) { m.def("know_torch", know_torch); }
+void define_torch(nb::module_ &m) {
+  m.def("know_torch", know_torch);
+  m.def("call_without_dynamo", call_without_dynamo);
+  define_torch_results(m);
+}
 
 bool read_torch(PyObject *object, Array &array) {
   auto *type = reinterpret_cast<PyObject *>(Py_TYPE(object));
@@ -109,23 +123,35 @@ bool read_torch(PyObject *object, Array &array) {
   return read_plain(object, array) || (PyErr_Clear(), false);
 }
 
-nb::object new_torch_tensor(const opsmith_layout &layout, void **data) {
-  auto made = std::make_unique<Result>();
-  made->memory = Block(Device::host(), byte_count(layout));
-  std::copy_n(layout.shape, layout.rank, made->shape);
-  for (int64_t axis = layout.rank, stride = 1; axis--;) {  // as PyTorch lays out empty ones too
-    made->strides[axis] = stride;
-    stride *= std::max<int64_t>(layout.shape[axis], 1);
+bool needs_python_for_torch() {
+  static PyObject *const level = PyUnicode_InternFromString("_current_level");
+  if (!torch.api || !can_make_torch_tensors()) return true;
+  auto says_yes = [](PyObject *function) { return is_true(PyObject_CallNoArgs(function)); };
+  PyObject **watchers = PySequence_Fast_ITEMS(torch.watchers);
+  PyObject *dual_level = PyDict_GetItem(torch.forward_ad, level);
+  bool is_needed = std::any_of(watchers, watchers + PyTuple_GET_SIZE(torch.watchers), says_yes) ||
+                   (says_yes(torch.has_function_mode) && says_yes(torch.count_early_modes)) ||
+                   !dual_level || PyLong_AsLong(dual_level) >= 0;
+  if (is_needed) PyErr_Clear();
+  return is_needed;
+}
+
+nb::object call_without_dynamo(nb::handle function, nb::tuple args) {
+  static PyObject *const dynamo = PyUnicode_InternFromString("torch._dynamo");
+  static PyObject *set_eval_frame;
+  if (!set_eval_frame) {
+    if (!PyDict_GetItem(PyImport_GetModuleDict(), dynamo)) return function(*args);
+    nb::object frames = nb::module_::import_("torch._C._dynamo").attr("eval_frame");
+    set_eval_frame = nb::object(frames.attr("set_eval_frame")).release().ptr();
   }
-  made->major = 1;
-  made->deleter = [](DLManagedTensor *self) { delete static_cast<Result *>(self); };
-  auto bits = static_cast<uint8_t>(8 * opsmith_dtype_size(layout.dtype));
-  *data = made->memory.data();
-  made->tensor = {*data, kCpu, 0,           layout.rank,   kCodes[layout.dtype],
-                  bits,  1,    made->shape, made->strides, 0};
-  void *object;
-  if (torch.api->from_managed(made.release(), &object)) throw nb::python_error();
-  return nb::steal(static_cast<PyObject *>(object));
+  nb::object before = nb::handle(set_eval_frame)(nb::none());
+  nb::object result = nb::steal(PyObject_Call(function.ptr(), args.ptr(), nullptr));
+  {
+    nb::error_scope raised;
+    nb::handle{set_eval_frame}(before);
+  }
+  if (!result) throw nb::python_error();
+  return result;
 }
 
 void mark_torch_written(PyObject *tensor) {

@@ -8,9 +8,12 @@ namespace opsmith::python {
 
 void define_torch(nb::module_ &m);
 
-// False unless `object` is a plain tensor whose use PyTorch need not record.
+// False unless `object` is a tensor in plain memory that needs no gradient.
 bool read_torch(PyObject *object, Array &array);
-nb::object new_torch_tensor(const opsmith_layout &layout, void **data);
+// True under a tracer, a mode, a transform or forward-mode differentiation.
+bool needs_python_for_torch();
+// Under torch.compile, Dynamo would otherwise compile our own Python, with its copy of NumPy.
+nb::object call_without_dynamo(nb::handle function, nb::tuple args);
 // So that autograd notices if it has saved the tensor.
 void mark_torch_written(PyObject *tensor);
 

@@ -1,8 +1,10 @@
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+_T = TypeVar("_T")
 
 MAX_THREADS: int
 MAX_RETAINED_BYTES: int
@@ -48,7 +50,7 @@ class Dispatcher:
         values: list[Any],
         outs: Any,
         device: Device,
-        stream: Stream | LentStream | None,
+        stream: Stream | LentStream | TorchHost | None,
         variant: Variant | None,
         mode: Mode,
         access: list[int],
@@ -82,6 +84,8 @@ class Stream:
 
 class LentStream:
     def __init__(self, device: Device, handle: int, allocate: Any, /) -> None: ...
+
+class TorchHost: ...
 
 def open_cuda_device(find: Callable[[str], int], context: int, memory: int, /) -> Device: ...
 def open_opencl_device(
@@ -121,6 +125,11 @@ def plan_memory(
     variant: Variant, tensors: list[tuple[int, list[int], list[int]]], words: list[int], /
 ) -> list[tuple[int, int, int, int]]: ...
 def know_torch(api: Any, objects: tuple[Any, ...], team: Sequence[int], /) -> None: ...
+def know_torch_results(
+    functions: Sequence[int], cpu_keys: int, scalar_types: Sequence[int], /
+) -> None: ...
+def new_torch_tensor(dtype: int, shape: Sequence[int], /) -> Any: ...
+def call_without_dynamo(function: Callable[..., _T], args: tuple[Any, ...], /) -> _T: ...
 def add_site(
     number: int,
     variant: Variant,

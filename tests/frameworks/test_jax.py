@@ -1,5 +1,8 @@
+import copy
+import pickle
 from functools import partial
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -164,3 +167,19 @@ def test_gradients_under_shard_map(script, run):
             print((of_x == x).all(), (of_w == (x * x).sum(0)).all())
     """)
     assert run(program).split() == ["True"] * 4
+
+
+def test_a_registered_operator_pickles_copies_and_hashes():
+    relu = register(library.relu)
+    copies = [pickle.loads(module.dumps(relu)) for module in (pickle, cloudpickle)]
+    assert {*copies, copy.deepcopy(relu), register(library.relu)} == {relu}
+    assert jax.jit(copies[0])(jnp.array([-1.0, 2.0])).tolist() == [0, 2]
+
+
+def test_direct_and_registered_calls_take_the_same_scalars():
+    x = jnp.ones((1, 2))
+    for function in ours.scaled_square, scaled_square:
+        for factor in np.array(3.0), np.float32(3), jnp.array(3):
+            assert function(x, x[0], factor).tolist() == [[3, 3]]
+    with pytest.raises(TypeError, match=r"opsmith\.jax\.register"):
+        jax.grad(lambda factor: ours.scaled_square(x, x[0], factor).sum())(3.0)

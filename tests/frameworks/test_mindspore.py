@@ -1,5 +1,7 @@
 """`make test-mindspore` runs these, in an environment of their own with NumPy 1.26."""
 
+import copy
+import pickle
 from functools import partial
 
 import mindspore as ms
@@ -170,3 +172,21 @@ def test_a_scalar_that_a_graph_does_not_know_is_not_taken_for_none(mode):
     assert_close(mode(function)(ms.Tensor(ROW.copy()), None), ROW[0])
     with pytest.raises(ValueError, match="must know its scalars"):
         ms.jit(function)(ms.Tensor(ROW.copy()), ms.mutable(3.0))
+
+
+def test_a_registered_operator_pickles_copies_and_hashes(mode):
+    relu, total, x = register(library.relu), register(library.sum), ms.Tensor(X - 1)
+    for again in pickle.loads(pickle.dumps(relu)), copy.deepcopy(relu), register(library.relu):
+        assert again == relu != total and hash(again) == hash(relu)
+    assert_close(mode(relu)(x), np.maximum(X - 1, 0))
+    assert_close(mode(total)(x), (X - 1).sum())
+    assert_close(ms.grad(mode(relu))(x), X > 1)
+    assert_close(ms.grad(mode(total))(x), np.ones_like(X))
+
+
+def test_dtypes_and_tensors_of_rank_0_as_arguments():
+    x = ms.Tensor(X)
+    assert library.cast(x, ms.float16).dtype == ms.float16
+    assert_close(ours.scaled_square(x, ms.Tensor(ROW), ms.Tensor(2.0)), 2 * X * X * ROW)
+    for factor in np.float32(2), np.array(2.0), np.array(3.0):
+        assert_close(scaled_square(x, ms.Tensor(ROW), factor), factor * X * X * ROW)

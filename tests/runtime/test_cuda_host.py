@@ -156,6 +156,31 @@ def test_pytorch_tensors_use_its_stream_and_its_memory(on_cuda):
         add_one(x.clone().requires_grad_())
 
 
+def test_a_tensor_without_memory_is_never_launched_on(on_cuda):
+    freed = torch.ones(8)[4:].as_subclass(OnCuda)
+    freed.untyped_storage().resize_(0)
+    mode, meta = torch._subclasses.FakeTensorMode(), torch.ones(4).to("meta")
+    fake = torch._subclasses.FakeTensor(mode, meta, OnCuda.device)
+    for given in freed, fake:
+        for call in add_one, om.tensor, lambda x: add_one(X[0, :4], out=x):
+            with pytest.raises((TypeError, ValueError), match=r"opsmith\.torch\.register"):
+                call(given)
+    assert "cuLaunchKernel" not in calls()
+    assert library.sum(on_cuda(X), on_cuda(np.array(1))).shape == (4,)
+
+
+def test_a_producer_that_copies_never_swallows_a_write():
+    class Copying(Foreign):
+        def __dlpack__(self, stream, max_version, copy=None):
+            capsule = super().__dlpack__(stream, max_version)
+            dlpack.mark_copied(capsule)
+            return capsule
+
+    assert_equal(library.add(X, Copying(X)), 2 * X)
+    with pytest.raises(ValueError, match="must be writable"):
+        add_one(X, out=Copying(X.copy()))
+
+
 COPY = """
 #include <cuda.h>
 #include <opsmith/extension.h>

@@ -1,9 +1,14 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.operators import add_one
 
 import opsmith as om
+from opsmith import library
+from opsmith.runtime import dlpack
+
+HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 @pytest.mark.parametrize(
@@ -61,7 +66,81 @@ def test_any_dlpack_tensor():
         return b
 
     a, b = np.array([1, 5])[::-1], np.array([2])
-    assert isinstance(add(Foreign(a), b), Foreign) and isinstance(add(a, Foreign(b)), np.ndarray)
+    assert isinstance(add(Foreign(a), b), Foreign)
+    assert isinstance(add(a, Foreign(torch.from_numpy(b))), np.ndarray)
     assert b == 12
     with pytest.raises(ValueError, match="`a` must be in CPU or CUDA memory"):
         add(Foreign(a, device=(10, 0)), b)
+
+
+class Copying(Foreign):
+    """It copies unless it is told not to, as DLPack allows, and then it may have to refuse."""
+
+    def __init__(self, array, told):
+        super().__init__(array)
+        self.told = told
+
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False and self.told == "refuses":
+            raise BufferError("it can only be copied")
+        is_shared = copy is False and self.told == "obeys"
+        capsule = (self.array if is_shared else self.array.clone()).__dlpack__(**options)
+        if self.told == "sets the flag":
+            dlpack.mark_copied(capsule)
+        return capsule
+
+
+@pytest.mark.parametrize("told", ["obeys", "refuses", "sets the flag", "says nothing"])
+def test_a_producer_that_copies_never_swallows_a_write(told):
+    given = Copying(torch.ones(3), told)
+    assert library.add(np.ones(3, np.float32), given).tolist() == [2, 2, 2]
+    if told == "obeys":
+        assert add_one(given, out=given).array.tolist() == [2, 2, 2]
+    else:
+        with pytest.raises(ValueError, match="out= must be writable"):
+            add_one(given, out=given)
+
+
+def test_our_tensors_as_arrays_and_capsules():
+    ours = om.tensor(np.arange(3.0))
+    np.asarray(ours)[0], np.array(ours)[1] = 7, 8
+    torch.from_dlpack(ours)[2] = 9
+    assert np.asarray(ours, np.int8).tolist() == np.from_dlpack(ours).tolist() == [7, 1, 9]
+    if HAS_DLPACK_1:
+        assert not dlpack.opened(ours.__dlpack__(max_version=(1, 0), copy=True))[1]
+
+
+class Column:
+    def __init__(self, give):
+        self.give = give
+
+    def __array__(self):
+        return self.give()
+
+
+def test_anything_that_gives_an_array():
+    frame, memory = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}), np.zeros(2)
+    for given in frame["a"], frame, frame["b"].astype("category"), Column(memory.copy):
+        result = add_one(given)
+        assert type(result) is np.ndarray and (result == np.asarray(given) + 1).all()
+    add_one(frame["a"], out=Column(memory.view))
+    assert memory.tolist() == [2, 3]
+    for copies in Column(memory.copy), frame["b"].astype("category"), frame.astype({"a": int}):
+        with pytest.raises(ValueError, match="out= must be writable"):
+            add_one(np.asarray(copies), out=copies)
+    with pytest.raises(TypeError, match="has dtype object"):
+        add_one(pd.Series(["a"]))
+    with pytest.raises(TypeError, match="is a masked array"):
+        add_one(Column(lambda: np.ma.masked_equal([1, 2], 1)))
+
+
+def test_a_tensor_of_rank_0_serves_as_a_scalar():
+    @om.op
+    def divided(x: om.Tensor, by: float):
+        return om.full((), x[0] / by, x.dtype)
+
+    x = np.array([1.0, 4.0])
+    for by in library.max(x), om.tensor(4), torch.tensor(4), Foreign(np.array(4.0)):
+        assert divided(x, by) == 0.25
+    with pytest.raises(TypeError, match="`by` must be a float, got a float64 Series of shape"):
+        divided(x, pd.Series([4.0]))

@@ -17,7 +17,7 @@ Values = list[Any]
 
 def require_operator(given: Any, function: str) -> None:
     if not isinstance(given, Operator):
-        hint = ". Give it as @om.op makes it, and not registered" * callable(given)
+        hint = ". Give it as @om.op makes it, and not registered" if callable(given) else ""
         raise TypeError(f"opsmith.{function} takes an operator, got {shown(given)}{hint}")
 
 
@@ -54,7 +54,7 @@ def bound(operator: Operator, args: Iterable[Any], keywords: dict[str, Any]) -> 
     for name in rest:
         if any(parameter.name == name for parameter in parameters):
             raise refusal(f"multiple values for argument {name!r}")
-        why = "; the framework decides that" * (name in RESERVED)
+        why = "; the framework decides that" if name in RESERVED else ""
         raise refusal(f"got an unexpected keyword argument {name!r}{why}")
     return [list(value) if isinstance(value, list) else value for value in values]  # not a subclass
 
@@ -97,7 +97,7 @@ def with_tensors(operator: Operator, values: Values, tensors: Iterable[Any]) -> 
 
 def dtype_of(operator: Operator, given: Any) -> DType:
     """Of a framework's dtype."""
-    if found := find_dtype(str(given).removeprefix("torch.").lower()):
+    if found := find_dtype(given):
         return found
     raise TypeError(f"{operator.name}: a tensor has dtype {given}, which operators do not take")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 from .. import _native
 from ..ir.types import Kind
 from ..language.dtypes import element_type
-from ..runtime.interop import shown
+from ..runtime.interop import has_array, is_torch, shown
 from ..runtime.operator import Bridge, Operator
 from ..runtime.tensor_type import TensorType
 from . import arguments
@@ -28,21 +29,41 @@ _TARGET = "opsmith"
 jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(), platform="cpu")
 
 
+class _Registered:
+    """Unlike a closure, it pickles."""
+
+    def __init__(self, operator: Operator) -> None:
+        functools.update_wrapper(self, operator, updated=())
+        self._operator = operator
+
+    def __repr__(self) -> str:
+        return f"<JAX operator {self._operator.name}>"
+
+    def __reduce__(self) -> Any:
+        return register, (self._operator,)
+
+    def __deepcopy__(self, _: Any) -> _Registered:
+        return self
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return arguments.as_returned(_call(self._operator, args, keywords)[1])
+
+
+_registered: weakref.WeakValueDictionary[Operator, _Registered] = weakref.WeakValueDictionary()
+
+
 def register(op: Operator, /) -> Callable[..., Any]:
     """The operator as a function of JAX arrays, for `jit`, `grad` and `vmap`."""
     arguments.require_operator(op, "jax.register")
-
-    @functools.wraps(op, updated=())
-    def registered(*args: Any, **keywords: Any) -> Any:
-        return arguments.as_returned(_call(op, args, keywords)[1])
-
-    return registered
+    return _registered.setdefault(op, _Registered(op))
 
 
 def _as_array(operator: Operator, tensor: Any) -> Any:
-    if not isinstance(tensor, jax.Array | np.ndarray | np.generic):
+    if isinstance(tensor, jax.Array):
+        return jnp.asarray(tensor)
+    if not has_array(tensor) or is_torch(tensor):
         raise TypeError(f"{operator.name}: expected a JAX array, got {shown(tensor)}")
-    return jnp.asarray(tensor)
+    return jnp.asarray(np.asanyarray(tensor))
 
 
 def _described(operator: Operator, parameter: Any, value: Any) -> Any:

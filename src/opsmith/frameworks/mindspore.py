@@ -10,7 +10,7 @@ import itertools
 import linecache
 import weakref
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import mindspore as ms
@@ -238,17 +238,24 @@ def _separated(value: Any) -> tuple[Any, tuple[Any, ...]]:
     return described, tensors
 
 
-def register(op: Operator, /) -> Callable[..., Any]:
-    """The operator as a function of MindSpore's tensors, in PyNative and graph mode."""
-    arguments.require_operator(op, "mindspore.register")
-    if op not in _operators:
-        _operators.append(op)
-    number = _operators.index(op)
+@ms.jit_class
+class _Registration:
+    """MindSpore takes a method for a function, and unlike a closure a method pickles."""
 
-    def registered(*args: Any, **keywords: Any) -> Any:
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __reduce__(self) -> Any:
+        return _registration_of, (_operators[self.number],)
+
+    def __deepcopy__(self, _: Any) -> _Registration:
+        return self
+
+    def registered(self, *args: Any, **keywords: Any) -> Any:
+        """Call the operator on MindSpore's tensors."""
         described, given = _separated(args + tuple(keywords.values()))
         primitive, ticket, order, several, returned = _planned(
-            number, tuple(keywords.keys()), described
+            self.number, tuple(keywords.keys()), described
         )
         tensors = tuple([given[k] for k in order])
         results = primitive(ticket, *tensors)
@@ -256,5 +263,14 @@ def register(op: Operator, /) -> Callable[..., Any]:
         found = tuple([known[k] for k in returned])
         return found if len(returned) > 1 else found[0]
 
-    registered.__doc__ = op.__doc__
-    return registered
+
+@cache
+def _registration_of(operator: Operator) -> _Registration:
+    _operators.append(operator)
+    return _Registration(_operators.index(operator))
+
+
+def register(op: Operator, /) -> Callable[..., Any]:
+    """The operator as a function of MindSpore's tensors, in PyNative and graph mode."""
+    arguments.require_operator(op, "mindspore.register")
+    return _registration_of(op).registered

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _native
 from ..extensions import words
@@ -12,6 +12,8 @@ from ..ir.types import I64, Kind, Type
 from ..runtime.operator import Operator, Outline
 from ..runtime.tensor_type import TensorType
 from .arguments import Values, as_call, tensors_in
+
+T = TypeVar("T")
 
 # What plan is told of a scalar that only the run will give; the first that it accepts.
 _SAMPLES = 1, 0.5, 0, 2, -1, 64, 1e-3
@@ -57,15 +59,17 @@ def _sampled(values: Values, sample: float) -> Values:
     return [kinds[v.kind](sample) if isinstance(v, Unknown) else v for v in values]
 
 
-def _outline(operator: Operator, values: Values) -> tuple[Outline, Values]:
-    failure = None
-    for sample in _SAMPLES[: None if any(isinstance(v, Unknown) for v in values) else 1]:
+def with_samples(values: Values, plan: Callable[[Values], T]) -> Iterator[T]:
+    """What `plan` gives for each sample of the unknown scalars. It must accept one."""
+    failures = []
+    samples = _SAMPLES[: None if any(isinstance(v, Unknown) for v in values) else 1]
+    for sample in samples:
         try:
-            return operator._outline(*as_call(operator, own := _sampled(values, sample))), own
+            yield plan(_sampled(values, sample))
         except Exception as error:
-            failure = failure or error
-    assert failure
-    raise failure
+            failures.append(error)
+    if len(failures) == len(samples):
+        raise failures[0]
 
 
 def _given(operator: Operator, values: Values) -> Iterator[tuple[int, bool, int, int]]:
@@ -85,7 +89,8 @@ def _given(operator: Operator, values: Values) -> Iterator[tuple[int, bool, int,
 
 def site_for(operator: Operator, values: Values) -> Site:
     """Tensors are given as their types. This compiles, with the globals as they are now."""
-    (outline, sampled), tensors = _outline(operator, values), tensors_in(operator, values)
+    plans = with_samples(values, lambda own: (operator._outline(*as_call(operator, own)), own))
+    (outline, sampled), tensors = next(plans), tensors_in(operator, values)
     updated = [k for k, access in enumerate(outline.access) if access]
     layout = tuple((len(tensor.shape), k in updated) for k, tensor in enumerate(tensors))
     key = outline.variant, layout, tuple(_given(operator, values))

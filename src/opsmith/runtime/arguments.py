@@ -13,7 +13,7 @@ from ..compiler import driver
 from ..frontend.definition import RESERVED, Parameter, const_value
 from ..frontend.specialise import TensorArgument
 from ..ir.types import Kind, Type
-from ..language.dtypes import element_type
+from ..language.dtypes import element_type, find_dtype, is_framework_dtype
 from ..language.machine import Processor
 from .devices import gpu_target
 from .interop import shown
@@ -56,6 +56,7 @@ class Arguments:
 
     def number(self, label: str, type: Type, value: Any) -> Any:
         """As a Python number of the type's kind, or None if it is not such a number."""
+        value = self.operands.item(label, value)
         if value.__class__.__name__ == "bfloat16":
             value = float(value)
         if not isinstance(value, _NUMBERS[type.kind]):
@@ -68,6 +69,23 @@ class Arguments:
             pass
         text = value if abs(value) < 1 << 200 else "a huge number"
         raise self.operands.error(ValueError, label, f"must fit in {type}, got {text}")
+
+    def const(self, parameter: Parameter, value: Any) -> Any:
+        """Another library's dtype counts as ours, and a tensor of rank 0 as its number."""
+        label = f"`{parameter.name}`"
+
+        def plain(value: Any) -> Any:
+            if type(value) in (tuple, list):
+                return type(value)(map(plain, value))
+            if is_framework_dtype(value):
+                return find_dtype(value) or value
+            return self.operands.item(label, value)
+
+        converted = plain(value)
+        try:
+            return const_value(converted, parameter.expected)
+        except TypeError:
+            raise self.mismatch(label, parameter.description, value) from None
 
     def mismatch(self, label: str, description: str, value: Any) -> Exception:
         return self.operands.error(TypeError, label, f"must be {description}, got {shown(value)}")
@@ -141,11 +159,8 @@ class PythonArguments(Arguments):
         if parameter.kind == "scalar":
             if (number := self.number(label, parameter.type, value)) is not None:
                 return number
-        try:
-            if parameter.kind == "const":
-                return const_value(value, parameter.expected)
-        except TypeError:
-            pass
+        if parameter.kind == "const":
+            return self.const(parameter, value)
         raise self.mismatch(label, parameter.description, value)
 
     def described(self) -> tuple[list[Any], list[TensorArgument] | None]:

@@ -1,15 +1,18 @@
-"""DLPack's structs, for the tensors that NumPy cannot exchange: bfloat16 ones, and a GPU's."""
+"""DLPack's capsules. NumPy knows neither bfloat16 nor GPUs, and before 2.1 not their flags."""
 
 from __future__ import annotations
 
 import ctypes
+from contextlib import suppress
 from typing import Any
 
 from ..ir.types import BF16, TYPES, Kind, Type
+from .borrowed import Borrowed, UnusableError, contiguous_strides
 
 CPU, CUDA = 1, 2
+HOST_DEVICES = (CPU, 3, 11)  # with memory that CUDA or ROCm has pinned
 
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
 )
@@ -52,9 +55,62 @@ class _Versioned(ctypes.Structure):
     )
 
 
+def _versioned(capsule: Any) -> _Versioned | None:
+    if not _is_named(capsule, b"dltensor_versioned"):
+        return None
+    return _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
+
+
 def opened(capsule: Any) -> tuple[Tensor, bool]:
-    """Its tensor, which lasts as long as it does, and whether that is known to be writable."""
-    if _is_named(capsule, b"dltensor_versioned"):
-        managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
-        return managed.tensor, not managed.flags & _READ_ONLY
-    return Tensor.from_address(_pointer(capsule, b"dltensor")), False
+    """Its tensor, which lasts as long as it does, and whether a write is known to reach that."""
+    if (managed := _versioned(capsule)) is None:
+        return Tensor.from_address(_pointer(capsule, b"dltensor")), False
+    if managed.version[0] != 1:
+        raise BufferError(f"it is of version {managed.version[0]}")
+    return managed.tensor, not managed.flags & (_READ_ONLY | _IS_COPIED)
+
+
+def mark_copied(capsule: Any) -> None:
+    if (managed := _versioned(capsule)) is not None:
+        managed.flags |= _IS_COPIED
+
+
+def _exported(tensor: Any, options: dict[str, Any]) -> tuple[Any, bool]:
+    """A capsule, and whether the producer has had to copy. An older one takes fewer keywords."""
+    has_copied = False
+    try:
+        return tensor.__dlpack__(**options, max_version=(1, 0), copy=False), False
+    except (BufferError, RuntimeError, ValueError):
+        has_copied = True
+    except TypeError:
+        pass
+    with suppress(TypeError):
+        return tensor.__dlpack__(**options, max_version=(1, 0)), has_copied
+    return tensor.__dlpack__(**options), has_copied
+
+
+def _imported(tensor: Any, options: dict[str, Any]) -> Borrowed:
+    try:
+        capsule, has_copied = _exported(tensor, options)
+        found, is_writable = opened(capsule)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise UnusableError(TypeError, f"cannot be shared through DLPack: {error}") from None
+    place, claimed = (found.device_type, found.device_id), tuple(tensor.__dlpack_device__())
+    if place != claimed and not (place[0] in HOST_DEVICES and claimed[0] in HOST_DEVICES):
+        raise UnusableError(ValueError, f"has DLPack device {claimed}, but its data is on {place}")
+    if (type := found.type) is None:
+        raise UnusableError(TypeError, "has a dtype that operators do not take")
+    shape = found.shape[: found.ndim] if found.ndim else []
+    if not found.data and all(shape):
+        raise UnusableError(ValueError, "has no memory for its elements")
+    strides = found.strides[: found.ndim] if found.strides else contiguous_strides(shape)
+    address = found.data + found.byte_offset
+    return Borrowed(capsule, address, type, shape, strides, is_writable and not has_copied)
+
+
+def borrowed(tensor: Any, written: bool, **options: Any) -> Borrowed:
+    """A copy is read-only. One that is not declared shows in the address of a second export."""
+    memory = _imported(tensor, options)
+    if written and memory.is_writable and all(memory.shape):
+        memory.is_writable = _imported(tensor, options).address == memory.address
+    return memory

@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import reprlib
 import sys
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from .. import _native
 from ..ir.evaluate import numpy_dtype
 from ..ir.types import BF16, MAX_RANK, MAX_SIZE
-from ..language.dtypes import find_dtype
+from ..language.dtypes import element_type, find_dtype
+from . import dlpack, torch_binding, torch_memory
+from .borrowed import Array as Array
+from .borrowed import UnusableError, read_only
 from .tensor_type import SymbolicSize, TensorType
-
-Array = np.ndarray[Any, Any]
-
-_HOST_DEVICES = (1, 3, 11)  # in DLPack: the CPU, and memory that CUDA or ROCm has pinned
-
-
-class UnusableError(Exception):
-    """Says what a tensor is that cannot be used. The caller knows which argument it was."""
-
-    def __init__(self, kind: type[Exception], problem: str) -> None:
-        self.kind, self.problem = kind, problem
+from .torch_memory import is_torch as is_torch
 
 
 def shown(value: Any) -> str:
@@ -37,8 +26,12 @@ def shown(value: Any) -> str:
         return f"the symbolic size {value!r}; with no graph value to call it on, use om.ops.custom"
     if isinstance(value, type):
         return f"the class {value.__name__}"
-    if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:
-        return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+    if is_torch(value) and value.is_nested:
+        return "a nested tensor"
+    is_shaped = hasattr(value, "shape") and not torch_memory.is_proxy(value)
+    if is_shaped and hasattr(value, "dtype") and value.shape:
+        noun = type(value).__name__ if has_array(value) and not is_tensor(value) else "tensor"
+        return f"a {value.dtype} {noun} of shape {tuple(value.shape)}"
     return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
 
 
@@ -51,11 +44,6 @@ def check_supported(array: Array) -> None:
         raise UnusableError(ValueError, problem)
 
 
-def is_torch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
 def is_mindspore(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("mindspore"), "Tensor", ()))
 
@@ -65,30 +53,24 @@ def is_tensor(value: Any) -> bool:
     return is_shared or isinstance(value, np.ndarray | np.generic)
 
 
+def has_array(value: Any) -> bool:
+    """True of a pandas column, say. A call takes it as the array that it gives."""
+    return hasattr(type(value), "__array__")
+
+
+def may_be_of_rank_0(value: Any) -> bool:
+    if torch_memory.is_proxy(value):
+        return True
+    if is_tensor(value):
+        return not getattr(value, "ndim", 0)
+    return has_array(value) and getattr(value, "ndim", None) == 0
+
+
 def refuse_if_traced(value: Any) -> None:
+    torch_memory.refuse_if_traced(value)
     jax = sys.modules.get("jax")
     if jax is not None and isinstance(value, jax.core.Tracer):
         raise UnusableError(TypeError, "is traced by JAX. Call opsmith.jax.register(operator)")
-
-
-@cache
-def know_torch() -> None:
-    """From now on the fast path takes its tensors, and runs on its threads."""
-    torch = sys.modules["torch"]
-    with suppress(AttributeError):  # an older release, whose tensors go through Python
-        names = "is_grad_enabled", "_len_torch_dispatch_stack", "_increment_version"
-        objects = torch.Tensor, torch.nn.Parameter, *(getattr(torch._C, name) for name in names)
-        _native.know_torch(torch.Tensor.__dlpack_c_exchange_api__, objects, _team_of(torch))
-
-
-def _team_of(torch: Any) -> list[int]:
-    """The functions of native/runtime/thread_pool.h's `Team`; the last is at::get_num_threads."""
-    with suppress(OSError, AttributeError):
-        if "parallel backend: OpenMP" in torch.__config__.parallel_info():
-            library = ctypes.CDLL(torch._C.__file__)
-            names = "GOMP_parallel", "omp_get_thread_num", "_ZN2at15get_num_threadsEv"
-            return [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names]
-    return []
 
 
 def as_array(tensor: Any, written: bool) -> Array:
@@ -102,50 +84,42 @@ def as_array(tensor: Any, written: bool) -> Array:
         return _from_torch(tensor, written)
     if is_mindspore(tensor):
         return _from_mindspore(tensor)
-    if (device := tensor.__dlpack_device__())[0] not in _HOST_DEVICES:
+    if not is_tensor(tensor):
+        return _from_array_method(tensor)
+    if (device := tensor.__dlpack_device__())[0] not in dlpack.HOST_DEVICES:
         raise UnusableError(
             ValueError, f"must be in CPU or CUDA memory, but its DLPack device is {device}"
         )
+    return dlpack.borrowed(tensor, written).as_array()
+
+
+def _from_array_method(value: Any) -> Array:
+    """It is writable only if it is a view, which a second one that lies just so confirms."""
     try:
-        return np.from_dlpack(tensor)
-    except (BufferError, RuntimeError, TypeError) as error:
-        if "bfloat16" in str(getattr(tensor, "dtype", "")):  # NumPy's importer does not know it
-            return np.asarray(tensor)
-        raise UnusableError(TypeError, f"cannot be shared through DLPack: {error}") from None
-
-
-def require_no_gradient(tensor: Any) -> None:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise UnusableError(
-            ValueError,
-            "needs a gradient, and a direct call records none. Pass .detach(), call it under "
-            "torch.no_grad(), or call opsmith.torch.register(operator)",
-        )
+        first, is_copy = value.__array__(copy=False), False
+    except (TypeError, ValueError, RuntimeError) as error:  # an older one takes no copy=
+        first, is_copy = np.asanyarray(value), not isinstance(error, TypeError)
+    if not isinstance(first, np.ndarray):
+        raise UnusableError(TypeError, f"gives {shown(first)} from __array__")
+    array = as_array(first, written=False)
+    if is_copy or not array.flags.writeable:
+        return read_only(array)
+    is_view = np.asarray(value).__array_interface__ == array.__array_interface__
+    return array if is_view or not array.size else read_only(array)
 
 
 def _from_torch(tensor: Any, written: bool) -> Array:
-    torch = sys.modules["torch"]
-    know_torch()
-    require_no_gradient(tensor)
+    torch_binding.know_torch()
+    array = torch_memory.borrowed(tensor).as_array()
     if tensor.device.type != "cpu":
-        raise UnusableError(
-            ValueError, f"must be in CPU or CUDA memory, but it is on {tensor.device}"
-        )
-    if not written and (tensor.is_conj() or tensor.is_neg()):
-        copy = _from_torch(tensor.detach().resolve_conj().resolve_neg(), written)
-        copy.flags.writeable = False  # a write to it would be lost
-        return copy
-    plain = tensor.detach()
-    try:
-        if plain.dtype is torch.bfloat16:
-            return np.from_dlpack(plain.view(torch.int16)).view(numpy_dtype(BF16))
-        if plain.is_neg():
-            raise BufferError("its negation is still to be applied")
-        return np.from_dlpack(plain)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise UnusableError(
-            TypeError, f"is a {tensor.dtype} tensor that cannot be shared: {error}"
-        ) from None
+        raise UnusableError(ValueError, f"must be in CPU memory, but it is on {tensor.device}")
+    if not (tensor.is_conj() or tensor.is_neg()):
+        return array
+    if written:
+        problem = "whose conjugation or negation is still to be applied, so it cannot be written"
+        raise UnusableError(TypeError, f"is a {tensor.dtype} tensor {problem}")
+    array = array.conj() if tensor.is_conj() else array
+    return read_only(-array if tensor.is_neg() else array)
 
 
 def _from_mindspore(tensor: Any) -> Array:
@@ -157,7 +131,7 @@ def _from_mindspore(tensor: Any) -> Array:
     if array.dtype.name == BF16.name:  # MindSpore has a NumPy dtype of its own by that name
         array = array.view(numpy_dtype(BF16))
     if array.size and not (tensor.is_contiguous() and array.ctypes.data == tensor.data_ptr()):
-        array.flags.writeable = False  # it is a copy, so a write to it would be lost
+        return read_only(array)
     return array
 
 
@@ -168,17 +142,15 @@ def mark_written(tensor: Any) -> None:
 
 
 def to_torch(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if not array.size:  # NumPy gives it other strides than PyTorch would
-        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
-    if array.dtype.name == BF16.name:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).detach()
-    return torch.from_numpy(array)
+    """A copy, since a tensor on NumPy's memory cannot be resized."""
+    made = torch_binding.new_tensor(element_type(array.dtype), array.shape)
+    torch_memory.borrowed(made).as_array()[...] = array
+    return made
 
 
 def like(model: Any, array: Any) -> Any:
     """`array` as the kind of tensor that `model` is, where its library says how to make one."""
-    if model is None or isinstance(model, np.ndarray | np.generic):
+    if not is_tensor(model) or isinstance(model, np.ndarray | np.generic):
         return array
     if is_mindspore(model):
         return sys.modules["mindspore"].Tensor.from_numpy(array)

@@ -3,76 +3,44 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from .. import _native
-from ..ir.types import MAX_RANK, TYPES, Type
-from ..language.dtypes import element_type, find_dtype
-from . import dlpack
+from ..ir.types import TYPES
+from . import dlpack, torch_memory
+from .borrowed import Borrowed
 from .cuda import LEGACY_STREAM
 from .devices import Device, LentStream, find_device
-from .interop import UnusableError, is_torch, require_no_gradient
-from .tensor import StoredTensor, contiguous_strides
+from .tensor import StoredTensor
+from .torch_memory import is_torch
 
 
 def is_lent(tensor: Any) -> bool:
     if is_torch(tensor):
         return bool(tensor.device.type == "cuda")
-    locate = getattr(tensor, "__dlpack_device__", None)
-    return not isinstance(tensor, StoredTensor | type) and bool(
-        locate and locate()[0] == dlpack.CUDA
-    )
+    is_shared = hasattr(type(tensor), "__dlpack_device__") and not isinstance(tensor, StoredTensor)
+    return is_shared and tensor.__dlpack_device__()[0] == dlpack.CUDA
 
 
-def lent(tensor: Any) -> StoredTensor:
+def lent(tensor: Any, written: bool = False) -> StoredTensor:
     """A view of its memory, for work on the stream that `stream_for` gives."""
-    if is_torch(tensor):
-        return _from_torch(tensor)
-    try:
-        try:
-            capsule = tensor.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0))
-        except TypeError:
-            capsule = tensor.__dlpack__(stream=LEGACY_STREAM)
-    except (BufferError, RuntimeError) as error:
-        raise UnusableError(TypeError, f"cannot be shared through DLPack: {error}") from None
-    found, is_writable = dlpack.opened(capsule)
-    shape = found.shape[: found.ndim]
-    strides = found.strides[: found.ndim] if found.strides else contiguous_strides(shape)
-    view = _view(
-        capsule, found.device_id, found.data + found.byte_offset, found.type, shape, strides
+    if not is_torch(tensor):
+        memory = dlpack.borrowed(tensor, written, stream=LEGACY_STREAM)
+        return _view(memory, tensor.__dlpack_device__()[1])
+    memory = torch_memory.borrowed(tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        memory = torch_memory.borrowed(tensor.resolve_conj().resolve_neg())
+        memory.is_writable = False
+    return _view(memory, tensor.device.index)
+
+
+def _view(memory: Borrowed, index: int) -> StoredTensor:
+    device, dtype = find_device(f"cuda:{index}", "a tensor's device"), TYPES.index(memory.type)
+    storage = _native.Storage.lent(
+        device.native, memory.address, dtype, memory.shape, memory.strides
     )
-    view._storage.is_writable = is_writable
-    return view
-
-
-def _from_torch(tensor: Any) -> StoredTensor:
-    require_no_gradient(tensor)
-    if tensor.layout is not sys.modules["torch"].strided:
-        raise UnusableError(TypeError, f"has layout {tensor.layout}; call .to_dense()")
-    plain = tensor.resolve_conj().resolve_neg()
-    dtype = find_dtype(str(tensor.dtype).removeprefix("torch."))
-    type = element_type(dtype) if dtype else None
-    view = _view(plain, tensor.device.index, plain.data_ptr(), type, plain.shape, plain.stride())
-    view._storage.is_writable = not (tensor.is_conj() or tensor.is_neg())
-    return view
-
-
-def _view(
-    owner: Any,
-    index: int,
-    address: int,
-    type: Type | None,
-    shape: Sequence[int],
-    strides: Sequence[int],
-) -> StoredTensor:
-    if type is None or len(shape) > MAX_RANK:
-        raise UnusableError(
-            TypeError, f"has a dtype that operators do not take, or over {MAX_RANK} axes"
-        )
-    device = find_device(f"cuda:{index}", "a tensor's device")
-    storage = _native.Storage.lent(device.native, address, TYPES.index(type), shape, strides)
-    return StoredTensor._on(storage, owner)
+    storage.is_writable = memory.is_writable
+    return StoredTensor._on(storage, memory.owner)
 
 
 def stream_for(device: Device, tensors: list[Any], model: Any) -> LentStream:

@@ -10,12 +10,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from .. import _native
 from ..frontend.interpreter.memory import span_of
-from . import interop, lending
+from . import interop, lending, torch_binding
+from .borrowed import Array, UnusableError, contiguous_strides
 from .devices import CPU, GPU_KINDS, Device, LentStream, device_name, find_device, is_auto, kind_of
-from .interop import Array, UnusableError, shown
+from .interop import shown
 from .overlap import overlaps, overlaps_itself
 from .stream import Stream
-from .tensor import StoredTensor, contiguous_strides, stored, tensor
+from .tensor import StoredTensor, stored, tensor
 from .tensor_type import TensorType
 
 READS, WRITES, MAY_WRITE = range(3)  # as in opsmith.h
@@ -85,12 +86,13 @@ class Operands:
 
     def _own(self, label: str, tensor: Any, written: bool) -> Any:
         try:
-            interop.refuse_if_traced(tensor)
-            if not interop.is_tensor(tensor):
+            if self.runs or not interop.is_torch(tensor):
+                interop.refuse_if_traced(tensor)
+            if not (interop.is_tensor(tensor) or interop.has_array(tensor)):
                 expected = "a tensor (a NumPy array or a DLPack tensor)"
                 raise UnusableError(TypeError, f"must be {expected}, got {shown(tensor)}")
             if lending.is_lent(tensor):
-                return lending.lent(tensor)
+                return lending.lent(tensor, written)
             array = interop.as_array(tensor, written)
             interop.check_supported(array)
             return array
@@ -98,7 +100,17 @@ class Operands:
             raise self.error(error.kind, label, error.problem) from None
 
     def _read_only(self, label: str) -> Exception:
-        return self.error(ValueError, label, "must be writable, got a read-only tensor")
+        problem = "must be writable, got a read-only tensor or one that gives only a copy"
+        return self.error(ValueError, label, problem)
+
+    def item(self, label: str, value: Any) -> Any:
+        """The number in a tensor of rank 0. Anything else is given back as it is."""
+        if isinstance(value, np.generic) or not interop.may_be_of_rank_0(value):
+            return value
+        own = value if isinstance(value, StoredTensor) else self._own(label, value, written=False)
+        if own.ndim:
+            return value
+        return (own if isinstance(own, np.ndarray) else tensor(value, CPU.name).numpy())[()]
 
     def place(self, kind: str | None, device: Any, stream: Any, needs_arrays: bool) -> None:
         """Bring the tensors to where the call will run. A foreign operator has one `kind`."""
@@ -121,6 +133,8 @@ class Operands:
             self.stream = found.blocking_stream
         elif found is not CPU:
             self.stream = stream or _native.default_stream(found.native)
+        elif interop.is_torch(self._model) and torch_binding.know_torch():
+            self.stream = torch_binding.HOST
         for operand in self.all:
             if not is_home:
                 self._move(operand, found, keeps_strides=kind is None)
@@ -242,6 +256,8 @@ class Operands:
         if isinstance(model, StoredTensor):
             is_there = isinstance(result, StoredTensor) and result._device is model._device
             return result if is_there else stored(np.asarray(result), model._device)
+        if interop.is_torch(result):
+            return result
         if not lending.is_lent(model):
             return interop.like(model, np.asarray(result))
         if not isinstance(result, StoredTensor):

@@ -6,8 +6,6 @@ import math
 import numbers
 import os
 import weakref
-from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,12 @@ from ..ir.types import TYPES
 from ..language.dtypes import DTYPES, DType, element_type
 from ..language.tensor import Tensor
 from . import dlpack, interop
+from .borrowed import Array, Borrowed, UnusableError
+from .borrowed import contiguous_strides as contiguous_strides
 from .cuda import CudaDevice
 from .devices import CPU, Device, device_of, find_device
-from .interop import Array, UnusableError
+
+_HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class StoredTensor(Tensor):
@@ -40,15 +41,9 @@ class StoredTensor(Tensor):
 
     def _phantom(self, owner: Any = None) -> Array:
         """An array at its addresses, which nothing may read."""
-        size, storage = self.dtype.itemsize, self._storage
-        interface = {
-            "data": (storage.address or size, not storage.is_writable),
-            "shape": self.shape,
-            "strides": tuple(size * stride for stride in storage.strides),
-            "typestr": f"|V{size}",
-        }
-        holder = SimpleNamespace(__array_interface__=interface, owner=owner)
-        return np.asarray(holder).view(self.dtype.dtype)
+        own = self._storage
+        layout = TYPES[own.dtype], own.shape, own.strides
+        return Borrowed(owner, own.address, *layout, own.is_writable).as_array()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,7 +86,10 @@ class StoredTensor(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False and self._device is not CPU:
             raise ValueError(f"a tensor on {self.device} cannot be seen without a copy")
-        return np.array(self.numpy(), dtype, copy=copy)
+        array = self.numpy()
+        if copy is False and dtype is not None and array.dtype != dtype:
+            raise ValueError(f"a {self.dtype} tensor cannot be seen as {dtype} without a copy")
+        return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         kind, _, index = self.device.partition(":")
@@ -101,18 +99,20 @@ class StoredTensor(Tensor):
 
     def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, **options: Any) -> Any:
         """It waits for its launches, so the memory is ready for any stream."""
-        place = self.__dlpack_device__()
+        place, copy = self.__dlpack_device__(), options.pop("copy", None)
         if self._device is CPU or dl_device == (dlpack.CPU, 0):
-            array, place = np.array(self, copy=options.pop("copy", None)), (dlpack.CPU, 0)
+            array, place = self.__array__(copy=copy), (dlpack.CPU, 0)
         elif dl_device not in (None, place):
             raise BufferError(f"this tensor is on {self.device}; move it with .to first")
         else:
-            source = tensor(self) if options.pop("copy", None) else self
+            source = tensor(self) if copy else self
             source._storage.settle(False)
             array = source._phantom(_Export(source))
         # NumPy makes the capsule, but knows neither bfloat16 nor GPUs.
         plain = array.view(np.uint16) if self.dtype.name == "bfloat16" else array
-        capsule = plain.__dlpack__(**options)
+        capsule = plain.__dlpack__(**options) if _HAS_DLPACK_1 else plain.__dlpack__()
+        if copy or place != self.__dlpack_device__():
+            dlpack.mark_copied(capsule)
         exported = dlpack.opened(capsule)[0]
         exported.device_type, exported.device_id = place
         exported.code = dlpack.code_of(element_type(self.dtype))
@@ -153,10 +153,6 @@ def _release(gpu: CudaDevice, _: StoredTensor, process: int) -> None:
         gpu.finish_everything()
 
 
-def contiguous_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def stored(array: Array, device: Device) -> StoredTensor:
     made = StoredTensor(device, array.dtype, array.shape)
     if device is CPU:
@@ -169,7 +165,7 @@ def stored(array: Array, device: Device) -> StoredTensor:
 def tensor(array: Any, device: Any = None) -> StoredTensor:
     """A copy of `array` that lives on a device: by default where `array` is, or on the CPU."""
     try:
-        return _copied(array, device)
+        return _native.call_without_dynamo(_copied, (array, device))
     except UnusableError as error:
         raise error.kind(f"om.tensor: the array {error.problem}") from None
 
@@ -178,6 +174,7 @@ def _copied(array: Any, device: Any) -> StoredTensor:
     from .lending import is_lent, lent
 
     found = CPU if device is None else find_device(device, "om.tensor: device=")
+    interop.refuse_if_traced(array)
     if isinstance(array, StoredTensor) or is_lent(array):
         view = array if isinstance(array, StoredTensor) else lent(array)
         home = view._device
@@ -189,6 +186,16 @@ def _copied(array: Any, device: Any) -> StoredTensor:
             return made
         array = (array if isinstance(array, StoredTensor) else tensor(array)).numpy()
         found = home if device is None else found
-    source = interop.as_array(array, False) if interop.is_tensor(array) else np.asarray(array)
+    source = np.asarray(_with_arrays(array))
     interop.check_supported(source)
     return stored(source, found)
+
+
+def _with_arrays(value: Any) -> Any:
+    """NumPy would read a tensor in a list without asking whether it has memory."""
+    if isinstance(value, list | tuple):
+        return value if {int, float}.issuperset(map(type, value)) else [*map(_with_arrays, value)]
+    if isinstance(value, np.generic) or not interop.is_tensor(value):
+        return value
+    interop.refuse_if_traced(value)
+    return interop.as_array(value, written=False)

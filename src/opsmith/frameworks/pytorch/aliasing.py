@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _addresses(tensor: Any) -> Any:
     """A symbol counts as its value in the traced call, and is not fixed to it."""
     own = _unwrapped(tensor)
     numbers = own.storage_offset(), *own.stride(), *own.shape
-    offset, *rest = (n if isinstance(n, int) else n.node.hint for n in numbers)
+    offset, *rest = (n.node.hint if isinstance(n, torch.SymInt) else index(n) for n in numbers)
     if None in (offset, *rest):
         return _ORIGIN[:0]
     start = as_strided(_ORIGIN, [2], [offset * own.itemsize])[1:]

@@ -1,8 +1,9 @@
-"""An operator's gradient rule as a node of autograd's graph."""
+"""An operator's gradient rule, or a formula that takes its place, as a node of autograd's graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from ...runtime.operator import Bridge, Operator
-from ..arguments import Values, each_tensor, with_tensors
+from ..arguments import Values, as_call, as_returned, each_tensor, tensor_parameters, with_tensors
 from ..gradients import gradients, missing_rule, wants_outputs
+from .overrides import Formula, their_call
 
 LIBRARY = torch.library.Library("opsmith", "FRAGMENT")
 
@@ -34,6 +36,14 @@ def is_recorded(tensors: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
+def _outputs(run: Callable[[], Any], is_nested: bool | None) -> tuple[Any, ...]:
+    if is_nested is None:
+        return tuple(run())
+    # An outer level of torch.func records what this one runs.
+    with torch.set_grad_enabled(is_nested), forward_ad._set_fwd_grad_enabled(True):
+        return tuple(run())
+
+
 class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
     """Unlike a torch.autograd.Function, it works inside the dispatcher under torch.func."""
 
@@ -41,13 +51,8 @@ class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
     def forward(context: Any, call: tuple[Any, ...], *tensors: Any) -> tuple[Any, ...]:
         context.operator, context.bridge, values, run, is_nested = call
         context.values = each_tensor(context.operator, values, lambda _: True)
-        if is_nested is None:
-            outputs = tuple(run())
-        else:  # an outer level of torch.func records what this one runs
-            with torch.set_grad_enabled(is_nested), forward_ad._set_fwd_grad_enabled(True):
-                outputs = tuple(run())
-        context.count = len(tensors)
-        context.save_for_backward(*tensors, *outputs * wants_outputs(context.operator))
+        outputs, context.count = _outputs(run, is_nested), len(tensors)
+        context.save_for_backward(*tensors, *(outputs if wants_outputs(context.operator) else ()))
         return outputs
 
     @staticmethod
@@ -67,6 +72,60 @@ class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
         raise NotImplementedError(f"{context.operator.name} has gradients only in reverse mode")
 
 
+class _FormulaNode(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    """The context is the formula's, but for one attribute."""
+
+    @staticmethod
+    def forward(context: Any, call: tuple[Any, ...], *tensors: Any) -> tuple[Any, ...]:
+        operator, formula, values, run, is_nested = call
+        context._opsmith = operator, formula, each_tensor(operator, values, lambda _: True)
+        outputs = _outputs(run, is_nested)
+        if formula.setup_context:
+            args, keywords = their_call(operator, with_tensors(operator, values, tensors))
+            inputs = [args, keywords] if keywords else [args]
+            with _by_argument(context):
+                formula.setup_context(context, *inputs, as_returned(outputs))
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *incoming: Any) -> tuple[Any, ...]:
+        operator, formula, layout = context._opsmith
+        with _by_argument(context):
+            answer = formula.backward(context, *incoming)
+        answer, taken = (
+            answer if isinstance(answer, tuple) else (answer,),
+            tensor_parameters(operator),
+        )
+        if not max(taken, default=-1) < len(answer) <= len(layout):
+            problem = f"must give a gradient, or None, for each argument; got {len(answer)} values"
+            raise TypeError(f"the autograd formula of {operator.name} {problem}")
+        return None, *(g for k in taken for g in _listed(layout[k], answer[k]))
+
+    @staticmethod
+    def jvp(context: Any, *_: Any) -> Any:
+        raise NotImplementedError(f"{context._opsmith[0].name} has gradients only in reverse mode")
+
+
+def _listed(value: Any, gradient: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        pairs = zip(value, [None for _ in value] if gradient is None else gradient, strict=True)
+        return [own for pair in pairs for own in _listed(*pair)]
+    return [] if value is None else [gradient]
+
+
+@contextmanager
+def _by_argument(context: Any) -> Iterator[None]:
+    """A formula's `needs_input_grad` has an item for each argument, and not for each tensor."""
+    (operator, _, layout), by_tensor = context._opsmith, context.needs_input_grad
+    needs, taken = with_tensors(operator, layout, by_tensor[1:]), tensor_parameters(operator)
+    flags = [k in taken and (own or False) for k, own in enumerate(needs)]
+    context.needs_input_grad = as_call(operator, flags)[0]
+    try:
+        yield
+    finally:
+        context.needs_input_grad = by_tensor
+
+
 def _fitted(gradient: Any, tensor: Any, is_needed: bool) -> Any:
     if gradient is None or not is_needed:
         return None
@@ -76,10 +135,15 @@ def _fitted(gradient: Any, tensor: Any, is_needed: bool) -> Any:
 
 
 def recorded(
-    operator: Operator, bridge: Bridge, values: Values, run: Callable[[], Any], tensors: list[Any]
+    operator: Operator,
+    source: Bridge | Formula,
+    values: Values,
+    run: Callable[[], Any],
+    tensors: list[Any],
 ) -> list[Any]:
-    """What `run` gives, with the operator's rule behind it. `tensors` are those of `values`."""
+    """What `run` gives, with the rule or the formula behind it. `tensors` are those of `values`."""
+    apply = (_FormulaNode if isinstance(source, Formula) else _Node).apply
     if not torch._C._are_functorch_transforms_active():
-        return list(_Node.apply((operator, bridge, values, run, None), *tensors))
+        return list(apply((operator, source, values, run, None), *tensors))
     with enable_single_level_autograd_function():
-        return list(_Node.apply((operator, bridge, values, run, torch.is_grad_enabled()), *tensors))
+        return list(apply((operator, source, values, run, torch.is_grad_enabled()), *tensors))

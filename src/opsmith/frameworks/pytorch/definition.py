@@ -2,6 +2,7 @@
 
 The functional overload gives a list: new values of the tensors that the operator updates, and then
 its results. Each other overload updates some parameters in place, and has some number of results.
+Each has further forms, named "reads_...", which take some scalars as tensors of rank 0.
 In a traced program, the keyword `_gives` has the types of the operator's results.
 """
 
@@ -20,10 +21,15 @@ from ...graph.calls import flattened
 from ...runtime.operator import Bridge, Operator, Outline
 from .. import arguments
 from ..arguments import Values
-from .autograd import LIBRARY, is_recorded, recorded
+from . import autocast
+from .autograd import LIBRARY, is_recorded
+from .batching import batched
 from .kernels import Kernels, as_list
-from .planning import as_numbers, outline_of, require_tensors, result_types
+from .overrides import Overrides
+from .planning import as_numbers, require_tensors
 from .schema import Schema
+
+Hook = Callable[[Kernels, Any, int | None], None]  # given an overload and its number of results
 
 _PLAIN = {torch.Tensor, torch.nn.Parameter, bool, int, float, type(None)}
 
@@ -64,29 +70,83 @@ class _Overloads(torch._ops.OpOverloadPacket):  # type: ignore[misc]
     """A program that is being loaded may name an overload that no call has needed yet."""
 
     def __getattr__(self, name: str) -> Any:
-        if found := re.fullmatch(r"updates_(\d+(?:_\d+)*)_gives_(\d+)", name):
-            written = tuple(map(int, found[1].split("_")))
-            return definitions[self.__name__].updating(written, int(found[2]))
+        positions = r"(\d+(?:_\d+)*)"
+        pattern = rf"(?:reads_{positions}_?)?(?:functional|updates_{positions}_gives_(\d+))?"
+        if name and (found := re.fullmatch(pattern, name)):
+            read, written = (
+                tuple(map(int, re.findall(r"\d+", own or ""))) for own in found.groups()[:2]
+            )
+            family = definitions[self.__name__].family(read)
+            if written:
+                return family.updating(written, int(found[3]))
         return super().__getattr__(name)
 
 
 class Definition:
     def __init__(self, operator: Operator, name: str) -> None:
-        self.operator, self.name, self._schema = operator, name, Schema(operator)
-        self.kernels = Kernels(operator, self._schema, BRIDGE)
-        declared = tuple(k for k, parameter in enumerate(operator._declared) if parameter.mutable)
+        self.operator, self.name = operator, name
+        self.overrides = Overrides(getattr(operator, "_rule", None))
+        self._families: dict[tuple[int, ...], _Family] = {}
+        self._overloads: list[tuple[Kernels, Any, int | None]] = []
+        self._hooks: list[Hook] = []
+        self.kernels, self.default = self.family(()).kernels, self.family(()).default
+        self._schema = self.kernels.schema
+        self.default.overloadpacket.__class__ = _Overloads
+
+    def family(self, read: tuple[int, ...]) -> _Family:
+        with _lock:
+            if read not in self._families:
+                self._families[read] = _Family(self, read)
+            return self._families[read]
+
+    def on_each_overload(self, hook: Hook) -> None:
+        """Now, and as each later one is defined."""
+        with _lock:
+            for overload in self._overloads:
+                hook(*overload)
+            self._hooks.append(hook)
+
+    def add_overload(self, kernels: Kernels, op: Any, count: int | None) -> None:
+        self._overloads.append((kernels, op, count))
+        for hook in self._hooks:
+            hook(kernels, op, count)
+
+    def outline(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Outline:
+        values = self._schema.bound(args, keywords)
+        kernels = self.family(self._schema.unread(values)).kernels
+        return kernels.outline(kernels.schema.unpacked(kernels.schema.packed(values)))
+
+    def call(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], is_unwatched: bool = False
+    ) -> Any:
+        values = self._schema.bound(args, keywords)
+        tensors = arguments.tensors_in(self.operator, values)
+        require_tensors(self.operator.name, tensors)
+        if (
+            is_unwatched
+            and self.kernels.is_pure
+            and not self.overrides.casts
+            and _needs_only_autograd(values, tensors)
+        ):
+            launch = partial(self.kernels.launch, values)
+            return arguments.as_returned(self.kernels.recorded(values, launch, tensors))
+        return self.family(self._schema.unread(values)).call(values)
+
+
+class _Family:
+    """The overloads that take the same scalars as tensors."""
+
+    def __init__(self, definition: Definition, read: tuple[int, ...]) -> None:
+        self._definition, self.operator = definition, definition.operator
+        self._schema = Schema(self.operator, read)
+        self.kernels = Kernels(self.operator, self._schema, BRIDGE, definition.overrides)
+        declared = tuple(k for k, own in enumerate(self.operator._declared) if own.mutable)
         self._in_place: dict[tuple[tuple[int, ...], int], Any] = {}
-        self._functional = self._define("functional" * bool(declared), (), "Tensor[]", None)
+        self._functional = self._define("functional" if declared else "", (), "Tensor[]", None)
         self.kernels.functional = self._functional
         if declared:
             self._in_place[declared, 0] = self._define("", declared, "()", 0)
         self.default = self._in_place.get((declared, 0), self._functional)
-        if not self.kernels.is_pure:
-            self.default.overloadpacket.__class__ = _Overloads
-
-    def outline(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Outline:
-        packed = self._schema.packed(self._schema.bound(args, keywords))
-        return outline_of(self.operator, self._schema.unpacked(packed))
 
     def updating(self, written: tuple[int, ...], count: int) -> Any:
         """The overload that updates these parameters, and gives so many new tensors."""
@@ -97,27 +157,29 @@ class Definition:
                 self._in_place[written, count] = self._define(name, written, returns, count)
             return self._in_place[written, count]
 
-    def call(
-        self, args: tuple[Any, ...], keywords: dict[str, Any], is_unwatched: bool = False
-    ) -> Any:
-        values = self._schema.bound(args, keywords)
+    def call(self, given: Values) -> Any:
+        kernels, packed, traced = self.kernels, self._schema.packed(given), {}
+        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+        if kernels.is_pure and not (is_traced or kernels.overrides.casts):
+            return arguments.as_returned(self._functional(*packed))
+        values = self._schema.unpacked(packed)
+        if kernels.overrides.casts:  # before any types are worked out
+            values = autocast.cast(kernels, values)
         tensors = arguments.tensors_in(self.operator, values)
-        require_tensors(self.operator.name, tensors)
-        if is_unwatched and self.kernels.is_pure and _needs_only_autograd(values, tensors):
-            launch = partial(self.kernels.launch, values)
-            return arguments.as_returned(recorded(self.operator, BRIDGE, values, launch, tensors))
-        packed, traced = self._schema.packed(values), {}
-        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
-            types = result_types(self.operator, self.kernels.rule, self._schema.unpacked(packed))
-            traced["_gives"] = as_numbers(self.operator, types)
-        if self.kernels.is_pure:
+        packed = arguments.with_tensors(self.operator, packed, tensors)
+        if is_traced and not kernels.overrides.fake:
+            traced["_gives"] = as_numbers(self.operator, kernels.types(values))
+        if kernels.is_pure:
             return arguments.as_returned(self._functional(*packed, **traced))
-        outline = outline_of(self.operator, self._schema.unpacked(packed))
-        owners = self._owners(values)
+        outline, owners = kernels.outline(values), self._owners(values)
         written = tuple(dict.fromkeys(k for k, a in zip(owners, outline.access, strict=True) if a))
         if not written:
             return arguments.as_returned(self._functional(*packed, **traced))
-        fresh = iter(as_list(self.updating(written, outline.same_as.count(-1))(*packed, **traced)))
+        if torch._C._is_tracing():  # TorchScript cannot tell overloads with equal arguments apart
+            fresh = iter(kernels.update_by_copying(packed, traced))
+        else:
+            op = self.updating(written, outline.same_as.count(-1))
+            fresh = iter(as_list(op(*packed, **traced)))
         return arguments.as_returned(next(fresh) if k < 0 else tensors[k] for k in outline.same_as)
 
     def _owners(self, values: Values) -> Iterator[int]:
@@ -129,25 +191,21 @@ class Definition:
     def _define(
         self, overload: str, written: tuple[int, ...], returns: str, count: int | None
     ) -> Any:
-        name = f"{self.name}.{overload}".rstrip(".")
+        if read := self._schema.read:
+            overload = f"reads_{'_'.join(map(str, read))}_{overload}".rstrip("_")
+        kernels, name = self.kernels, f"{self._definition.name}.{overload}".rstrip(".")
         LIBRARY.define(
             name + self._schema.text(written, returns), tags=[torch.Tag.pt2_compliant_tag]
         )
-        packet = getattr(torch.ops.opsmith, self.name)
+        packet = getattr(torch.ops.opsmith, self._definition.name)
         op = torch._ops.OpOverloadPacket.__getattr__(packet, overload or "default")
-
-        def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-            def entered(*args: Any, _gives: list[int] | None = None) -> Any:
-                values = self._schema.unpacked(self._schema.filled(args))
-                results = function(values, bool(written), _gives)
-                return results if count is None else arguments.as_returned(results[:count])
-
-            return entered
-
-        LIBRARY.impl(name, kernel(self.kernels.run), "CompositeExplicitAutograd")
-        torch.library.register_fake(f"opsmith::{name}", kernel(self.kernels.fake), lib=LIBRARY)
         LIBRARY.impl(
-            name, partial(self.kernels.autograd, op, bool(written)), "Autograd", with_keyset=True
+            name, partial(kernels.entered, kernels.run, count), "CompositeExplicitAutograd"
         )
-        torch.library.register_vmap(op, partial(self.kernels.mapped, op, written), lib=LIBRARY)
+        torch.library.register_fake(op, partial(kernels.entered, kernels.fake, count), lib=LIBRARY)
+        LIBRARY.impl(
+            name, partial(kernels.autograd, op, bool(written)), "Autograd", with_keyset=True
+        )
+        torch.library.register_vmap(op, partial(batched, kernels, op, written), lib=LIBRARY)
+        self._definition.add_overload(kernels, op, count)
         return op

@@ -10,11 +10,10 @@ import torch
 import torch.distributed as dist
 
 from ... import library
+from ...language.dtypes import element_type
 from ...profiler.collection.pipelines import Span, recording
-from ...runtime.devices import CPU
-from ...runtime.interop import to_torch
 from ...runtime.operator import Operator
-from ...runtime.tensor import StoredTensor
+from ...runtime.torch_binding import new_tensor
 from .. import arguments
 from ..arguments import Values
 from ..gradients import wants_outputs
@@ -145,9 +144,7 @@ class _Fused:
 def _empty(type: Any, device: Any) -> Any:
     if device.type != "cpu":
         return torch.empty(type.shape, dtype=getattr(torch, type.dtype.name), device=device)
-    return to_torch(
-        StoredTensor(CPU, type.dtype.dtype, type.shape)._storage.view()
-    )  # from our pool
+    return new_tensor(element_type(type.dtype), type.shape)
 
 
 def fuse_all_reduce(op: Operator, /, split: str | tuple[str, ...]) -> Callable[..., Any]:

@@ -1,24 +1,28 @@
-"""What PyTorch's dispatcher calls for an operator: on data, on fakes, for autograd and for vmap."""
+"""What PyTorch's dispatcher calls for an operator: on data, on fakes and for autograd."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ...compiler import settings
-from ...graph.calls import flattened, mapped
 from ...runtime import interop
 from ...runtime.operator import Bridge, Operator, Outline
 from .. import arguments
 from ..arguments import Values
+from ..shapes import Sized
 from ..sites import returned_positions
+from . import scalars
 from .aliasing import apart_from, refuse_overlap
 from .autograd import is_recorded, recorded
-from .planning import as_traced, device_of, outline_of, result_types
+from .overrides import Overrides, results_of
+from .planning import ANY_SIZE, as_traced, device_of, outline_of, require_memory, result_types
 from .schema import Schema
+
+T = TypeVar("T")
 
 
 def as_list(result: Any) -> list[Any]:
@@ -26,21 +30,46 @@ def as_list(result: Any) -> list[Any]:
 
 
 class Kernels:
-    """They serve all of its overloads."""
+    """They serve all of the overloads that have one schema's parameters."""
 
     functional: Any  # that overload, once it is defined
 
-    def __init__(self, operator: Operator, schema: Schema, bridge: Bridge) -> None:
-        self.operator, self._schema, self._bridge = operator, schema, bridge
-        self.rule: Callable[..., Any] | None = getattr(operator, "_rule", None)
-        self.call_directly = operator._torch_entry()
+    def __init__(
+        self, operator: Operator, schema: Schema, bridge: Bridge, overrides: Overrides
+    ) -> None:
+        self.operator, self.schema, self.overrides = operator, schema, overrides
+        self._bridge, self.call_directly = bridge, operator._torch_entry()
         self.is_pure = not any(p.mutable or p.kind == "foreign" for p in operator._declared)
 
+    def entered(
+        self,
+        kernel: Callable[..., list[Any]],
+        count: int | None,
+        *args: Any,
+        _gives: list[int] | None = None,
+    ) -> Any:
+        """An overload that updates tensors gives `count` results, and the functional one a list."""
+        results = kernel(self.schema.unpacked(self.schema.filled(args)), count is not None, _gives)
+        return results if count is None else arguments.as_returned(results[:count])
+
+    def _planned(self, plan: Callable[[Values], T], values: Values) -> Iterator[T]:
+        return scalars.sampled(self.operator, values, self.schema.unread(values), plan)
+
+    def outline(self, values: Values) -> Outline:
+        return next(self._planned(partial(outline_of, self.operator), values))
+
+    def types(self, values: Values) -> list[Sized]:
+        plan = partial(result_types, self.operator, self.overrides.infer)
+        return scalars.common_types(list(self._planned(plan, values)))
+
     def _updated(self, values: Values) -> tuple[Outline, list[int]]:
-        outline = outline_of(self.operator, values)
+        outline = self.outline(values)
         return outline, [k for k, access in enumerate(outline.access) if access]
 
     def launch(self, values: Values) -> list[Any]:
+        if self.overrides.kernels:
+            if kernel := self.overrides.kernel_for(device_of(self.operator, values).type):
+                return self._launch_theirs(kernel, values)
         args, keywords = arguments.as_call(self.operator, values)
         if (result := self.call_directly(*args, **keywords)) is not NotImplemented:
             return as_list(result)
@@ -48,103 +77,104 @@ class Kernels:
             results = as_list(self.operator._call(args, keywords, settings.interpreting()))
         return [r if isinstance(r, torch.Tensor) else interop.to_torch(r) for r in results]
 
+    def _launch_theirs(self, kernel: Callable[..., Any], values: Values) -> list[Any]:
+        """New results must be laid out as the fake kernel says, and share no argument's memory."""
+        tensors = arguments.tensors_in(self.operator, values)
+        require_memory(self.operator, tensors)
+        results = results_of(kernel, self.operator, values)
+        if not self.is_pure:
+            torch.autograd.graph.increment_version([tensors[k] for k in self._updated(values)[1]])
+        return [apart_from([*tensors, *results[:k]], r).contiguous() for k, r in enumerate(results)]
+
     def run(self, values: Values, is_in_place: bool, gives: list[int] | None) -> list[Any]:
         with torch.no_grad():
-            if self.is_pure:
-                return as_traced(self.operator, self.launch(values), gives)
-            outline, updated = self._updated(values)
-            tensors = arguments.tensors_in(self.operator, values)
-            for k in () if is_in_place else updated:
-                tensors[k] = tensors[k].clone(memory_format=torch.contiguous_format)
-            results = self.launch(arguments.with_tensors(self.operator, values, tensors))
-            as_traced(self.operator, results, gives)
-            fresh = [r for r, same in zip(results, outline.same_as, strict=True) if same < 0]
-            if is_in_place:
-                return fresh
-            known = [*(tensors[k] for k in updated), *fresh, *tensors]
-            positions = returned_positions(outline, updated)
-            # No result may share memory with an argument, or with another result.
-            return [
-                known[k].clone(memory_format=torch.contiguous_format)
-                if k >= len(updated) + len(fresh) or k in positions[:at]
-                else known[k]
-                for at, k in enumerate(positions)
-            ]
+            if self.schema.read:
+                values = scalars.read(self.operator, values, self.schema.read)
+            return self.served_by(self.launch, values, is_in_place, gives)
+
+    def served_by(
+        self,
+        launch: Callable[[Values], list[Any]],
+        values: Values,
+        is_in_place: bool,
+        gives: list[int] | None,
+    ) -> list[Any]:
+        """An overload's results, from a function that acts as a direct call does."""
+        if self.is_pure:
+            return as_traced(self.operator, launch(values), gives)
+        outline, updated = self._updated(values)
+        tensors = arguments.tensors_in(self.operator, values)
+        for k in () if is_in_place else updated:
+            require_memory(self.operator, [tensors[k]])
+            tensors[k] = tensors[k].clone(memory_format=torch.contiguous_format)
+        results = launch(arguments.with_tensors(self.operator, values, tensors))
+        as_traced(self.operator, results, gives)
+        fresh = [r for r, same in zip(results, outline.same_as, strict=True) if same < 0]
+        if is_in_place:
+            return fresh
+        known = [*(tensors[k] for k in updated), *fresh, *tensors]
+        positions = returned_positions(outline, updated)
+        # No result may share memory with an argument, or with another result.
+        return [
+            known[k].clone(memory_format=torch.contiguous_format)
+            if k >= len(updated) + len(fresh) or k in positions[:at]
+            else known[k]
+            for at, k in enumerate(positions)
+        ]
 
     def fake(self, values: Values, is_in_place: bool, _: Any = None) -> list[Any]:
-        device = device_of(self.operator, values)
-        types = result_types(self.operator, self.rule, values)
+        device, theirs = device_of(self.operator, values), self.overrides.fake
+        types = results_of(theirs, self.operator, values) if theirs else self.types(values)
+
+        def size(planned: Any) -> Any:
+            is_unknown = isinstance(planned, int) and planned == ANY_SIZE
+            return torch.library.get_ctx().new_dynamic_size() if is_unknown else planned
 
         def empty(like: Any) -> Any:
             dtype = getattr(torch, arguments.dtype_of(self.operator, like.dtype).name)
-            return torch.empty(like.shape, dtype=dtype, device=device)
+            return torch.empty([*map(size, like.shape)], dtype=dtype, device=device)
 
         if self.is_pure:
             return list(map(empty, types))
         outline, updated = self._updated(values)
         tensors = arguments.tensors_in(self.operator, values)
+        if device.type == "meta" and not all(tensors[k].is_meta for k in updated):
+            raise ValueError(f"{self.operator.name} cannot update a real tensor from meta ones")
         fresh = [type for type, same in zip(types, outline.same_as, strict=True) if same < 0]
         known = [*(tensors[k] for k in updated), *fresh, *tensors]
         given = fresh if is_in_place else [known[k] for k in returned_positions(outline, updated)]
         return list(map(empty, given))
+
+    def recorded(self, values: Values, run: Callable[[], Any], tensors: list[Any]) -> list[Any]:
+        if self.schema.read:
+            values = scalars.for_a_rule(self.operator, values, self.schema.read)
+        return recorded(self.operator, self.overrides.formula or self._bridge, values, run, tensors)
 
     def autograd(self, op: Any, is_in_place: bool, keys: Any, *args: Any, **traced: Any) -> Any:
         def below() -> Any:
             with torch._C._AutoDispatchBelowAutograd():
                 return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **traced)
 
-        if not is_recorded(tensors := [x for x in flattened(args) if isinstance(x, torch.Tensor)]):
+        packed = self.schema.filled(args)
+        for k in self.schema.read:
+            scalars.refuse_gradient(self.operator, self.operator._declared[k].name, packed[k])
+        if not is_recorded(tensors := arguments.tensors_in(self.operator, packed)):
             return below()
-        packed = self._schema.filled(args)
-        values = self._schema.unpacked(packed)
         if not is_in_place:
-            return recorded(self.operator, self._bridge, values, below, tensors)
+            return self.recorded(self.schema.unpacked(packed), below, tensors)
         # The rule is given the tensors as they were, so it works on copies.
-        outline, updated = self._updated(values)
+        fresh = self.update_by_copying(packed, traced)
+        return arguments.as_returned(fresh[: len(op._schema.returns)])
+
+    def update_by_copying(self, packed: Values, traced: dict[str, Any]) -> list[Any]:
+        """What an overload that updates tensors does, through the functional one."""
+        tensors = arguments.tensors_in(self.operator, packed)
+        outline, updated = self._updated(self.schema.unpacked(packed))
         refuse_overlap(self.operator, targets := [tensors[k] for k in updated])
+        require_memory(self.operator, tensors)
         before = (apart_from(targets, tensor) for tensor in tensors)
         results = self.functional(*arguments.with_tensors(self.operator, packed, before), **traced)
         known = dict(zip(returned_positions(outline, updated), results, strict=True))
         for position, k in enumerate(updated):
             tensors[k].copy_(known[position])
-        fresh = range(len(updated), len(updated) + outline.same_as.count(-1))
-        return arguments.as_returned(known[k] for k in fresh[: len(op._schema.returns)])
-
-    def mapped(
-        self, op: Any, written: tuple[int, ...], info: Any, axes: Any, *args: Any, **traced: Any
-    ) -> Any:
-        """One launch for each item of the batch."""
-
-        def item(value: Any, axis: Any, k: int) -> Any:
-            if isinstance(value, list | tuple) and isinstance(axis, list | tuple):
-                return [item(*pair, k) for pair in zip(value, axis, strict=True)]
-            if axis is None or info.batch_size:
-                return value if axis is None else value.select(axis, k)
-            return value.new_empty(value.shape[:axis] + value.shape[axis + 1 :])
-
-        for k in written:
-            pairs = (
-                zip(flattened([args[k]]), flattened([axes[k]]), strict=True)
-                if k < len(args)
-                else ()
-            )
-            if any(tensor is not None and axis is None for tensor, axis in pairs):
-                name = self.operator._declared[k].name
-                raise RuntimeError(
-                    f"{self.operator.name}: vmap must map `{name}`, which it updates"
-                )
-        targets = [
-            x for x in flattened([args[k] for k in written if k < len(args)]) if x is not None
-        ]
-        refuse_overlap(self.operator, targets)
-        apart = partial(apart_from, targets)
-        args = tuple(own if k in written else mapped(own, apart) for k, own in enumerate(args))
-        if not info.batch_size:
-            values = self._schema.unpacked(self._schema.filled(tuple(item(args, axes, 0))))
-            stacked = [x.new_empty(0, *x.shape) for x in self.fake(values, bool(written))]
-        else:
-            results = [op(*item(args, axes, k), **traced) for k in range(info.batch_size)]
-            lists = (own if isinstance(own, list) else as_list(own) for own in results)
-            stacked = list(map(torch.stack, zip(*lists, strict=True)))
-        found = arguments.as_returned(stacked) if written else stacked
-        return found, mapped(found, lambda tensor: None if tensor is None else 0)
+        return [known[len(updated) + k] for k in range(outline.same_as.count(-1))]

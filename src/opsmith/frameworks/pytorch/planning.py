@@ -11,6 +11,8 @@ from ...compiler import driver
 from ...graph.calls import flattened, mapped
 from ...ir.types import TYPES
 from ...language.dtypes import element_type
+from ...runtime import torch_memory
+from ...runtime.borrowed import UnusableError
 from ...runtime.devices import gpu_target
 from ...runtime.interop import is_tensor, shown
 from ...runtime.operator import Operator, Outline
@@ -21,6 +23,7 @@ from ..shapes import Sized, ruled_types, traced_types
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 _LIKELY_SIZE = 64
+ANY_SIZE = -1  # one that only the run will tell
 
 
 def require_tensors(name: str, tensors: list[Any]) -> None:
@@ -29,6 +32,18 @@ def require_tensors(name: str, tensors: list[Any]) -> None:
             kind = type(tensor)
             given = f"{kind.__module__}.{kind.__name__}" if is_tensor(tensor) else shown(tensor)
             raise TypeError(f"{name}: expected a torch.Tensor, got {given}")
+        if tensor.is_nested:
+            raise TypeError(f"{name}: operators do not take nested tensors")
+
+
+def require_memory(operator: Operator, tensors: list[Any]) -> None:
+    """PyTorch's own operators may crash on a tensor whose storage has been freed."""
+    try:
+        for tensor in tensors:
+            if not torch_memory.oddity(tensor):
+                torch_memory.require_storage(tensor)
+    except UnusableError as error:
+        raise error.kind(f"{operator.name}: a tensor {error.problem}") from None
 
 
 def device_of(operator: Operator, values: Values) -> Any:
@@ -100,9 +115,15 @@ def as_numbers(operator: Operator, results: list[Any]) -> list[Any]:
     return numbers
 
 
+def _agree(traced: list[int], now: list[int]) -> bool:
+    return len(traced) == len(now) and all(
+        a in (b, ANY_SIZE) for a, b in zip(traced, now, strict=True)
+    )
+
+
 def as_traced(operator: Operator, results: list[Any], numbers: list[int] | None) -> list[Any]:
     """Compiled code reads the results without looking at their types."""
-    if numbers is not None and numbers != as_numbers(operator, results):
+    if numbers is not None and not _agree(numbers, as_numbers(operator, results)):
         found = [TensorType(dtype_of(operator, own.dtype), own.shape) for own in results]
         raise RuntimeError(
             f"{operator.name} now gives {found}, which it did not when this program was traced. "

@@ -8,22 +8,28 @@ import math
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...extensions import words
-from ...frontend.definition import NO_DEFAULT, const_value
+from ...frontend.definition import NO_DEFAULT
+from ...graph.calls import mapped
 from ...graph.tracing import identity
-from ...ir.types import U64
+from ...ir.types import BOOL, C128, F64, I64, U64, Type
 from ...language.dtypes import DType, find_dtype
+from ...runtime.arguments import Arguments
 from ...runtime.operator import Operator
 from ..arguments import Values, bound, takes_tensors
 from ..sites import scalar_type
+from . import scalars
 
 _SCALARS = "bool", "SymInt", "float", "Scalar"
 _CONSTS = {bool: "bool", int: "int", float: "float", str: "str", DType: "ScalarType"}
 _LETTERS = {"T": "Tensor", "S": "Scalar", "s": "str", "D": "ScalarType"}
+_SYMBOLS = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}  # with a number of its kind
 _TEXT = ""  # stands for a type that no schema has; its values travel as text
 
 _remembered: dict[str, Any] = {}  # those that no text spells, such as functions
@@ -66,8 +72,12 @@ def _ours(value: Any) -> Any:
     if isinstance(value, torch.SymInt | torch.SymFloat):
         return (int if isinstance(value, torch.SymInt) else float)(value)
     if isinstance(value, torch.dtype):
-        return find_dtype(str(value).removeprefix("torch.")) or value
+        return find_dtype(value) or value
     return _remembered.get(value, value) if type(value) is str else value
+
+
+def _is_of_rank_0(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not value.ndim
 
 
 def _spelled(value: Any) -> str:
@@ -90,12 +100,18 @@ def _read(text: str) -> Any:
 
 
 class Schema:
-    def __init__(self, operator: Operator) -> None:
-        self._operator, self._parameters = operator, operator._declared
-        self._types = [_type(operator, parameter) for parameter in self._parameters]
+    """The scalar parameters at the positions `read` take tensors of rank 0."""
+
+    def __init__(self, operator: Operator, read: tuple[int, ...]) -> None:
+        self._operator, self._parameters, self.read = operator, operator._declared, read
+        self._checker = Arguments(operator.name, runs=True)
+        self._types = [
+            "Tensor" if k in read else _type(operator, parameter)
+            for k, parameter in enumerate(self._parameters)
+        ]
         self._defaults: Values = []  # of the last parameters, where a schema can spell them
         for parameter, type in zip(self._parameters[::-1], self._types[::-1], strict=True):
-            if parameter.default is NO_DEFAULT:
+            if parameter.default is NO_DEFAULT or (type == "Tensor" and read):
                 break
             value = self._packed(parameter, type, parameter.default)
             # The dispatcher would take -0.0 for a default of 0, and drop it.
@@ -105,23 +121,62 @@ class Schema:
                 break
             self._defaults.insert(0, value)
         self._is_plain = [
-            bool(type) and "ScalarType" not in type and scalar_type(parameter) is not U64
+            type == "Tensor"
+            or (bool(type) and "ScalarType" not in type and scalar_type(parameter) is not U64)
             for parameter, type in zip(self._parameters, self._types, strict=True)
         ]
         self._scalars = [k for k, own in enumerate(self._parameters) if scalar_type(own)]
+        self._others = [
+            k
+            for k, own in enumerate(self._parameters)
+            if not takes_tensors(own) and own.kind != "const"
+        ]
 
     def bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Values:
-        """A tensor of rank 0 may stand for a scalar, as for PyTorch's own operators."""
+        """It takes the numbers that a direct call takes, where the dispatcher has other rules."""
         values = bound(self._operator, args, keywords)
-        for k in self._scalars:
-            if isinstance(values[k], torch.Tensor) and not values[k].ndim:
-                if values[k].requires_grad and torch.is_grad_enabled():
-                    raise NotImplementedError(
-                        f"{self._operator.name}: the scalar `{self._parameters[k].name}` has no "
-                        "gradient. Make it an om.Tensor, or detach it"
-                    )
-                values[k] = values[k].item()
+        for k in self._others:
+            parameter, value = self._parameters[k], values[k]
+            if k in self._scalars and _is_of_rank_0(value) and scalars.is_followed(value):
+                scalars.refuse_gradient(self._operator, parameter.name, value)
+            elif parameter.kind == "foreign":
+                values[k] = self._foreign(parameter.name, parameter.letters, value)
+            elif value is not None or not parameter.optional:
+                values[k] = self._number(parameter.name, [parameter.type], value, parameter)
         return values
+
+    def unread(self, values: Values) -> tuple[int, ...]:
+        """The positions of the scalars that `bound` has left as tensors."""
+        return tuple(k for k in self._scalars if isinstance(values[k], torch.Tensor))
+
+    def _item(self, name: str, value: Any) -> Any:
+        return scalars.number_in(self._operator, name, value) if _is_of_rank_0(value) else value
+
+    def _number(self, name: str, types: list[Type], value: Any, wanted: Any) -> Any:
+        label, value = f"`{name}`", self._item(name, value)
+        for own in types:
+            number = self._checker.number(label, own, _SYMBOLS.get(type(value), value))
+            if number is not None:
+                return value if type(value) in _SYMBOLS else number
+        raise self._checker.mismatch(label, getattr(wanted, "description", wanted), value)
+
+    def _foreign(self, name: str, letters: str, value: Any) -> Any:
+        letter = letters.lstrip("?")
+        if value is None and letters[0] == "?":
+            return None
+        if letter == "S" or letter in words.NUMBERS:
+            types = [BOOL, I64, F64, C128] if letter == "S" else [words.NUMBERS[letter]]
+            return self._number(name, types, value, words.describe(letters))
+        is_many = isinstance(value, list | tuple | range) or (
+            isinstance(value, np.ndarray) and value.ndim
+        )
+        if letter[0] == "[" and is_many:
+            return [self._foreign(f"{name}[{k}]", letter[1:], v) for k, v in enumerate(value)]
+        if letter == "D" and (dtype := find_dtype(value)):
+            return dtype
+        if letter == "s" and isinstance(value, str):
+            return value
+        raise self._checker.mismatch(f"`{name}`", words.describe(letters), value)
 
     @staticmethod
     def _literal(value: Any) -> str | None:
@@ -142,18 +197,13 @@ class Schema:
 
     def _packed(self, parameter: Any, type: str, value: Any) -> Any:
         if parameter.kind == "const":
-            try:
-                value = const_value(_ours(value), parameter.expected)
-            except TypeError:
-                problem = f"`{parameter.name}` must be {parameter.description}, got {value!r:.100}"
-                raise TypeError(f"{self._operator.name}: {problem}") from None
+            numbers = mapped(value, partial(self._item, parameter.name))
+            value = self._checker.const(parameter, _ours(numbers))
         if not type:
             return _spelled(_ours(value))
         if "ScalarType" in type and (dtype := find_dtype(value)):
             return getattr(torch, dtype.name)
         is_high = scalar_type(parameter) is U64 and isinstance(value, int) and value >> 63 == 1
-        if scalar_type(parameter) is U64 and isinstance(value, int) and value < 0:
-            raise ValueError(f"{self._operator.name}: `{parameter.name}` must fit in uint64")
         return value - (1 << 64) if is_high else value
 
     def packed(self, values: Values) -> Values:
