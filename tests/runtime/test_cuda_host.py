@@ -47,9 +47,14 @@ class Foreign:
 
     def __dlpack__(self, stream, max_version):
         self.streams.append(stream)
-        capsule = self.array.__dlpack__(max_version=max_version)
-        shared = dlpack.opened(capsule)[0]
+        # PyTorch makes the capsule, since NumPy's has no flags before 2.1.
+        capsule = torch.from_numpy(self.array.copy()).__dlpack__(max_version=max_version)
+        managed = dlpack._versioned(capsule)
+        managed.flags, shared = not self.array.flags.writeable, managed.tensor
         shared.device_type, shared.device_id = self.__dlpack_device__()
+        shared.data = self.array.ctypes.data
+        for axis, stride in enumerate(self.array.strides):
+            shared.strides[axis] = stride // self.array.itemsize
         return capsule
 
     @staticmethod
@@ -58,8 +63,7 @@ class Foreign:
         shared = dlpack.opened(capsule)[0]
         assert (shared.device_type, shared.device_id) == tensor.__dlpack_device__()
         index, shared.device_type, shared.device_id = shared.device_id, dlpack.CPU, 0
-        holder = SimpleNamespace(__dlpack__=lambda **_: capsule)
-        return Foreign(np.from_dlpack(holder), index)
+        return Foreign(torch.from_dlpack(capsule).numpy(), index)
 
 
 class OnCuda(torch.Tensor):
@@ -119,7 +123,7 @@ def test_dlpack_in_both_directions():
     queued = add_one(om.tensor(X, "cuda"))
     shared = Foreign.from_dlpack(queued)
     assert_equal(shared.array, X + 1)
-    assert_equal(np.from_dlpack(queued, device="cpu"), X + 1)
+    assert_equal(torch.from_dlpack(queued.__dlpack__(dl_device=(dlpack.CPU, 0))).numpy(), X + 1)
     del queued, result
     calls()
     del shared

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from support.operators import add_one
@@ -119,19 +118,30 @@ class Column:
 
 
 def test_anything_that_gives_an_array():
-    frame, memory = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}), np.zeros(2)
-    for given in frame["a"], frame, frame["b"].astype("category"), Column(memory.copy):
-        result = add_one(given)
-        assert type(result) is np.ndarray and (result == np.asarray(given) + 1).all()
-    add_one(frame["a"], out=Column(memory.view))
-    assert memory.tolist() == [2, 3]
-    for copies in Column(memory.copy), frame["b"].astype("category"), frame.astype({"a": int}):
-        with pytest.raises(ValueError, match="out= must be writable"):
-            add_one(np.asarray(copies), out=copies)
-    with pytest.raises(TypeError, match="has dtype object"):
-        add_one(pd.Series(["a"]))
+    memory = np.zeros(2)
+    assert type(add_one(Column(memory.copy))) is np.ndarray
+    add_one(np.arange(2.0), out=Column(memory.view))
+    assert memory.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="out= must be writable"):
+        add_one(memory, out=Column(memory.copy))
     with pytest.raises(TypeError, match="is a masked array"):
         add_one(Column(lambda: np.ma.masked_equal([1, 2], 1)))
+
+
+def test_pandas():
+    pd = pytest.importorskip("pandas", exc_type=ImportError)  # it may need a newer NumPy
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    copies = frame["b"].astype("category"), frame.astype({"a": int})
+    for given in frame["a"], frame, *copies:
+        result = add_one(given)
+        assert type(result) is np.ndarray and (result == np.asarray(given) + 1).all()
+    for given in copies:
+        with pytest.raises(ValueError, match="out= must be writable"):
+            add_one(np.asarray(given), out=given)
+    with pytest.raises(TypeError, match="has dtype object"):
+        add_one(pd.Series(["a"]))
+    with pytest.raises(TypeError, match="got a float64 Series of shape"):
+        library.sum(frame, frame["a"])
 
 
 def test_a_tensor_of_rank_0_serves_as_a_scalar():
@@ -142,5 +152,5 @@ def test_a_tensor_of_rank_0_serves_as_a_scalar():
     x = np.array([1.0, 4.0])
     for by in library.max(x), om.tensor(4), torch.tensor(4), Foreign(np.array(4.0)):
         assert divided(x, by) == 0.25
-    with pytest.raises(TypeError, match="`by` must be a float, got a float64 Series of shape"):
-        divided(x, pd.Series([4.0]))
+    with pytest.raises(TypeError, match="`by` must be a float, got a float64 tensor of shape"):
+        divided(x, x[:1])
