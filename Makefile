@@ -57,10 +57,11 @@ build/mindspore/installed: pyproject.toml
 
 # The newer releases in .venv have pytest plugins that the oldest lack.
 FLOOR_PYTEST := build/floors/bin/python -m pytest --disable-plugin-autoload -p timeout -p xdist
-FLOOR_TESTS := $(addprefix tests/,cli/test_commands.py graph/test_models.py graph/test_packages.py \
-  profiler/test_simulator.py::test_a_stored_recording_of_format_1 runtime/test_calling.py \
-  runtime/test_gpus.py::test_binaries_are_cached runtime/test_interop.py runtime/test_streams.py \
-  test_requirements.py)
+FLOOR_TESTS := $(addprefix tests/,backends/test_gpu_code.py::test_names_stay_names \
+  cli/test_commands.py graph/test_models.py graph/test_packages.py \
+  profiler/test_prediction.py::test_one_long_chunk_holds_the_other_cores_up \
+  runtime/test_calling.py runtime/test_gpus.py::test_binaries_are_cached runtime/test_interop.py \
+  runtime/test_streams.py test_requirements.py)
 
 # Runs a selection of the tests on the oldest releases that pyproject.toml allows.
 test-floors: build/floors/installed .venv/installed-test $(NVCC)
@@ -84,7 +85,7 @@ test-slow-floors:
 	$(SLOW)/pip install -q --no-compile cmake ninja pytest pytest-timeout $$($(REQUIREMENTS) --floors build)
 	PATH="$(CURDIR)/$(SLOW):$$PATH" $(SLOW)/pip install -q --no-deps --no-build-isolation .
 	$(SLOW)/pip install -q --no-compile $$($(REQUIREMENTS) --floors core cuda mindspore nvcc)
-	$(SLOW)/pytest -q tests/frameworks/test_mindspore.py tests/runtime/test_streams.py
+	$(SLOW)/pytest -q tests/frameworks/test_mindspore.py
 	CUDACXX="$$(echo "$(CURDIR)"/build/slow-floors/lib/*/site-packages/nvidia/cu13/bin/nvcc)" \
 	  $(SLOW)/python -c "import opsmith; opsmith.CustomOpBuilder('axpy', 'examples/cuda/axpy.cu', 'CUDA').load()"
 
