@@ -90,7 +90,7 @@ class Definition:
         self._overloads: list[tuple[Kernels, Any, int | None]] = []
         self._hooks: list[Hook] = []
         self.kernels, self.default = self.family(()).kernels, self.family(()).default
-        self._schema = self.kernels.schema
+        self._binder = self.kernels.schema.binder
         self.default.overloadpacket.__class__ = _Overloads
 
     def family(self, read: tuple[int, ...]) -> _Family:
@@ -112,14 +112,14 @@ class Definition:
             hook(kernels, op, count)
 
     def outline(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Outline:
-        values = self._schema.bound(args, keywords)
-        kernels = self.family(self._schema.unread(values)).kernels
+        values = self._binder.bound(args, keywords)
+        kernels = self.family(self._binder.unread(values)).kernels
         return kernels.outline(kernels.schema.unpacked(kernels.schema.packed(values)))
 
     def call(
         self, args: tuple[Any, ...], keywords: dict[str, Any], is_unwatched: bool = False
     ) -> Any:
-        values = self._schema.bound(args, keywords)
+        values = self._binder.bound(args, keywords)
         tensors = arguments.tensors_in(self.operator, values)
         require_tensors(self.operator.name, tensors)
         if (
@@ -130,7 +130,7 @@ class Definition:
         ):
             launch = partial(self.kernels.launch, values)
             return arguments.as_returned(self.kernels.recorded(values, launch, tensors))
-        return self.family(self._schema.unread(values)).call(values)
+        return self.family(self._binder.unread(values)).call(values)
 
 
 class _Family:

@@ -53,7 +53,7 @@ class Kernels:
         return results if count is None else arguments.as_returned(results[:count])
 
     def _planned(self, plan: Callable[[Values], T], values: Values) -> Iterator[T]:
-        return scalars.sampled(self.operator, values, self.schema.unread(values), plan)
+        return scalars.sampled(self.operator, values, self.schema.binder.unread(values), plan)
 
     def outline(self, values: Values) -> Outline:
         return next(self._planned(partial(outline_of, self.operator), values))

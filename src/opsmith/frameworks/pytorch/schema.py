@@ -8,28 +8,23 @@ import math
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...extensions import words
 from ...frontend.definition import NO_DEFAULT
-from ...graph.calls import mapped
 from ...graph.tracing import identity
-from ...ir.types import BOOL, C128, F64, I64, U64, Type
+from ...ir.types import U64
 from ...language.dtypes import DType, find_dtype
-from ...runtime.arguments import Arguments
 from ...runtime.operator import Operator
-from ..arguments import Values, bound, takes_tensors
+from ..arguments import Values, takes_tensors
 from ..sites import scalar_type
-from . import scalars
+from .binding import Binder
 
 _SCALARS = "bool", "SymInt", "float", "Scalar"
 _CONSTS = {bool: "bool", int: "int", float: "float", str: "str", DType: "ScalarType"}
 _LETTERS = {"T": "Tensor", "S": "Scalar", "s": "str", "D": "ScalarType"}
-_SYMBOLS = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}  # with a number of its kind
 _TEXT = ""  # stands for a type that no schema has; its values travel as text
 
 _remembered: dict[str, Any] = {}  # those that no text spells, such as functions
@@ -76,10 +71,6 @@ def _ours(value: Any) -> Any:
     return _remembered.get(value, value) if type(value) is str else value
 
 
-def _is_of_rank_0(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not value.ndim
-
-
 def _spelled(value: Any) -> str:
     with suppress(ValueError, SyntaxError):
         if identity(ast.literal_eval(repr(value))) == identity(value):
@@ -104,7 +95,7 @@ class Schema:
 
     def __init__(self, operator: Operator, read: tuple[int, ...]) -> None:
         self._operator, self._parameters, self.read = operator, operator._declared, read
-        self._checker = Arguments(operator.name, runs=True)
+        self.binder = Binder(operator)
         self._types = [
             "Tensor" if k in read else _type(operator, parameter)
             for k, parameter in enumerate(self._parameters)
@@ -125,58 +116,6 @@ class Schema:
             or (bool(type) and "ScalarType" not in type and scalar_type(parameter) is not U64)
             for parameter, type in zip(self._parameters, self._types, strict=True)
         ]
-        self._scalars = [k for k, own in enumerate(self._parameters) if scalar_type(own)]
-        self._others = [
-            k
-            for k, own in enumerate(self._parameters)
-            if not takes_tensors(own) and own.kind != "const"
-        ]
-
-    def bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Values:
-        """It takes the numbers that a direct call takes, where the dispatcher has other rules."""
-        values = bound(self._operator, args, keywords)
-        for k in self._others:
-            parameter, value = self._parameters[k], values[k]
-            if k in self._scalars and _is_of_rank_0(value) and scalars.is_followed(value):
-                scalars.refuse_gradient(self._operator, parameter.name, value)
-            elif parameter.kind == "foreign":
-                values[k] = self._foreign(parameter.name, parameter.letters, value)
-            elif value is not None or not parameter.optional:
-                values[k] = self._number(parameter.name, [parameter.type], value, parameter)
-        return values
-
-    def unread(self, values: Values) -> tuple[int, ...]:
-        """The positions of the scalars that `bound` has left as tensors."""
-        return tuple(k for k in self._scalars if isinstance(values[k], torch.Tensor))
-
-    def _item(self, name: str, value: Any) -> Any:
-        return scalars.number_in(self._operator, name, value) if _is_of_rank_0(value) else value
-
-    def _number(self, name: str, types: list[Type], value: Any, wanted: Any) -> Any:
-        label, value = f"`{name}`", self._item(name, value)
-        for own in types:
-            number = self._checker.number(label, own, _SYMBOLS.get(type(value), value))
-            if number is not None:
-                return value if type(value) in _SYMBOLS else number
-        raise self._checker.mismatch(label, getattr(wanted, "description", wanted), value)
-
-    def _foreign(self, name: str, letters: str, value: Any) -> Any:
-        letter = letters.lstrip("?")
-        if value is None and letters[0] == "?":
-            return None
-        if letter == "S" or letter in words.NUMBERS:
-            types = [BOOL, I64, F64, C128] if letter == "S" else [words.NUMBERS[letter]]
-            return self._number(name, types, value, words.describe(letters))
-        is_many = isinstance(value, list | tuple | range) or (
-            isinstance(value, np.ndarray) and value.ndim
-        )
-        if letter[0] == "[" and is_many:
-            return [self._foreign(f"{name}[{k}]", letter[1:], v) for k, v in enumerate(value)]
-        if letter == "D" and (dtype := find_dtype(value)):
-            return dtype
-        if letter == "s" and isinstance(value, str):
-            return value
-        raise self._checker.mismatch(f"`{name}`", words.describe(letters), value)
 
     @staticmethod
     def _literal(value: Any) -> str | None:
@@ -197,8 +136,7 @@ class Schema:
 
     def _packed(self, parameter: Any, type: str, value: Any) -> Any:
         if parameter.kind == "const":
-            numbers = mapped(value, partial(self._item, parameter.name))
-            value = self._checker.const(parameter, _ours(numbers))
+            value = self.binder.const(parameter, _ours(value))
         if not type:
             return _spelled(_ours(value))
         if "ScalarType" in type and (dtype := find_dtype(value)):
