@@ -64,11 +64,8 @@ def _of_tensors(name: str) -> om.Operator:
 
     def operator(a: om.Tensor, b: om.Tensor) -> Any:
         dtype = _checked(name, om.result_type(a.dtype, b.dtype))
-        if (
-            name in _COMPARISONS
-            and dtype.kind == "f"
-            and a.dtype.kind + b.dtype.kind in ("iu", "ui")
-        ):
+        would_round = a.dtype.kind in "iu" and b.dtype.kind in "iu" and dtype.kind == "f"
+        if name in _COMPARISONS and would_round:
             return mapped(lambda x, y: _across_signs(function, x, y), om.bool, a, b)
         result = om.bool if name in _COMPARISONS else dtype
         return mapped(lambda x, y: function(computed(dtype, x), computed(dtype, y)), result, a, b)
@@ -111,7 +108,10 @@ def _with_number(name: str, kind: Any, swapped: bool) -> om.Operator:
 
 
 def unpickled_operator(name: str, *number: Any) -> om.Operator:
-    return _WITH_NUMBER[name, *number] if number else _OF_TENSORS[name]
+    if not number:
+        return _OF_TENSORS[name]
+    kind, swapped = number
+    return _WITH_NUMBER[name, kind, swapped]
 
 
 def _highest(dtype: om.DType, example: Any) -> int:
