@@ -20,7 +20,8 @@ def test_a_race_would_be_seen():
         return out
 
     with pytest.raises(AssertionError, match="data race"), gpus.without_complaints():
-        collide(np.arange(64))
+        with pytest.warns(om.RaceWarning):
+            collide(np.arange(64))
 
 
 @pytest.mark.parametrize("name", RECORDS)

@@ -73,7 +73,36 @@ def is_never_used(x, n):
     return n
 
 
+def scaled(n):
+    factor = 100
+    if n > 0:
+        factor = 2
+        return (factor * k for k in range(4)), lambda: factor
+    raise ValueError
+
+
+def outlives_its_function(x, n):
+    terms, factor = scaled(n)
+    return sum(terms) + factor()
+
+
+def signed(values, n):
+    if n > 5:
+        return (value for value in values)
+    return (-value for value in values)
+
+
+def comes_from_one_of_two_paths(x, n):
+    first = x[0], x[1], x[2]
+    items = reversed(first) if n > 2 else (value + 1 for value in first)
+    a, b, c = items
+    a += max(k * v for k, v in enumerate(reversed(first) if n > 2 else first))
+    return 100 * a + 10 * b + c + 1000 * sum(signed(first, n))
+
+
 LAZY = [
+    outlives_its_function,
+    comes_from_one_of_two_paths,
     reads_variables_when_used,
     takes_its_first_iterable_at_once,
     reads_tensors_when_used,

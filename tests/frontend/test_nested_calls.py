@@ -161,13 +161,19 @@ def test_functions_that_an_operator_defines_are_arguments(everywhere):
     assert_equal(outer(np.arange(3), 10), ((np.arange(3) + 10) * 2 + 10) * 3)
 
 
-def test_such_a_function_cannot_capture_a_tensor():
+def test_such_a_function_may_capture_a_tensor_that_the_callee_leaves_alone(everywhere):
     @om.op
-    def outer(x: om.Tensor):
+    def update(x: om.MutableTensor, function: om.Const[Callable]):
+        for i in om.foreach(x.shape):
+            x[i] = function(x[i])
+
+    @om.op
+    def outer(x: om.MutableTensor, updates: om.Const[bool]):
         def first():
             return x[0]
 
-        return stepped(x, lambda value: value + first())
+        return (update if updates else stepped)(x, lambda value: value + first() * x.size)
 
-    with pytest.raises(om.CompileError, match="given as `step` captures the tensor `x`"):
-        outer(np.ones(2))
+    assert outer(np.ones(2), False).tolist() == [3, 3]
+    with pytest.raises(om.CompileError, match="`function` holds or captures a tensor that update"):
+        outer(np.ones(2), True)

@@ -16,6 +16,7 @@ def operator(x: om.MutableTensor, a: om.MutableTensor, data: om.Tensor, shift: i
     n = x.size
 """
 EACH = "for i in om.foreach(n):\n"
+NEST = "".join(f"{' ' * k}for {name} in om.foreach(n):\n" for k, name in enumerate("ijklm"))
 
 # The lines that end in `#` are the ones to name.
 RACES = [
@@ -34,8 +35,14 @@ RACES = [
     "for _ in range(2):\n    for i in om.foreach(range(1, n)):\n        x[i] += x[i - 1] #",
     "for i, j in om.foreach(a.shape):\n    if 0 < j < n > i > 0:\n        a[i, j] = a[i, j - 1] #",
     "for i in om.foreach(data[5]):\n    x[0] = i #",
+    "for k in range(8):\n    for i in om.foreach(k):\n        x[k] += data[i] #",
+    NEST + "     a[i, j] += k + l + m #",
+    EACH + "    if data[i] > x[0]: #\n        x[0] = data[i] #",
 ]
 HARMLESS = [
+    "for i, j in om.foreach((n, data.size - 11)):\n    x[i * (shift - 4) + j] = i",
+    "for i in om.foreach(min(data[5], 1)):\n    x[0] = i",
+    "assert data[1] <= 1\nfor i in om.foreach(data[1]):\n    x[0] = i",
     EACH + "    x[i] += x[i] * data[n - 1 - i]",
     EACH + "    x[data[i]] = i",
     EACH + "    if i == 0:\n        x[0] = 1",
@@ -85,10 +92,10 @@ def test_nothing_is_reported_where_the_interpreter_finds_nothing(tmp_path, monke
     operator(*arguments())
 
 
-def test_cached_code_and_a_first_call_of_one_element_are_warned_of_too(tmp_path):
-    for size in 12, 1:
+def test_code_from_the_cache_is_warned_of_too(tmp_path):
+    for _ in range(2):
         with pytest.warns(om.RaceWarning):
-            operator_of(tmp_path, RACES[0])[1](*arguments(size))
+            operator_of(tmp_path, RACES[0])[1](*arguments())
 
 
 def test_a_graph_warns_when_the_node_is_added():

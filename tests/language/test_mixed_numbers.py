@@ -122,6 +122,7 @@ def on_one_path(v):
         lambda v: ~math.isnan(v),
         lambda v: ~any(v > k for k in range(2)),
         lambda v: operator.invert(float(v) < 1),
+        lambda v: ~max(int(v) > k for k in range(2)),
         on_one_path,
     ],
 )
@@ -133,7 +134,9 @@ def test_inverting_a_python_bool_is_refused(function):
 def test_inverting_a_tensors_bool_is_logical(everywhere):
     def opposites(v, flag):
         either = flag if v > 1 else 0 < v < 3
-        some = om.any(v > k for k in range(2))
+        some = False
+        for k in range(2):
+            some |= om.any(v > k + j for j in range(2))
         found = ~flag, ~(v > 0), ~(flag & True), ~either, ~some, ~om.isnan(v), ~om.bool(v)
         return sum([bit << k for k, bit in enumerate(found)])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from types import FunctionType
 from typing import Any, ForwardRef, get_args
 
 from ..language.errors import Mistake
-from .source import enclosing_names
+from .source import enclosing_names, read_names
 
 
 def signature_of(function: Callable[..., Any], follow_wrapped: bool = False) -> inspect.Signature:
@@ -46,11 +47,11 @@ def annotation_later(function: FunctionType, name: str, remedy: str) -> Any:
 def _evaluated(function: FunctionType, annotation: Any, variables: dict[str, Any]) -> Any:
     for _ in range(2):  # one in quotes is quoted again when it is postponed
         if isinstance(annotation, str):
-            code = compile(annotation, "<annotation>", "eval")
-            _refuse_lost_variables(function, set(code.co_names) - variables.keys())
+            names = read_names(ast.parse(annotation, mode="eval"))
+            _refuse_lost_variables(function, set(names) - {"om", *variables})
             # `om` may have been imported inside a function that has since returned.
             annotation = eval(
-                code, {"om": sys.modules["opsmith"], **function.__globals__}, variables
+                annotation, {"om": sys.modules["opsmith"], **function.__globals__}, variables
             )
     _refuse_undefined(annotation)
     return annotation

@@ -12,10 +12,10 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..ir.types import BOOL
+from ..ir import nodes
 from ..language import builtin
 from ..language.errors import Mistake
-from ..language.number import Number, describe
+from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
 from ..language.tensor import View
 from .annotations import signature_of
@@ -23,7 +23,7 @@ from .capture import frozen
 from .definition import Definition, definition_of
 from .expressions import natively, refuse_inverting_bool, sequence
 from .generators import Generator, reduce_generator
-from .iterators import Lazy, OneShot, items, taken
+from .iterators import Either, Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
 from .nesting import call_operator
@@ -65,6 +65,8 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         args = [args[0].take()]
         if isinstance(args[0], Generator):
             return _reduce(t, node, function, args[0], keywords)
+        if isinstance(args[0], Either) and args[0].all_are(Generator):
+            function = reduction
         args = [tuple(items(args[0]))]
     if isinstance(function, Reduction):
         if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
@@ -116,22 +118,22 @@ def _reduce(
     reduction = builtin.reduction_for(function)
     assert reduction is not None
     result = reduce_generator(reduction, generator)
-    if isinstance(result, Number) and result.type is BOOL:
-        result = Number(result.parts, weak=function in (any, all))
+    if reduction.name in ("any", "all") and isinstance(result, Number):
+        result = boolean(result.expr, is_python=function is not reduction)
     return t.joined_value(node, {"": result}, "value")
 
 
 def spelled_out(value: Any) -> Any:
     """An iterator as a tuple of its items, or as the range that it follows."""
     source = taken(value)
-    return tuple(items(source)) if isinstance(source, Generator | Lazy) else source
+    return tuple(items(source)) if isinstance(source, Generator | Lazy | Either) else source
 
 
 def _call_builtin(t: Translator, function: Any, args: list[Any], keywords: Values) -> Any:
     if function is operator.invert and args:
         refuse_inverting_bool(args[0])
     if function in (zip, enumerate):
-        args = list(map(taken, args))
+        args, keywords = list(map(taken, args)), {k: taken(v) for k, v in keywords.items()}
     elif builtin.reads_iterators(function):
         args = list(map(spelled_out, args))
     given = [*args, *keywords.values()]
@@ -144,11 +146,11 @@ def _call_builtin(t: Translator, function: Any, args: list[Any], keywords: Value
                 items(arg)  # refuses one that is too long to expand
     result = natively(builtin.call, meaning, *args, **keywords)
     if isinstance(result, Iterator):
-        return OneShot(t.tracer, Lazy(lambda: _natively(meaning(*args, **keywords))))
+        return OneShot(t.tracer, Lazy(lambda: _pulled(meaning(*args, **keywords))))
     return OneShot(t.tracer, result) if function in (zip, enumerate, reversed) else result
 
 
-def _natively(iterator: Iterator[Any]) -> Iterator[Any]:
+def _pulled(iterator: Iterator[Any]) -> Iterator[Any]:
     while (item := natively(next, iterator, iterator)) is not iterator:
         yield item
 
@@ -161,36 +163,45 @@ def _call_operator(
         raise tracer.only_at_top_level("an operator can call another")
 
     def run(values: Values) -> Any:
-        for parameter in definition.parameters:
-            if parameter.kind == "const":
-                _refuse_captured_tensors(t, parameter.name, values[parameter.name])
-        checked, tracer.checked = tracer.checked, definition.checked
+        start, checked, tracer.checked = len(tracer.body), tracer.checked, definition.checked
         tracer.program.strict |= definition.strict
         try:
-            result = inline(
+            joined = inline(
                 t, Closure(definition.function, definition.source, {}), values, site(node)
             )
         finally:
             tracer.checked = checked
-        return spelled_out(t.joined_value(node, result, "value"))
+        result = spelled_out(t.joined_value(node, joined, "value"))
+        _refuse_hidden_overlap(t, definition, values, tracer.body[start:], result)
+        return result
 
     args = list(map(spelled_out, args))
     keywords = {name: spelled_out(value) for name, value in keywords.items()}
     return call_operator(definition, args, keywords, run)
 
 
-def _refuse_captured_tensors(t: Translator, parameter: str, argument: Any) -> None:
-    """The rules on overlap could not see such a tensor, and an eager call refuses it too."""
-    for closure in leaves_of(argument):
-        if isinstance(closure, Closure):
-            captured = t.variables_read(closure.source.node, closure.parent)
-            for name, value in [*closure.defaults.items(), *captured]:
-                if any(isinstance(leaf, View) for leaf in leaves_of(value)):
-                    raise Mistake(
-                        f"the function given as `{parameter}` captures the tensor `{name}`",
-                        "Pass the tensor as a parameter, or read the numbers that the function "
-                        "needs before the call.",
-                    )
+def _memories(value: Any) -> set[Any]:
+    return {m for leaf in leaves_of(value) if isinstance(leaf, View) for m in leaf.memories}
+
+
+def _refuse_hidden_overlap(
+    t: Translator, definition: Definition, values: Values, body: nodes.Body, result: Any
+) -> None:
+    """The rules on overlap cannot see a tensor that a compile-time argument holds or captures."""
+    constants = [p.name for p in definition.parameters if p.kind == "const"]
+    given = _memories([value for name, value in values.items() if name not in constants])
+    stores = (s for s in nodes.walk(body) if isinstance(s, nodes.Store | nodes.Atomic))
+    contested = (given & {store.buffer for store in stores}) | (_memories(result) - given)
+    for name in constants:
+        held = list(leaves_of(values[name]))
+        for closure in [leaf for leaf in held if isinstance(leaf, Closure)]:
+            held += [value for _, value in t.variables_read(closure.source.node, closure.parent)]
+        if not contested.isdisjoint(_memories(held)):
+            raise Mistake(
+                f"`{name}` holds or captures a tensor that {definition.name} updates or returns",
+                "Pass that tensor as a parameter, or take the numbers that you need from it "
+                "before the call.",
+            )
 
 
 def closure_of(function: FunctionType) -> Closure:
@@ -252,7 +263,7 @@ def inline(t: Translator, closure: Closure, values: Values, step: Any) -> Values
         frame.returns = returns
         if isinstance(node, ast.Lambda):
             return {"": t.evaluate(node.body)}
-        t.execute(body)
+        frame.at_returns.append(t.execute(body))
         return {"": None}
 
     t.calls.append(closure)
@@ -261,9 +272,17 @@ def inline(t: Translator, closure: Closure, values: Values, step: Any) -> Values
             result = t.tracer.block(run)
     finally:
         t.calls.pop()
-    if frame.returns is not None and len(frame.returns.exits) > 1:
-        # A closure that outlives the call cannot tell which path set these.
-        for local in frame.local_names:
-            cause = f"`{local}` is read after {name} has returned, by one of several paths"
-            frame.values[local] = Unavailable(Mistake(cause, "Return its value, not a closure."))
+    if frame.at_returns:
+        frame.values = _after_return(frame)
     return result
+
+
+def _after_return(frame: Frame) -> Values:
+    """What a closure or a generator that outlives the call may read."""
+    first, *others = frame.at_returns
+    values = dict(first)
+    for name in frame.local_names:
+        if any(other.get(name, other) is not first.get(name) for other in others):
+            cause = f"`{name}` is read after {frame.name} has returned, by one of several paths"
+            values[name] = Unavailable(Mistake(cause, "Return its value, not a closure."))
+    return values

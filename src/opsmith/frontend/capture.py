@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
+from ..language.builtin import is_record
 from ..language.dtypes import DType
 from ..language.errors import Mistake
 from ..language.kernels import Coordinates
@@ -160,7 +161,7 @@ class Captures:
 
     def record(self, value: Any) -> None:
         """Python itself runs a record's properties and operators, so guard all that they name."""
-        if not (hasattr(value, "_fields") or dataclasses.is_dataclass(value)):
+        if not (is_record(value) or dataclasses.is_dataclass(value)):
             return
         owner = value if isinstance(value, type) else type(value)
         for base in owner.__mro__ if not owner.__module__.startswith("opsmith.") else ():

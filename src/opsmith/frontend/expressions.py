@@ -12,11 +12,20 @@ from typing import Any
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.types import BOOL
-from ..language.builtin import is_compile_time
+from ..language.builtin import is_compile_time, is_record
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import MAX_UNROLL, Range, too_long
 from ..language.machine import require
-from ..language.number import Number, are_python, describe, integer_expr, is_number, truth, type_of
+from ..language.number import (
+    Number,
+    are_python,
+    boolean,
+    describe,
+    integer_expr,
+    is_number,
+    truth,
+    type_of,
+)
 from ..language.tensor import View
 from ..language.vector import Vector, has_vector
 from .capture import suggestion
@@ -58,8 +67,10 @@ def natively(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
         raise Mistake(cause, "Check the values and types that it is given.") from None
 
 
-def _is_record(*values: Any) -> bool:
-    return any(hasattr(value, "_fields") for value in values)
+def defines(value: Any, method: str) -> bool:
+    """Whether its class has a method of that name that is written in Python."""
+    is_ours = isinstance(value, Number | View | Vector | Range)
+    return not is_ours and isinstance(getattr(type(value), method, None), FunctionType)
 
 
 def _refuse_tuple_with_number(*values: Any) -> None:
@@ -70,6 +81,16 @@ def _refuse_tuple_with_number(*values: Any) -> None:
             "this combines a tuple with a number",
             "om.foreach(x.shape) gives tuples, even at rank 1. For ints, use om.foreach(x.size).",
         )
+
+
+def update(op: ast.AST, old: Any, operand: Any) -> Any:
+    """`old` after an augmented assignment."""
+    method = f"__i{_OPERATORS.get(type(op), operator.matmul).__name__.rstrip('_')}__"
+    return (
+        natively(getattr(old, method), operand)
+        if defines(old, method)
+        else operate(op, old, operand)
+    )
 
 
 def refuse_inverting_bool(value: Any) -> None:
@@ -86,9 +107,9 @@ def operate(op: ast.AST, *operands: Any) -> Any:
         refuse_inverting_bool(*operands)
     if type(op) not in _OPERATORS:
         raise Mistake("@ is not part of the kernel language", "Write the product with om.sum.")
-    if not isinstance(op, ast.Mult) and not _is_record(*operands):
+    if not isinstance(op, ast.Mult) and not any(map(is_record, operands)):
         _refuse_tuple_with_number(*operands)
-    if _is_record(*operands):
+    if any(map(is_record, operands)):
         pass  # it may define the operator
     elif any(isinstance(operand, Number | View | Vector) for operand in operands):
         for operand in operands:
@@ -155,7 +176,7 @@ def _binary(t: Translator, node: ast.BinOp) -> Any:
 def _boolean(holds: Expr, *operands: Any, is_python: bool = True) -> Any:
     if holds.is_const and is_compile_time(operands):
         return holds.value
-    return Number([holds], is_python)
+    return boolean(holds, is_python)
 
 
 @handles(ast.UnaryOp)
@@ -210,6 +231,8 @@ def _compare(t: Translator, node: ast.Compare) -> Any:
 
 
 def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
+    if isinstance(op, ast.NotEq) and (defines(a, "__ne__") or defines(b, "__ne__")):
+        return truth(natively(operator.ne, a, b))
     if isinstance(op, ast.Is | ast.IsNot):
         if a is not None and b is not None and not is_compile_time((a, b)):
             raise Mistake("`is` cannot compare run-time values", "Use ==, or compare with None.")
@@ -217,7 +240,9 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
     elif isinstance(op, ast.Eq | ast.NotEq):
         holds = _equal(a, b)
     elif isinstance(op, ast.In | ast.NotIn):
-        if is_compile_time((a, b)) and not isinstance(b, OneShot):
+        if defines(b, "__contains__"):
+            holds = truth(natively(b.__contains__, a))
+        elif is_compile_time((a, b)) and not isinstance(b, OneShot) and type(a) is not Deferred:
             holds = truth(natively(operator.contains, b, a))
         else:
             holds = ~ir.all_of(~_equal(a, item) for item in items(b))
@@ -229,6 +254,9 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
 def _equal(a: Any, b: Any) -> Expr:
     if isinstance(a, View) or isinstance(b, View):
         type_of(a if isinstance(a, View) else b)
+    for side in a, b:
+        if isinstance(side, Range | Deferred):
+            raise Mistake(f"{describe(side)} cannot be compared", "Compare the numbers in it.")
     _refuse_tuple_with_number(a, b)
     is_plain = not any(isinstance(type(side).__eq__, FunctionType) for side in (a, b))
     if is_plain and any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):

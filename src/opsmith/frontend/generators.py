@@ -13,7 +13,7 @@ from ..ir.expr import Expr
 from ..language import reductions
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import Range, Space, as_range
-from ..language.number import Number, truth, type_of
+from ..language.number import Number, result_of, truth, type_of
 from ..language.reductions import Reduction
 from ..language.tensor import View
 from ..language.vector import Vector
@@ -184,8 +184,9 @@ class _Terms:
         )
         if term is None:
             return None
-        type, weak = self.reduction.result_type(type_of(term))
+        result_type = self.reduction.result_type(type_of(term))
+        type = result_type.type
         bounds = (0, type.highest - 1) if self.reduction.finds_position else None
         loop.reduction = self.reduction.name
         loop.results = [ir.leaf(type.component, bounds=bounds) for _ in range(type.components)]
-        return Number(loop.results, weak)
+        return result_of(loop.results, result_type, term)

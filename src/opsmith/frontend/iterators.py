@@ -6,19 +6,21 @@ the first one stopped, which may be known only at run time, so it is refused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from ..ir.expr import Expr
 from ..language.errors import Mistake
 from ..language.loops import MAX_UNROLL, too_long
 from ..language.number import describe
+from .joins import Joinable, Unavailable, Values
 from .tracer import Tracer
 
 
-class OneShot:
-    """An iterator. Its `source` can be iterated afresh, once on each path that uses it."""
+class OneShot(Joinable):
+    """An iterator. Its `source`, or what that gives if it is a function, can be iterated afresh."""
 
     _noun = "iterator"
 
@@ -34,7 +36,46 @@ class OneShot:
                 "with tuple(...).",
             )
         tracer.spent |= {self}
-        return self._source
+        return self._source() if callable(self._source) else self._source
+
+    def joined(self, values: Sequence[Any], path: Expr) -> OneShot:
+        def take_all() -> Either:
+            return Either(self._tracer, path, list(map(taken, values)))
+
+        return OneShot(self._tracer, take_all)
+
+
+@dataclass(frozen=True)
+class Either:
+    """The items of one of several sources: that of the path which was taken at run time."""
+
+    tracer: Tracer
+    path: Expr
+    sources: list[Any]
+
+    def all_are(self, kind: type) -> bool:
+        return all(
+            s.all_are(kind) if isinstance(s, Either) else type(s) is kind for s in self.sources
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        iterators = list(map(each_item, self.sources))
+
+        def pull(k: int) -> Values:
+            def own() -> Values:
+                return {"": tuple(islice(iterators[k], 1))}
+
+            if k == len(iterators) - 1:
+                return own()
+            return self.tracer.branch(self.path.eq(k), own, lambda: pull(k + 1))
+
+        while found := pull(0)[""]:
+            if isinstance(found, Unavailable):
+                raise Mistake(
+                    "this iterator differs between paths, in its length or in its items' kinds",
+                    "Use each iterator on the path that makes it.",
+                )
+            yield found[0]
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..ir.expr import Expr
+from ..ir.expr import Expr, const
 from ..ir.types import BOOL
+from ..language.builtin import is_record
 from ..language.errors import Mistake
 from ..language.number import (
     Number,
@@ -16,6 +18,7 @@ from ..language.number import (
     common_type,
     convert,
     describe,
+    is_literal,
     is_number,
     type_of,
 )
@@ -33,6 +36,14 @@ class Unavailable:
     """A name that may not be read here. It is a mistake only if the kernel does read it."""
 
     mistake: Mistake
+
+
+class Joinable:
+    """An iterator, which can stand for another or for a sequence on the other paths."""
+
+    def joined(self, values: Sequence[Any], path: Expr) -> Any:
+        """`path` is the position in `values` of the one that was taken."""
+        raise NotImplementedError
 
 
 def merge_all(paths: Sequence[Values], column: Column, carried: bool = False) -> Values:
@@ -70,9 +81,12 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
         return _merge_views(values, label, column)
     if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
         items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
-        return same_sequence(first, items)
+        return same_sequence(_common_sequence(values, label), items)
     if all(_same_constant(value, first) for value in values):
         return first
+    iterators = [value for value in values if isinstance(value, Joinable)]
+    if iterators and not carried and all(isinstance(v, Joinable | Sequence) for v in values):
+        return iterators[0].joined(values, column(list(map(const, range(len(values)))), False))
     other = next((value for value in values if describe(value) != describe(first)), first)
     raise Mistake(
         f"{label} is {describe(first)} on one path, and on another {describe(other)} that differs",
@@ -80,6 +94,25 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
         if first is None or other is None
         else "Only numbers, tensors and tuples of them can depend on a run-time condition.",
     )
+
+
+def _common_sequence(values: Sequence[Any], label: str) -> Any:
+    """One of the class that the join has. A record's fields and methods need the same class."""
+    kinds = list(dict.fromkeys(map(type, values)))
+    if len(kinds) == 1 or not any(map(is_record, values)):
+        return values[0]
+    if any(is_record(value) and _defines_operators(type(value)) for value in values):
+        raise Mistake(
+            f"{label} is a {kinds[0].__name__} on one path and a {kinds[1].__name__} on another",
+            "Use one class on every path, or choose with an om.Const parameter.",
+        )
+    return ()
+
+
+def _defines_operators(kind: type) -> bool:
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    own = (name for name, method in methods if method.__module__ == kind.__module__)
+    return any(name.startswith("__") for name in own)
 
 
 def same_sequence(model: Any, items: list[Any]) -> Any:
@@ -101,7 +134,9 @@ def _merge_numbers(values: Sequence[Any], label: str, column: Column, carried: b
         )
     type = common_type(*values)
     parts = zip(*(convert(value, type).parts for value in values), strict=True)
-    is_python = any(map(are_python, values)) if type.type is BOOL else type.weak
+    # A literal that a loop starts from takes the kind of bool that the loop makes of it.
+    deciding = values[1:] if carried and is_literal(values[0]) else values
+    is_python = any(map(are_python, deciding)) if type.type is BOOL else type.weak
     return Number([column(list(part), carried) for part in parts], is_python)
 
 

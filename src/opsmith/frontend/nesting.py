@@ -132,9 +132,4 @@ def scalar_argument(definition: Definition, parameter: Parameter, value: Any) ->
 def _known(value: Any, what: str) -> Any:
     if isinstance(value, tuple | list):
         return same_sequence(value, [_known(item, what) for item in value])
-    if isinstance(value, View):
-        raise Mistake(
-            f"{what} is a compile-time parameter, so it cannot hold a tensor",
-            "Pass the tensor as an om.Tensor parameter.",
-        )
     return value.known(what) if isinstance(value, Number) else value

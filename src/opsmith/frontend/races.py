@@ -2,14 +2,14 @@
 
 It runs a few iterations of each foreach, on the sizes and scalars of the call that is compiled.
 Tensor data is unknown: a value that depends on it is a term, which equals only the same term. Two
-iterations that touch one element under the same conditions are a proof, so nothing is reported
-that may be harmless.
+iterations that touch one element under the same conditions are a race for all data that
+meets those conditions.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -20,8 +20,9 @@ from ..ir.expr import Expr
 from ..ir.nodes import Access, Body, Buffer, Program, Statement
 from ..language.errors import RaceWarning, race_text
 
-_MAX_STATEMENTS = 2000  # then the search ends
-_LOOP_ITERATIONS = 2
+_MAX_STATEMENTS = 2000  # that the search runs for each one at the top level
+_FIRST_ITERATIONS = 2
+_MOST_DETOURS = 2  # enough for a transpose in nested loops
 _AIMED_ITERATIONS = 4  # along each axis of a foreach, beside its middle and its ends
 _ACTIONS = {nodes.Load: "reads", nodes.Store: "writes", nodes.Atomic: "atomically updates"}
 
@@ -47,17 +48,12 @@ def warn_of_races(program: Program) -> None:
 
 def find_races(program: Program) -> list[Race]:
     """One for each tensor that has any. Run this before the passes."""
-    values = {leaf: sample.value for leaf, sample in program.samples.items()}
-    sizes = [size for buffer in program.arguments for size in buffer.shape if size in values]
-    trials = [values]
-    if short := [size for size in sizes if values[size] < 2]:
-        trials.append(values | dict.fromkeys(short, 2))  # the same code will serve longer axes
-    races: dict[Buffer, Race] = {}
-    for trial in trials:
-        search = _Search(program, trial | {program.lane: 0}, races)
-        with suppress(_Stop):
-            search.run(program.body)
-    return list(races.values())
+    search = _Search(program)
+    with suppress(_Stop):
+        for statement in program.body:
+            search.remaining = _MAX_STATEMENTS
+            search.run([statement])
+    return list(search.races.values())
 
 
 class _Unknown:
@@ -66,12 +62,12 @@ class _Unknown:
 
 class _Touch(NamedTuple):
     access: Access
-    offset: Hashable
+    offset: Any
     conditions: tuple[Hashable, ...]
 
 
 class _Stop(Exception):
-    """The program fails a check here, or the search has gone on long enough."""
+    """The program goes no further on this path."""
 
 
 class _Leave(Exception):
@@ -83,15 +79,19 @@ def _is_known(value: Hashable) -> bool:
     return isinstance(value, int | float)
 
 
-def _conflict(a: Access, b: Access) -> bool:
-    return type(a) is not type(b) or isinstance(a, nodes.Store)
+def _conflict(a: _Touch, b: _Touch) -> bool:
+    """Whether one of them writes, and one of them happens whenever the other does."""
+    writes = type(a.access) is not type(b.access) or isinstance(a.access, nodes.Store)
+    return writes and all(x == y for x, y in zip(a.conditions, b.conditions, strict=False))
 
 
 class _Search:
-    def __init__(
-        self, program: Program, values: dict[Expr, Hashable], races: dict[Buffer, Race]
-    ) -> None:
-        self.values, self.races = values, races
+    def __init__(self, program: Program) -> None:
+        self.values: dict[Expr, Hashable] = {leaf: n.value for leaf, n in program.samples.items()}
+        self.values[program.lane] = 0
+        self.races: dict[Buffer, Race] = {}
+        self.has_checked_data = False
+        self.detours = 0  # the enclosing axes that are not at their middles
         self.touches: list[_Touch] = []
         self.conditions: tuple[Hashable, ...] = ()  # the unknown ones under which code runs
         self.remaining = _MAX_STATEMENTS
@@ -141,7 +141,7 @@ class _Search:
                 done[expr] = self.term(expr.op, expr.type, *map(repr, args))
         return list(map(value, roots))
 
-    def bind(self, leaves: list[Expr], values: list[Hashable]) -> None:
+    def bind(self, leaves: list[Expr], values: Sequence[Hashable]) -> None:
         """Those that get no value are unknown."""
         for position, leaf in enumerate(leaves):
             self.values[leaf] = values[position] if position < len(values) else self.unknown()
@@ -160,14 +160,13 @@ class _Search:
     def run(self, body: Body) -> None:
         for statement in body:
             self.remaining -= 1
-            if self.remaining < 0:
-                raise _Stop
             self.bind(statement.results, self.step(statement))
 
     def step(self, statement: Statement) -> list[Hashable]:
         """Runs a statement, and gives what is known of its results."""
-        if nodes.is_loop(statement) and statement not in self.relevant:
-            self.skip(statement)
+        if nodes.is_loop(statement) and (statement not in self.relevant or self.remaining < 0):
+            self.skip(statement, may_end=isinstance(statement, nodes.Foreach))
+            return []
         match statement:
             case Access():
                 return self.access(statement)
@@ -175,6 +174,7 @@ class _Search:
                 self.check_layout(statement.buffer)
             case nodes.Check():
                 (holds,) = self.compute(statement.args[:1])
+                self.has_checked_data |= statement.failure.explicit and not _is_known(holds)
                 self.require(not _is_known(holds) or holds)
             case nodes.Bounds():
                 index, size = self.compute(statement.args[:2])
@@ -187,7 +187,7 @@ class _Search:
                 raise _Leave(statement.target, self.compute(statement.args))
             case nodes.Loop():
                 self.loop(statement)
-            case nodes.Foreach() if statement in self.relevant:
+            case nodes.Foreach():
                 self.foreach(statement)
         return []
 
@@ -214,9 +214,11 @@ class _Search:
         self.skip(statement, may_end=nodes.falls_through([statement]))
 
     def skip(self, statement: Statement, may_end: bool = False) -> None:
-        """Goes on after a statement that ends in some unknown way."""
+        """Goes on after a statement that was not run to its end, by one of its ways out.
+
+        If it has several, what follows runs under a condition that is unknown.
+        """
         targets = list(dict.fromkeys(exit.target for exit in nodes.escapes(statement)))
-        may_end |= isinstance(statement, nodes.Foreach)
         if len(targets) + may_end > 1:
             self.conditions = (*self.conditions, self.unknown())
         if not may_end:
@@ -239,24 +241,31 @@ class _Search:
         return []
 
     def loop(self, loop: nodes.Loop) -> None:
-        carried = self.compute(loop.args)
-        for counter in range(_LOOP_ITERATIONS):
+        """Runs its first iterations, and its last if nothing but its count can end it."""
+        (body,), carried = loop.bodies, self.compute(loop.args)
+        for counter in range(_FIRST_ITERATIONS):
             self.bind(loop.params, [counter, *carried])
-            self.run(loop.bodies[0])
-            carried = self.compute(loop.bodies[0][-1].args)
+            self.run(body)
+            carried = self.compute(body[-1].args)
+        if loop.count and len(nodes.escapes(loop)) == 1:
+            (count,) = self.compute([loop.count])
+            if _is_known(count) and count > _FIRST_ITERATIONS:
+                self.bind(loop.params, [count - 1])
+                self.run(body)
         self.skip(loop)
 
     def foreach(self, loop: nodes.Foreach) -> None:
         extents = self.compute(loop.args)
-        unknown = [extent for extent in extents if not _is_known(extent)]
-        sizes = [extent if _is_known(extent) else 2 for extent in extents]
+        # An extent that depends on data is taken to be 2, unless something may have ruled that out.
+        guesses = [min(arg.hi, 1 if self.has_checked_data else 2) for arg in loop.args]
+        sizes = [n if _is_known(n) else guess for n, guess in zip(extents, guesses, strict=True)]
         if min(sizes, default=1) < 1:
             return
-        with self.assuming(*unknown):
-            middle = [size // 2 for size in sizes]  # which guards against the edges let through
-            iterations = [self.iteration(loop, [*middle])]
+        middle = [size // 2 for size in sizes]  # which guards against the edges let through
+        with self.assuming(*(extent for extent in extents if not _is_known(extent))):
+            iterations = [self.iteration(loop, middle)]
             for axis in self.parallel_axes(loop):
-                if sizes[axis] > 1:
+                if sizes[axis] > 1 and self.detours < _MOST_DETOURS:
                     iterations += self.along(loop, middle, axis, sizes[axis], iterations[0])
         private = {s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Allocate)}
         self.compare(loop, [[t for t in ts if t.access.buffer not in private] for ts in iterations])
@@ -270,24 +279,26 @@ class _Search:
     def along(
         self, loop: nodes.Foreach, middle: list[int], axis: int, size: int, touched: list[_Touch]
     ) -> list[list[_Touch]]:
-        """The middle's neighbours, both ends, and iterations aimed at what the others touched."""
+        """Runs some iterations that differ from the middle one, which `touched`, on one axis."""
 
         def at(position: int) -> list[_Touch]:
-            return self.iteration(loop, [*middle[:axis], position, *middle[axis + 1 :]])
+            self.detours += 1
+            try:
+                return self.iteration(loop, [*middle[:axis], position, *middle[axis + 1 :]])
+            finally:
+                self.detours -= 1
 
         centre = middle[axis]
-        neighbour, distances = at(centre - 1), set()
-        here, before = _first_offsets(touched), _first_offsets(neighbour)
-        for access, start in here.items():
-            step = start - before.get(access, start)
-            others = (offset for other, offset in here.items() if other.buffer is access.buffer)
-            distances |= {(to - start) // step for to in others if step and not (to - start) % step}
-        aimed = {centre + d if 0 <= centre + d < size else abs(d) for d in distances}
-        inside = sorted(position for position in aimed - {centre, centre - 1} if position < size)
-        positions = {0, *inside[:_AIMED_ITERATIONS], min(centre + 1, size - 1), size - 1}
-        return [neighbour, *map(at, sorted(positions - {centre, centre - 1}))]
+        before, positions = at(centre - 1), {min(centre + 1, size - 1)}
+        if not self.detours:
+            # Where the middle has no iteration at that distance, the first one may have.
+            aimed = (
+                centre + d if 0 <= centre + d < size else abs(d) for d in _gaps(before, touched)
+            )
+            positions |= {0, size - 1, *sorted(k for k in aimed if k < size)[:_AIMED_ITERATIONS]}
+        return [before, *map(at, sorted(positions - {centre, centre - 1}))]
 
-    def iteration(self, loop: nodes.Foreach, index: list[Hashable]) -> list[_Touch]:
+    def iteration(self, loop: nodes.Foreach, index: Sequence[Hashable]) -> list[_Touch]:
         start = len(self.touches)
         self.bind(loop.params, index)
         with self.assuming():
@@ -295,17 +306,26 @@ class _Search:
         return self.touches[start:]
 
     def compare(self, loop: nodes.Foreach, iterations: list[list[_Touch]]) -> None:
-        earlier: dict[Hashable, dict[Access, None]] = {}
+        earlier: dict[Hashable, dict[_Touch, None]] = {}
         for touches in iterations:
-            places = [((t.access.buffer, t.offset, t.conditions), t.access) for t in touches]
-            for place, access in places:
-                for other in earlier.get(place, ()):
-                    if _conflict(other, access):
-                        race = Race(other, access, isinstance(loop, nodes.Launch))
-                        self.races.setdefault(access.buffer, race)
-            for place, access in places:
-                earlier.setdefault(place, {})[access] = None
+            for touch in touches:
+                for other in earlier.get((touch.access.buffer, touch.offset), ()):
+                    if _conflict(other, touch):
+                        race = Race(other.access, touch.access, isinstance(loop, nodes.Launch))
+                        self.races.setdefault(touch.access.buffer, race)
+            for touch in touches:
+                earlier.setdefault((touch.access.buffer, touch.offset), {})[touch] = None
 
 
-def _first_offsets(touches: list[_Touch]) -> dict[Access, Any]:
-    return {touch.access: touch.offset for touch in reversed(touches) if _is_known(touch.offset)}
+def _gaps(earlier: list[_Touch], later: list[_Touch]) -> set[int]:
+    """Given two neighbouring iterations, how many more would take one access to another's place."""
+    before, now = (
+        {touch.access: touch.offset for touch in touches if _is_known(touch.offset)}
+        for touches in (earlier, later)
+    )
+    gaps = set()
+    for access, start in now.items():
+        if step := start - before.get(access, start):
+            ends = (offset for other, offset in now.items() if other.buffer is access.buffer)
+            gaps |= {(end - start) // step for end in ends if not (end - start) % step}
+    return gaps - {0}

@@ -9,7 +9,7 @@ from typing import Any
 from ..ir.location import Location
 from ..language.errors import Mistake, located, where
 from ..language.number import truth
-from .expressions import operate, sequence
+from .expressions import operate, sequence, update
 from .failures import Deferred, plain
 from .joins import Values
 from .translator import Translator, assignable, handles
@@ -49,7 +49,7 @@ def _update(t: Translator, node: ast.AugAssign) -> None:
     old = t.evaluate(node.target)
     if isinstance(old, list):
         raise Mistake("a list cannot be changed in a kernel", "Use a tuple, or write a = a + b.")
-    t.assign(node.target, operate(node.op, old, t.evaluate(node.value)))
+    t.assign(node.target, update(node.op, old, t.evaluate(node.value)))
 
 
 @handles(ast.If)
@@ -74,7 +74,9 @@ def _return(t: Translator, node: ast.Return) -> None:
             "cannot return from inside a foreach, whose iterations run in any order",
             "Use `continue` to end one iteration, or loop over a range.",
         )
-    t.tracer.leave(t.frame.returns, {"": node.value and t.evaluate(node.value)})
+    result = node.value and t.evaluate(node.value)
+    t.frame.at_returns.append(dict(t.frame.values))
+    t.tracer.leave(t.frame.returns, {"": result})
 
 
 def failed_assertion(location: Location, *message: Any) -> BaseException:

@@ -75,6 +75,7 @@ class Frame:
     shared: frozenset[str] = frozenset()  # bound outside the innermost foreach
     jumps: Jumps | None = None
     returns: Junction | None = None  # None inside a foreach
+    at_returns: list[Values] = field(default_factory=list)  # its values on each way out
 
 
 @dataclass(eq=False, repr=False)

@@ -98,9 +98,7 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         """Its nodes, without what tracing them gave."""
         if self._outputs is None:
-            raise TypeError(
-                f"cannot copy or pickle {self.name} before it has its output"
-            )
+            raise TypeError(f"cannot copy or pickle {self.name} before it has its output")
         kept = {name: value for name, value in vars(self).items() if name != "_inference"}
         return kept | {"_traces": Traces(), "_entered": []}
 

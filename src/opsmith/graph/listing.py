@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _native
 from ..frontend.definition import NO_DEFAULT
 from ..ir.types import TYPES
-from ..runtime.tensor import contiguous_strides
+from ..runtime.borrowed import contiguous_strides
 from ..runtime.tensor_type import TensorType
 from .calls import Call, Line, Slot, flattened, type_text
 from .compilation import Compiled

@@ -17,6 +17,7 @@ from .number import (
     NumberType,
     are_python,
     as_number,
+    boolean,
     common_type,
     convert,
     floating,
@@ -160,7 +161,7 @@ shift_left, shift_right = _bitwise("shl", "<<"), _bitwise("shr", ">>")
 
 def _comparison(op: str) -> Binary:
     def function(left: Any, right: Any) -> Number:
-        return Number([_compare(op, left, right)], are_python(left, right))
+        return boolean(_compare(op, left, right), are_python(left, right))
 
     return function
 

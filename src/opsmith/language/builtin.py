@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..ir import expr as ir
+from ..ir.evaluate import numpy_dtype
 from ..ir.types import C128, F64, I64
 from . import maths, reductions
 from .arithmetic import unified_floats
@@ -20,7 +21,17 @@ from .dtypes import DType, find_dtype
 from .errors import Mistake
 from .loops import Items, Range, as_range
 from .machine import require
-from .number import Number, NumberType, as_number, convert, is_literal, parts_as, truth, type_of
+from .number import (
+    Number,
+    NumberType,
+    as_number,
+    boolean,
+    convert,
+    is_literal,
+    parts_as,
+    truth,
+    type_of,
+)
 from .tensor import View
 from .vector import Vector, has_vector, in_each_lane
 
@@ -93,7 +104,7 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _bool(x: Any) -> Any:
-    return Number([truth(x)], weak=True)
+    return boolean(truth(x), is_python=True)
 
 
 def _predicate(test: Function) -> Function:
@@ -103,7 +114,11 @@ def _predicate(test: Function) -> Function:
 
 def _isinstance(value: Any, classes: Any) -> bool:
     if isinstance(value, Number):
+        if not value.is_python and isinstance(numpy_dtype(value.type).type(0), classes):
+            return True
         value = (False, 0, 0.0, 0j)[value.type.kind]
+    elif type(value) is Range:
+        value = range(0)
     return isinstance(value, classes)
 
 
@@ -182,11 +197,13 @@ def is_compile_time(value: Any) -> bool:
 
 def reads_iterators(function: Any) -> bool:
     """Whether one of Python's functions takes all the items of an iterator that it is given."""
-    return function not in (zip, enumerate, isinstance) and not _is_named_tuple(function)
+    return function not in (zip, enumerate, isinstance) and not is_record(function)
 
 
-def _is_named_tuple(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+def is_record(value: Any) -> bool:
+    """Whether it is a named tuple, or the class of one."""
+    kind = value if isinstance(value, type) else type(value)
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def is_intrinsic(function: Any) -> bool:
@@ -207,7 +224,7 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
     """What to call in place of a function that Python or NumPy provides, if kernels have it."""
     if isinstance(function, type) and issubclass(function, np.generic):
         return find_dtype(function)
-    if _is_named_tuple(function):
+    if isinstance(function, type) and is_record(function):
         return cast(Function, function)
     if function in (min, max) and len(args) > 1 and all(map(is_literal, args)):
         return _RUN_TIME[function]  # Python's own ignore a NaN that is not first

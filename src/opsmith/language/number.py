@@ -152,6 +152,10 @@ def are_python(*values: Any) -> bool:
     return all(v.is_python if isinstance(v, Number) else is_literal(v) for v in values)
 
 
+def boolean(holds: Expr, is_python: bool) -> Number:
+    return Number([holds], weak=is_python)
+
+
 def result_of(parts: Sequence[Expr], type: NumberType, *operands: Any) -> Number:
     """A number that combines its operands. A bool is NumPy's if any of them is."""
     return Number(parts, are_python(*operands) if type.type is BOOL else type.weak)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from ..compiler import cache, driver, host, settings
 from . import interop
 from .arguments import PythonArguments
@@ -47,6 +48,9 @@ class Tuned:
         return self
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return _native.call_without_dynamo(self._call, (args, keywords))
+
+    def _call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         config = self._choose(args, keywords)
         try:
             return self._op(*args, **keywords, **config)
@@ -73,8 +77,12 @@ class Tuned:
             raise TypeError(
                 f"{self._op.name}: `{tuned[0]}` is tuned; give those after it by keyword"
             )
-        key = tuple((name, repr(v) if name in self._consts else _exactly(v)) for name, v in given)
-        if (config := self._chosen.get(key)) is None:
+        try:
+            key = tuple((n, repr(v) if n in self._consts else _exactly(v)) for n, v in given)
+            config = self._chosen.get(key)
+        except (RuntimeError, TypeError):  # A tensor has no plain layout, which tuning will say.
+            return self._tune(args, keywords)
+        if config is None:
             config = self._tune(args, keywords)
             if len(self._chosen) >= _REMEMBERED:
                 self._chosen.clear()  # the disk still knows

@@ -99,8 +99,10 @@ class Operator(_native.Dispatcher):
 
     def _state(self) -> dict[str, Any]:
         """What a pickle holds beyond the way to make it."""
-        rule = self._gradient_rule
-        return {} if rule is self._rule_at_origin else {"_gradient_rule": rule}
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        if self._gradient_rule is not self._rule_at_origin:
+            state["_gradient_rule"] = self._gradient_rule
+        return state
 
     def backward(self, rule: Rule, /) -> Rule:
         """Declare its gradient rule, which takes each output's gradient and then its arguments."""

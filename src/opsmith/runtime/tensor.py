@@ -16,7 +16,6 @@ from ..language.dtypes import DTYPES, DType, element_type
 from ..language.tensor import Tensor
 from . import dlpack, interop
 from .borrowed import Array, Borrowed, UnusableError
-from .borrowed import contiguous_strides as contiguous_strides
 from .cuda import CudaDevice
 from .devices import CPU, Device, device_of, find_device
 
