@@ -105,6 +105,7 @@ def calls():
         add_one,
         bump,
         model,
+        om.autotune(library.cast, [{"dtype": om.float64}]),
         lambda x: add_one(ones(), out=x),
         lambda x: library.concatenate([ones(), x]),
         lambda x: add(ones(), x, 1),

@@ -76,8 +76,10 @@ def exactly(number):
 
 def extreme(choose, numbers):
     """`choose` is min or max, which moves no further than the operand that moves most."""
-    value = choose(number.value for number in numbers)
-    return Bounded(value, max(number.error for number in numbers), numbers[0].unit)
+    real = next(number for number in numbers if isinstance(number, Bounded))
+    reals = list(map(real._operand, numbers))
+    value = choose(number.value for number in reals)
+    return Bounded(value, max(number.error for number in reals), real.unit)
 
 
 def total(terms):

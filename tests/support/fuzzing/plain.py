@@ -87,7 +87,7 @@ def foreach(extent):
 
 
 def _extreme(choose, *numbers):
-    if numbers and isinstance(numbers[0], Bounded):
+    if builtins.any(isinstance(number, Bounded) for number in numbers):
         return bounded.extreme(choose, numbers)
     return choose(numbers)
 
