@@ -35,6 +35,7 @@ struct TensorBase {
 // PyTorch hands a deleter only the address, so a block's size is kept just before it.
 constexpr size_t kHeader = OPSMITH_ALIGNMENT;
 
+// This spares asking PyTorch for the address of the tensor that it has just made.
 thread_local void *last_allocated;
 
 void release(void *data) {
@@ -47,6 +48,7 @@ struct PoolAllocator {
   virtual ~PoolAllocator() = default;
 
   virtual DataPtr allocate(size_t bytes) {
+    if (bytes >> 62) throw std::bad_alloc();  // Adding the header would wrap around.
     void *block = Device::host().allocate(bytes + kHeader);
     *static_cast<size_t *>(block) = bytes + kHeader;
     void *data = static_cast<char *>(block) + kHeader;

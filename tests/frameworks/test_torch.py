@@ -193,7 +193,7 @@ def test_errors_reach_the_caller():
     with pytest.raises(IndexError, match="index 9 is out of range"):
         ruleless(x, torch.tensor([9]))
     with pytest.raises(TypeError, match=r"expected a torch\.Tensor"):
-        scaled_square(np.ones(4), x)
+        scaled_square("ones", x)
     with pytest.raises(TypeError, match="unexpected keyword argument 'out'"):
         scaled_square(x.detach(), x.detach(), out=torch.empty_like(x))
     with pytest.raises(ValueError, match=r"opsmith\.torch\.register"):

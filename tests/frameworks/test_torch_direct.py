@@ -210,9 +210,8 @@ def test_a_registered_call_is_traced_with_its_updates_and_its_scalars(name):
 def test_modes_and_transforms_that_a_call_does_not_concern():
     x, parameter = ones(), torch.nn.Parameter(ones())
     add_one(x)
-    with Recorder(), pytest.raises(TypeError, match="traced by the dispatch mode Recorder"):
-        add_one(x)
     with Recorder():
+        assert add_one(x).sum() == 8
         assert register(add_one)(x).sum() == 8 and add_one.infer(x)[0].shape == (4,)
     with FlopCounterMode(display=False):
         assert add_one(x).sum() == 8
@@ -267,3 +266,40 @@ def test_a_large_result_comes_from_the_pool():
     before = om._native.retained_bytes()
     result = add_one(x)
     assert result.data_ptr() == address and om._native.retained_bytes() <= before - x.nbytes
+
+
+def test_a_direct_call_in_an_autograd_function_is_traced_with_it():
+    class AddOne(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return add_one(x)
+
+    traced = torch.jit.trace(lambda x: AddOne.apply(x) * 2, ones())
+    assert traced(torch.arange(4.0)).tolist() == [2, 4, 6, 8]
+
+
+def test_a_results_storage_cannot_grow_past_all_memory():
+    with pytest.raises((MemoryError, RuntimeError)):
+        add_one(ones()).untyped_storage().resize_(-1)
+
+
+def test_a_freed_scalar_is_refused_before_it_is_copied_for_a_rule():
+    scalar = torch.tensor(2.0)
+    scalar.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="bytes of storage"):
+        torch.func.grad(lambda x, by: register(times)(x, by).sum())(ones(), scalar)
+
+
+def test_a_registered_operator_reads_arrays_and_writes_none():
+    assert register(library.add)(ones(), np.arange(4, dtype=np.float32)).tolist() == [1, 2, 3, 4]
+    with pytest.raises(TypeError, match=r"expected a torch\.Tensor"):
+        register(bump)(np.ones(2))
+
+
+def test_setup_context_is_called_by_keyword():
+    def setup_context(ctx, *, output, inputs):
+        ctx.save_for_backward(inputs[0])
+
+    registered, x = register(om.op(add_one.__wrapped__)), torch.tensor([3.0], requires_grad=True)
+    registered.register_autograd(lambda ctx, _: ctx.saved_tensors[0], setup_context=setup_context)
+    assert torch.autograd.grad(registered(x), x)[0].tolist() == [3]

@@ -270,3 +270,10 @@ def test_the_examples(name, where, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and f"on {where}" in done.stdout, done.stderr
     assert os.listdir(tmp_path) == ["operations.opspkg"]
+
+
+def test_a_source_file_is_never_replaced_by_the_package(tmp_path):
+    built(tmp_path / "ops", scale=SCALE, helpers="FACTOR = 2")
+    with pytest.raises(ValueError, match=r"helpers\.py is not a package"):
+        build_package(tmp_path / "ops", tmp_path / "ops/helpers.py", None, [])
+    assert (tmp_path / "ops/helpers.py").read_text() == "FACTOR = 2"

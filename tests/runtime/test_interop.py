@@ -1,3 +1,5 @@
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -128,8 +130,15 @@ def test_anything_that_gives_an_array():
         add_one(Column(lambda: np.ma.masked_equal([1, 2], 1)))
 
 
+def import_pandas():
+    """The test of the oldest NumPy borrows a pandas that may need a newer one."""
+    if np.lib.NumpyVersion(np.__version__) < "2.0.0":
+        return pytest.importorskip("pandas", exc_type=ImportError)
+    return importlib.import_module("pandas")
+
+
 def test_pandas():
-    pd = pytest.importorskip("pandas", exc_type=ImportError)  # it may need a newer NumPy
+    pd = import_pandas()
     frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
     copies = frame["b"].astype("category"), frame.astype({"a": int})
     for given in frame["a"], frame, *copies:
@@ -154,3 +163,22 @@ def test_a_tensor_of_rank_0_serves_as_a_scalar():
         assert divided(x, by) == 0.25
     with pytest.raises(TypeError, match="`by` must be a float, got a float64 tensor of shape"):
         divided(x, x[:1])
+
+
+def test_a_pandas_index_is_never_written():
+    index = import_pandas().RangeIndex(3)
+    with pytest.raises(ValueError, match="must be writable"):
+        add_one(np.arange(3), out=index)
+    assert add_one(index).tolist() == [1, 2, 3]
+
+
+def test_check_op_and_graphs_take_what_gives_an_array():
+    column = Column(lambda: np.arange(2.0))
+    with pytest.raises(AssertionError):
+        om.testing.check_op(add_one, lambda x: np.array([1.0, 2.0]), column)
+    graph = om.Graph(
+        "g",
+        lambda x: library.sum(library.add(x, column) + column, np.array(0)),
+        [om.TensorType(om.float64, [2])],
+    )
+    assert om.InferenceSession("cpu").compile(graph)(np.ones(2)) == 4

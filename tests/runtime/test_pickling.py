@@ -213,3 +213,13 @@ def test_an_operator_under_another_name_is_found_by_that_name(script, run):
         print(pickle.loads(pickle.dumps(fast)) is fast)
     """
     assert run(script(program)) == "True"
+
+
+def test_joblibs_cache_notices_an_edit(tmp_path, run):
+    program = f"""import joblib, numpy as np, opsmith as om
+{ADD_ONE}
+print(joblib.Memory("cache", verbose=0).cache(add_one)(np.zeros(1)))
+"""
+    for amount in 1, 25:
+        (tmp_path / "main.py").write_text(program.replace("+ 1", f"+ {amount}"))
+        assert run([sys.executable, "main.py"], cwd=tmp_path) == f"[{amount}.]"

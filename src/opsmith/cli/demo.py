@@ -81,7 +81,8 @@ def run_demo(device_name: str) -> bool:
     _keep_freed_memory()
     console = Console(markup=False, highlight=False)
     device = find_device(device_name, "--device")
-    cpu = f"{driver.host_target().simd}, {settings.thread_count()} threads"
+    threads = settings.thread_count()
+    cpu = f"{driver.host_target().simd}, {threads} {'thread' if threads == 1 else 'threads'}"
     title = f"{device.gpu.description if device.gpu else cpu}, bounds checks on"
     caption = "NumPy runs on one thread of the CPU. Both sides reuse freed memory."
     table = Table("operator", "size", "result", title=title, caption=caption)

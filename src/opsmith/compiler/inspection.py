@@ -70,7 +70,8 @@ def explain(program: Program, target: Gpu | None) -> str:
     for location, note in [*emitted.notes, *notes]:
         by_line[location.file, location.line].append((location, note))
     lines = [f"{program.name}, for {processor}"]
-    for found in by_line.values():
+    own_file = program.location.file
+    for _, found in sorted(by_line.items(), key=lambda item: (item[0][0] != own_file, item[0])):
         at = found[0][0]
         lines.append(f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()}")
         lines += [f"    {note}" for note in dict.fromkeys(note for _, note in found)]

@@ -36,11 +36,12 @@ def annotations_now(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def annotation_later(function: FunctionType, name: str, remedy: str) -> Any:
+def annotation_later(function: FunctionType, name: str) -> Any:
     """The value of one that could not be evaluated at first."""
     try:
         return _evaluated(function, signature_of(function).parameters[name].annotation, {})
     except Exception as error:
+        remedy = "An operator's annotations are evaluated, so import their names at run time."
         raise Mistake(f"the annotation of `{name}` fails: {error}", remedy) from None
 
 

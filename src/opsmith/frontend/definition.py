@@ -104,7 +104,7 @@ class Definition:
         try:
             _check_declaration(declared, self.reserved)
             if name not in self.annotations:
-                self.annotations[name] = annotation_later(self.function, name, _ANNOTATIONS)
+                self.annotations[name] = annotation_later(self.function, name)
             return _parameter(declared, self.annotations[name])
         except Mistake as mistake:
             nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))

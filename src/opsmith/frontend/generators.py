@@ -70,7 +70,8 @@ def _of_known_length(iterable: Any) -> Iterator[Any]:
         if isinstance(iterable, Range | View):
             need.cause = "the length of this sequence must be known at compile time"
             need.remedy = (
-                "To combine its items, give a generator straight to om.sum, om.max and so on."
+                "To combine its items, give a generator straight to om.sum, om.max and so on, "
+                "with no other generator, list or loop between them."
             )
         raise
 

@@ -32,8 +32,8 @@ class OneShot(Joinable):
         if self in tracer.spent or tracer.loop_depth > self._loop_depth:
             raise Mistake(
                 "this uses an iterator that may have been used already, so it would lack items",
-                "Write the generator, zip, enumerate or reversed again here, or keep its items "
-                "with tuple(...).",
+                "Write the generator, zip, enumerate or reversed again here. If its length is "
+                "known at compile time, tuple(...) keeps its items.",
             )
         tracer.spent |= {self}
         return self._source() if callable(self._source) else self._source

@@ -11,7 +11,7 @@ import opsmith as om
 from .. import library
 from ..library.elementwise import mapped
 from ..library.rules import computed, floating, require_kind
-from ..runtime.interop import is_tensor
+from ..runtime.interop import is_tensor_like
 from ..runtime.tensor_type import SymbolicSize
 from .values import Value
 
@@ -163,7 +163,7 @@ def apply(name: str, *operands: Any) -> Any:
     if name in _UNARY:
         return _UNARY[name](*operands)
     a, b = (x._number if isinstance(x, Value) and x._number is not None else x for x in operands)
-    if not all(isinstance(x, Value) or _kind(x) or is_tensor(x) for x in (a, b)):
+    if not all(isinstance(x, Value) or _kind(x) or is_tensor_like(x) for x in (a, b)):
         return NotImplemented
     if name == "matmul" or not (_kind(a) or _kind(b)):
         return _OF_TENSORS[name](a, b)
@@ -173,4 +173,6 @@ def apply(name: str, *operands: Any) -> Any:
     if type(number) in _NUMBERS and (kind is not float or (name == "power" and not swapped)):
         kind = None  # a float is a parameter, so that other values reuse the code
     x = x if isinstance(x, Value) else om.ops.constant(x)
+    if type(number) is int and x._type and x.dtype.kind in "fc":
+        float(number)  # which raises OverflowError, as NumPy does, if no float holds it
     return _WITH_NUMBER[name, kind, swapped](x, number)

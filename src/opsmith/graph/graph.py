@@ -15,7 +15,7 @@ from ..frontend.annotations import signature_of
 from ..frontend.definition import RESERVED
 from ..ir.types import MAX_RANK, MAX_SIZE
 from ..language.dtypes import find_dtype
-from ..runtime.interop import is_tensor, shown
+from ..runtime.interop import is_tensor_like, shown
 from ..runtime.operator import Operator
 from ..runtime.tensor_type import TensorType
 from .calls import Line, Slot, flattened, mapped
@@ -250,7 +250,8 @@ def _declared(given: Any) -> list[TensorType] | None:
 
 
 def _frozen(value: Any) -> Any:
-    return constant(value) if is_tensor(value) and not isinstance(value, np.generic) else value
+    has_data = is_tensor_like(value) and not isinstance(value, Value | np.generic)
+    return constant(value) if has_data else value
 
 
 def _input_type(given: Any) -> TensorType:

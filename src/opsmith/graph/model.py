@@ -260,7 +260,7 @@ class _ModelArguments(PythonArguments):
         is_scalar = parameter.kind == "scalar"
         if isinstance(value, TensorType) and not is_scalar:
             return value
-        if interop.is_tensor(value) and not isinstance(value, np.generic):
+        if interop.is_tensor_like(value) and not isinstance(value, np.generic):
             if not is_scalar:
                 return value
             value = value if getattr(value, "shape", None) else tensor(value, "cpu").numpy()[()]

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -40,6 +41,8 @@ def build_package(folder: Path, output: Path | None, name: str | None, wanted: l
     output = output or Path(f"{to_os(name)}.opspkg")
     if output.is_dir():
         raise ValueError(f"{output} is a folder; give -o the package's file name")
+    if output.is_file() and output.stat().st_size and not _may_be_package(output):
+        raise ValueError(f"{output} is not a package, so it is not replaced; give -o another name")
     sources = _read_folder(folder, Path(os.path.abspath(output)))
     python = [file for file in sources if file.lower().endswith(".py")]
     modules = [file for file in python if not _NOT_IMPORTED.fullmatch(PurePosixPath(file).stem)]
@@ -59,6 +62,10 @@ def build_package(folder: Path, output: Path | None, name: str | None, wanted: l
     finally:
         partial.unlink(missing_ok=True)
     return f"{output}: {', '.join(operators)}"
+
+
+def _may_be_package(file: Path) -> bool:
+    return file.suffix.lower() == ".opspkg" or zipfile.is_zipfile(file)
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -127,7 +134,11 @@ def _checked_operators(contents: Contents, folder: Path) -> dict[str, Operator]:
     try:
         with _without_local_modules(folder):
             operators = operators_of(contents)
-    except (BuildError, SyntaxError):
+    except BuildError:
+        raise
+    except SyntaxError as error:
+        if error.filename:  # The message would leave out the file's folder.
+            error.msg += f" in {error.filename.replace(shown_folder(contents), str(folder))}"
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)

@@ -105,6 +105,8 @@ class _Described:
             return [self._tensor(parameter, item) for item in value]
         if parameter.kind == "scalar":
             return self._scalar(parameter, value)
+        if isinstance(value, Slot) and value.constant is not None and not value.type.shape:
+            value = value.constant.numpy()[()]
         try:
             if parameter.kind == "const" and not any(isinstance(v, Slot) for v in flattened(value)):
                 return const_value(value, parameter.expected)

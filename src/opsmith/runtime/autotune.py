@@ -32,6 +32,7 @@ class Tuned:
 
     def __init__(self, op: PythonOperator, configs: list[Config]) -> None:
         functools.update_wrapper(self, op, updated=())
+        self.__code__ = op.__code__
         self._op, self._configs = op, configs
         parameters = op._definition.parameters
         self._names = [parameter.name for parameter in parameters]
@@ -173,10 +174,10 @@ def _exactly(value: Any) -> Any:
         return tuple(map(_exactly, value))
     if isinstance(value, int | np.integer):
         return int(value)
-    if not (interop.is_tensor(value) and hasattr(value, "shape")):
+    if not (interop.is_tensor_like(value) and hasattr(value, "shape")):
         return value is None
     strides = value.stride() if interop.is_torch(value) else getattr(value, "strides", None)
-    return value.dtype, tuple(value.shape), strides
+    return getattr(value, "dtype", None), tuple(value.shape), strides
 
 
 def _shape_class(value: Any) -> Any:

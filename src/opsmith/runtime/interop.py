@@ -58,6 +58,11 @@ def has_array(value: Any) -> bool:
     return hasattr(type(value), "__array__")
 
 
+def is_tensor_like(value: Any) -> bool:
+    """Whether a tensor parameter takes it."""
+    return is_tensor(value) or has_array(value)
+
+
 def may_be_of_rank_0(value: Any) -> bool:
     if torch_memory.is_proxy(value):
         return True
@@ -102,7 +107,9 @@ def _from_array_method(value: Any) -> Array:
     if not isinstance(first, np.ndarray):
         raise UnusableError(TypeError, f"gives {shown(first)} from __array__")
     array = as_array(first, written=False)
-    if is_copy or not array.flags.writeable:
+    # An index is immutable, but hands out the memory that it shares or has cached.
+    is_index = isinstance(value, getattr(sys.modules.get("pandas"), "Index", ()))
+    if is_copy or is_index or not array.flags.writeable:
         return read_only(array)
     is_view = np.asarray(value).__array_interface__ == array.__array_interface__
     return array if is_view or not array.size else read_only(array)

@@ -88,7 +88,7 @@ class Operands:
         try:
             if self.runs or not interop.is_torch(tensor):
                 interop.refuse_if_traced(tensor)
-            if not (interop.is_tensor(tensor) or interop.has_array(tensor)):
+            if not interop.is_tensor_like(tensor):
                 expected = "a tensor (a NumPy array or a DLPack tensor)"
                 raise UnusableError(TypeError, f"must be {expected}, got {shown(tensor)}")
             if lending.is_lent(tensor):

@@ -32,6 +32,7 @@ class PythonOperator(Operator):
     def __init__(self, definition: Definition) -> None:
         super().__init__()
         functools.update_wrapper(self, definition.function, updated=())
+        self.__code__ = definition.function.__code__  # by which joblib's cache notices an edit
         self._definition = definition
         self._variants: list[CompiledVariant] = []
 

@@ -10,8 +10,6 @@ from ..language.dtypes import element_type, find_dtype
 from .borrowed import Borrowed, UnusableError
 
 _REGISTER = "opsmith.torch.register(operator)"
-# The dispatch modes of these modules count or cache calls, and make no program of them.
-_OBSERVERS = "torch.utils.flop_counter", "torch.utils.checkpoint", "torch.distributed."
 
 
 def is_torch(value: Any) -> bool:
@@ -33,16 +31,22 @@ def refuse_if_traced(value: Any) -> None:
 def tracer() -> str | None:
     """What is recording PyTorch's operators, if anything may be."""
     torch = sys.modules["torch"]
-    if torch._C._is_tracing():
+    if torch._C._is_tracing() and not _is_in_autograd_function():
         return "torch.jit.trace"
     count, early = torch._C._len_torch_dispatch_stack(), torch._ops
     if early._len_torch_dispatch_stack_pre_dispatch() and _reaches_python():
         return "make_fx or torch.export"
     for position in range(count if count and _reaches_python() else 0):
         mode = type(torch._C._get_dispatch_stack_at(position))
-        if not mode.__module__.startswith(_OBSERVERS):
+        if mode.is_infra_mode():  # Other modes log or count, and make no program.
             return f"the dispatch mode {mode.__name__}"
     return None
+
+
+def _is_in_autograd_function() -> bool:
+    """torch.jit.trace records such a function whole, and runs it again with the trace."""
+    torch = sys.modules["torch"]
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _reaches_python() -> bool:

@@ -64,7 +64,9 @@ def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_replaced(item, replace) for item in value)
     return (
-        replace(value) if interop.is_tensor(value) and not isinstance(value, np.generic) else value
+        replace(value)
+        if interop.is_tensor_like(value) and not isinstance(value, np.generic)
+        else value
     )
 
 
@@ -73,7 +75,11 @@ def _as_list(result: Any) -> list[Any]:
 
 
 def _as_array(value: Any) -> Array:
-    return interop.as_array(value, written=False) if interop.is_tensor(value) else np.asarray(value)
+    return (
+        interop.as_array(value, written=False)
+        if interop.is_tensor_like(value)
+        else np.asarray(value)
+    )
 
 
 class _Checker:

@@ -82,9 +82,11 @@ class _FormulaNode(torch.autograd.function._SingleLevelFunction):  # type: ignor
         outputs = _outputs(run, is_nested)
         if formula.setup_context:
             args, keywords = their_call(operator, with_tensors(operator, values, tensors))
-            inputs = [args, keywords] if keywords else [args]
+            named = {"keyword_only_inputs": keywords} if keywords else {}
             with _by_argument(context):
-                formula.setup_context(context, *inputs, as_returned(outputs))
+                formula.setup_context(
+                    ctx=context, inputs=args, output=as_returned(outputs), **named
+                )
         return outputs
 
     @staticmethod

@@ -26,7 +26,7 @@ from .autograd import LIBRARY, is_recorded
 from .batching import batched
 from .kernels import Kernels, as_list
 from .overrides import Overrides
-from .planning import as_numbers, require_tensors
+from .planning import as_numbers, require_tensors, with_arrays_copied
 from .schema import Schema
 
 Hook = Callable[[Kernels, Any, int | None], None]  # given an overload and its number of results
@@ -121,6 +121,9 @@ class Definition:
     ) -> Any:
         values = self._binder.bound(args, keywords)
         tensors = arguments.tensors_in(self.operator, values)
+        if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            values = with_arrays_copied(self.operator, values)
+            tensors = arguments.tensors_in(self.operator, values)
         require_tensors(self.operator.name, tensors)
         if (
             is_unwatched

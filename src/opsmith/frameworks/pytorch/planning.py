@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...compiler import driver
@@ -14,7 +15,8 @@ from ...language.dtypes import element_type
 from ...runtime import torch_memory
 from ...runtime.borrowed import UnusableError
 from ...runtime.devices import gpu_target
-from ...runtime.interop import is_tensor, shown
+from ...runtime.interop import is_tensor, is_tensor_like, shown, to_torch
+from ...runtime.operands import Operands
 from ...runtime.operator import Operator, Outline
 from ...runtime.python_operator import PythonOperator
 from ...runtime.tensor_type import TensorType
@@ -34,6 +36,25 @@ def require_tensors(name: str, tensors: list[Any]) -> None:
             raise TypeError(f"{name}: expected a torch.Tensor, got {given}")
         if tensor.is_nested:
             raise TypeError(f"{name}: operators do not take nested tensors")
+
+
+def with_arrays_copied(operator: Operator, values: Values) -> Values:
+    """A NumPy array, or anything that gives one, becomes a tensor where it is only read."""
+
+    def copied(value: Any) -> Any:
+        is_array = isinstance(value, np.ndarray | np.generic) or (
+            is_tensor_like(value) and not is_tensor(value)
+        )
+        if not is_array:
+            return value
+        return to_torch(Operands(operator.name, runs=True).add("a tensor", value, False).own)
+
+    return [
+        mapped(value, copied)
+        if parameter.kind.startswith("tensor") and not parameter.mutable
+        else value
+        for parameter, value in zip(operator._declared, values, strict=True)
+    ]
 
 
 def require_memory(operator: Operator, tensors: list[Any]) -> None:

@@ -58,6 +58,7 @@ def for_a_rule(operator: Operator, values: Values, positions: tuple[int, ...]) -
     def kept(k: int, tensor: Any) -> Any:
         declared = scalar_type(operator._declared[k])
         kind = max(_kind(operator, tensor), declared.kind if declared else Kind.BOOL)
+        require_memory(operator, [torch.func.debug_unwrap(tensor)])
         return tensor.to(_WIDEST[kind], copy=True)
 
     return [kept(k, value) if k in positions else value for k, value in enumerate(values)]

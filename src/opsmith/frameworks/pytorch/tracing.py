@@ -20,6 +20,8 @@ def call_untraced(name: str, /, *args: Any, **keywords: Any) -> Any:
     """Dynamo compiles none of it. torch.fx gets here when it traces a traced module again."""
     if (proxy := proxy_among(args, keywords)) is not None:
         return record(proxy.tracer, name, args, keywords)
+    if name not in definitions:
+        raise RuntimeError(f"this program calls {name}: give it to opsmith.torch.register first")
     return definitions[name].call(args, keywords)
 
 
