@@ -8,6 +8,7 @@ from support.operators import add_one, assert_equal, copy, reduced
 import opsmith as om
 from opsmith.backends.cpu import memory
 from opsmith.compiler import driver
+from opsmith.tuning import Tuning
 
 pytestmark = pytest.mark.usefixtures("level")
 
@@ -70,7 +71,7 @@ def test_small_constant_strides_use_shuffles(dtype, channels):
 
 def past_the_threshold():
     """It stays large enough to be streamed when a few elements are cut off."""
-    return np.arange(memory.STREAMED_BYTES // 4 + 4, dtype=np.float32)
+    return np.arange(Tuning().streamed_bytes // 4 + 4, dtype=np.float32)
 
 
 @pytest.mark.cpu
@@ -93,7 +94,7 @@ def test_streaming_stores_are_taken_from_the_threshold_up(level, monkeypatch):
         return np.mean(add_one(x[:count], out=np.zeros(count, np.float32)) == 0)
 
     assert share_streamed(x.size) == pytest.approx(1 if level.is_x86 else 0, abs=0.01)
-    assert share_streamed(memory.STREAMED_BYTES // 4 - 1) == 0
+    assert share_streamed(Tuning().streamed_bytes // 4 - 1) == 0
 
 
 @pytest.mark.cpu

@@ -6,12 +6,14 @@ control flow and dtypes, which must match the interpreter bit for bit.
 
 import sys
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from opsmith.frontend.statements import is_explicit
 from support.fuzzing import against_python, workers
 from support.fuzzing.compiling import load, random_settings
+from support.fuzzing.each_pass import check_each_pass
 from support.guarded import guarded
 from support.random_operators import RandomOperator
 
@@ -41,19 +43,28 @@ def check(seed, folder, device="cpu"):
     except (AssertionError, IndexError, ZeroDivisionError, ValueError) as error:
         assert type(error) is not AssertionError or is_explicit(error)
         expected = error
-    with random_settings(case.random, device):
+
+    def compare(function):
         try:
-            results = operator(*arguments, out=outs)
+            results = function(*arguments)
         except Exception as error:
             # An empty tensor can make checks of several kinds fail, and any of them may come first.
             is_alike = type(error) is type(expected) or 0 in case.shape
             if not (isinstance(expected, Exception) and is_alike):
                 raise
             return type(error).__name__
-    assert not isinstance(expected, Exception), f"only the interpreter raised {expected!r}"
-    for got, wanted in zip(results, expected, strict=True):
-        assert_same_bits(got, wanted)
-    return "equal"
+        assert not isinstance(expected, Exception), f"only the interpreter raised {expected!r}"
+        for got, wanted in zip(results, expected, strict=True):
+            assert_same_bits(got, wanted)
+        return "equal"
+
+    with random_settings(case.random, device):
+        try:
+            return compare(partial(operator, out=outs))
+        except Exception as error:
+            check_each_pass(operator, arguments, compare, outs)
+            error.add_note("Every pass keeps the program's meaning, so suspect the back end.")
+            raise
 
 
 def check_either_kind(seed, folder, device="cpu"):

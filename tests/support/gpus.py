@@ -1,12 +1,11 @@
 """Running the language's and the library's tests on a GPU: `pytest --device NAME`."""
 
 import os
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from opsmith.backends.gpu import teams
 from opsmith.runtime import devices, opencl, operands
 from support import cuda_double
 from support.programs import OCLGRIND, need
@@ -49,15 +48,15 @@ def without_complaints():
 
 
 @contextmanager
-def calling_on(name, as_a_gpu=True, shares_short_loops=True):
+def calling_on(name, as_a_gpu=True, shares_short_loops=True, **thresholds):
     """Calls that name no device go to this one. Even a CPU may get the code that a GPU would."""
     gpu = devices.find_device(name, "--device").gpu
-    with ExitStack() as patches:
-        patches.enter_context(mock.patch.object(operands, "DEFAULT_DEVICE", name))
-        if as_a_gpu:
-            patches.enter_context(
-                mock.patch.object(gpu, "target", replace(gpu.target, is_cpu=False))
-            )
-        if shares_short_loops:
-            patches.enter_context(mock.patch.object(teams, "_SHORTEST", 3))
+    if shares_short_loops:
+        thresholds["shortest_shared_loop"] = 3
+    tuning = replace(gpu.target.tuning, **thresholds)
+    target = replace(gpu.target, is_cpu=gpu.target.is_cpu and not as_a_gpu, tuning=tuning)
+    with (
+        mock.patch.object(operands, "DEFAULT_DEVICE", name),
+        mock.patch.object(gpu, "target", target),
+    ):
         yield

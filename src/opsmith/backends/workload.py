@@ -12,11 +12,11 @@ from typing import NamedTuple
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.cost import cost
-from ..ir.dependence import Dependence
 from ..ir.expr import Expr
 from ..ir.location import Location
 from ..ir.nodes import Body, Statement
 from ..ir.types import BOOL, F64, I64
+from ..ir.variation import Variation
 
 _FREE = frozenset({"cast", "truncate", "bitcast", "select", "neg"})
 
@@ -37,7 +37,7 @@ Path = tuple[_Place, ...]
 
 def itemise(body: Body) -> dict[Statement, list[Work]]:
     work: dict[Statement, list[Work]] = {statement: [] for statement in nodes.walk(body)}
-    data = Dependence(body, 0, lambda s: isinstance(s, nodes.Access))
+    data = Variation(body, 0, lambda s: isinstance(s, nodes.Access))
     for expr, statement in _owners(body):
         is_index = expr.type in (I64, BOOL) and not data.varies(expr)
         amounts = {"cost": 0 if is_index else cost([expr])}

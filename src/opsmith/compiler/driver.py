@@ -16,14 +16,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import _native
 from ..backends.cpu.linker import Image, link
 from ..backends.cpu.target import TARGETS, Target
+from ..backends.gpu.target import Gpu
 from ..forks import COMPILER_LOCK
 from ..ir.nodes import Program
 from ..ir.printer import format_program
+from ..ir.verifier import verify_after
 from ..language.machine import Processor
 from . import cache, settings
 
 if TYPE_CHECKING:
     from ..backends.cpu.emit import Emitted
+    from ..passes import Pass
     from ..passes.stages import Stages
 
 _REMEMBERED = 256  # so that a process without a usable disk cache still compiles a program once
@@ -111,11 +114,21 @@ def compile_program(program: Program) -> Compiled:
     return Compiled.from_bytes(data)
 
 
-def staged(program: Program) -> Stages:
-    from ..passes import optimise  # a warm start needs none of the passes, and no back end
+def passes_for(target: Target | Gpu) -> list[Pass]:
+    """A warm start needs none of the passes, and no back end, so they are imported only now."""
+    from ..backends.cpu import schedule as for_cpu
+    from ..backends.gpu import schedule as for_gpu
+
+    return for_gpu.passes_for(target) if isinstance(target, Gpu) else for_cpu.passes_for(target)
+
+
+def staged(program: Program, target: Target | Gpu) -> Stages:
+    from ..passes import run_passes
     from ..passes.stages import split_stages
 
-    optimise(program, verifying=settings.debug_level() > 0)
+    for name in run_passes(program, passes_for(target)):
+        if settings.debug_level():
+            verify_after(name, program)
     if settings.debug_level() > 1:
         print(format_program(program), file=sys.stderr)
     return split_stages(program)
@@ -125,7 +138,7 @@ def lower(program: Program, target: Target) -> tuple[Stages, Emitted]:
     """The program's stages, and their LLVM text."""
     from ..backends.cpu.emit import emit
 
-    stages = staged(program)
+    stages = staged(program, target)
     return stages, emit(program, stages, target)
 
 
@@ -133,7 +146,7 @@ def _compile(program: Program, target: Target) -> Compiled:
     from ..backends.cpu.machine_code import translate
     from ..passes.in_place import in_place_pairs
 
-    in_place = in_place_pairs(program)
+    in_place = in_place_pairs(program, shares_inner_loops=False)
     stages, emitted = lower(program, target)
     image = link(translate(emitted.text, target, "object"))
     return Compiled(image, len(stages.workspaces), stages.planned_scalars, in_place)

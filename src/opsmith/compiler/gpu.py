@@ -30,7 +30,7 @@ def lower(program: Program, target: Gpu) -> tuple[list[int], Emitted]:
     """The scalars that plan reads, and the code."""
     from ..backends.gpu.emit import emit
 
-    stages = staged(program)
+    stages = staged(program, target)
     return stages.planned_scalars, emit(program, stages, target)
 
 
@@ -46,7 +46,7 @@ def compile_for_gpu(program: Program, target: Gpu) -> GpuCode:
     def compile() -> bytes:
         from ..passes.in_place import in_place_pairs
 
-        in_place = in_place_pairs(program)
+        in_place = in_place_pairs(program, shares_inner_loops=True)
         return json.dumps(code_of(program, *lower(program, target), in_place)).encode()
 
     return GpuCode(*json.loads(cached(cache_key(program, target), program.name, compile)))

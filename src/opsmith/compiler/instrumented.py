@@ -35,7 +35,7 @@ class Instrumented(NamedTuple):
 def instrument_for_gpu(program: Program, target: Gpu) -> Instrumented:
     from ..backends.gpu.emit import emit
 
-    stages, lines = driver.staged(program), Lines()
+    stages, lines = driver.staged(program, target), Lines()
     counted = add_counters(program, stages.launch)
     for counter, items in enumerate(counted):
         for item in items:

@@ -23,7 +23,7 @@ from . import driver
 from .driver import Compiled
 from .instrumented import Counting, Instrumented, Lines, place_of, sources_of
 
-# Emitting copies a statement only a few times, as when it adds a loop's row-by-row form.
+# Emitting copies a statement only a few times, as for a row's full vectors and its remainder.
 _MOST_COPIES = 8
 
 
@@ -97,7 +97,7 @@ def _count_llvm_blocks(
 
 
 def _probe(program: Program, target: Target, on_access: int) -> tuple[Counting, dict[str, Any]]:
-    stages, host = driver.staged(program), driver.host_target()
+    stages, host = driver.staged(program, target), driver.host_target()
     room = _MOST_COPIES * (len(list(nodes.walk(stages.launch))) + 16)
     cells = np.zeros(COUNTERS_EACH * room, np.uint64)
     probes = Probes(cells.ctypes.data, on_access)

@@ -83,7 +83,6 @@ class Trace:
         with pool.active():
             lane = ir.leaf(I64, "lane", (0, 0))
         self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
-        self.program.on_gpu = processor.limits is not None
         self.tracer = Tracer(self.program, processor)
         self.tracer.checked = definition.checked
         self.translator = Translator(self.tracer, interpreting, pinned or {})

@@ -181,7 +181,7 @@ class Piece:
         name = "+".join(names[:4]) + "+..." * (len(names) > 4)
         with pool.active():
             program = Program(name, first.location, pool, like(self.lane))
-            program.strict, program.on_gpu = first.strict, first.on_gpu
+            program.strict = first.strict
             program.ranges = [r for c in self.calls if c.traced for r in c.traced.program.ranges]
             leaves = self.leaves
             values = {self.lane: program.lane} | {leaf: like(leaf) for leaf in leaves.values()}

@@ -187,7 +187,6 @@ class Program:
     lane: Expr
     body: Body = field(default_factory=list)
     strict: bool = False
-    on_gpu: bool = False
     # Each tensor argument's sizes and strides, then the strides of each `out=` tensor that is
     # not contiguous. An entry is a constant where the layout class fixes it.
     layout: list[Expr] = field(default_factory=list)

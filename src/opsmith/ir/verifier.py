@@ -23,6 +23,14 @@ def verify(program: Program, body: Body) -> None:
             raise InvalidProgram(f"{expr.location}: {expr.op} of {_types(expr.args)}")
 
 
+def verify_after(pass_name: str, program: Program) -> None:
+    try:
+        verify(program, program.body)
+    except InvalidProgram as error:
+        error.add_note(f"The pass `{pass_name}` left the program so.")
+        raise
+
+
 def _types(exprs: list[Expr] | tuple[Expr, ...]) -> list[Type]:
     return [expr.type for expr in exprs]
 

@@ -1,39 +1,38 @@
-"""Transformations of the IR that suit every target, and their order."""
+"""Transformations from IR to IR. Each back end's `schedule` lists the ones that it runs.
+
+A pass takes a program whose pool is active, and changes it in place.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
 from ..ir.nodes import Program
-from ..ir.verifier import verify
-from .collapse import collapse_axes
 from .constants import propagate_constants
 from .dead_code import remove_dead_code
-from .fuse import fuse_multiply_add
 from .hoist import hoist_checks
-from .nests import merge_nests, order_axes
 from .prove import remove_proved_checks
-from .scalarise import scalarise_vectors
-from .split import split_reductions
-from .tile import tile_loops
 
-PASSES = (
-    propagate_constants,
-    remove_dead_code,
-    remove_proved_checks,
-    hoist_checks,
-    remove_dead_code,
-    scalarise_vectors,
-    merge_nests,
-    order_axes,
-    tile_loops,
-    collapse_axes,
-    fuse_multiply_add,
-    split_reductions,
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Program], None]
+
+
+# These come first on every target.
+CHECK_PASSES = (
+    Pass("constants", propagate_constants),
+    Pass("dead_code", remove_dead_code),
+    Pass("prove", remove_proved_checks),
+    Pass("hoist", hoist_checks),
+    Pass("dead_code", remove_dead_code),
 )
 
 
-def optimise(program: Program, verifying: bool = False) -> None:
-    with program.pool.active():
-        for transform in PASSES:
-            transform(program)
-            if verifying:
-                verify(program, program.body)
+def run_passes(program: Program, passes: Iterable[Pass]) -> Iterator[str]:
+    """Runs them one by one, and yields each one's name after it."""
+    for name, run in passes:
+        with program.pool.active():
+            run(program)
+        yield name

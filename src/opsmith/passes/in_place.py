@@ -11,11 +11,12 @@ from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer, Program
 
 
-def in_place_pairs(program: Program) -> list[tuple[int, int]]:
+def in_place_pairs(program: Program, shares_inner_loops: bool) -> list[tuple[int, int]]:
     """Pairs of positions, among the arguments and then the outputs: an input, a written tensor.
 
     Each element of the input is read only by the iteration that writes it, and before it does.
-    Run this before the passes, while loops still have the tensors' axes.
+    Run this before the passes, while loops still have the tensors' axes. If the target
+    `shares_inner_loops` among threads, several of them may be running one iteration.
     """
     buffers = program.arguments + [buffer for buffer, _ in program.outputs]
     sizes = iter(
@@ -28,8 +29,8 @@ def in_place_pairs(program: Program) -> list[tuple[int, int]]:
     with program.pool.active():
         for loop in _loops_run_once(program.body):
             inside = set(nodes.walk([loop]))
-            if program.on_gpu and nodes.outermost_foreaches(loop.bodies[0]):
-                continue  # several threads may share an iteration
+            if shares_inner_loops and nodes.outermost_foreaches(loop.bodies[0]):
+                continue
             elsewhere = {access.buffer for access in accesses if access not in inside}
             here = {access.buffer for access in accesses} - elsewhere
             own = [(k, b) for k, b in enumerate(buffers) if b in here and shapes[k] == b.shape]

@@ -5,19 +5,20 @@ from __future__ import annotations
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.builder import cloned
-from ..ir.dependence import Dependence
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..ir.variation import Variation
 
 
 def scalarise_vectors(program: Program) -> None:
-    if program.on_gpu and program.lane.hi:
+    if program.lane.hi:
         _Scalariser(program).rewrite(program.body, None)
+        program.lane.hi = 0  # The program now has no vectors.
 
 
 class _Scalariser:
     def __init__(self, program: Program) -> None:
-        self.lanes = Dependence(program.body, program.lane.depends, lambda _: False)
+        self.lanes = Variation(program.body, program.lane.depends, lambda _: False)
         self.values = [{program.lane: ir.const(k)} for k in range(program.lane.hi + 1)]
         self.receivers: dict[Statement, list[Expr]] = {}  # of each Block and Loop, as they were
 

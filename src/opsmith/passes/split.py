@@ -10,13 +10,10 @@ from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program
 from ..ir.types import F64, I64
+from ..tuning import Split, Tuning
 from .nests import jumps
 
 _PIECES = 32
-_WHOLE_VECTORS = 64  # a piece's length is a multiple of this
-# The most results and the fewest terms. On a GPU, a result has a block of threads if its terms
-# are adjacent, and otherwise one thread.
-_ON_CPU, _FOR_BLOCKS, _FOR_THREADS = (64, 1 << 15), (128, 1 << 16), (1 << 14, 1 << 10)
 
 
 class Around(NamedTuple):
@@ -44,30 +41,33 @@ class Around(NamedTuple):
         return Around(body[:first], inner, body[first + 1 :])
 
 
-def split_reductions(program: Program) -> None:
+def split_reductions(program: Program, tuning: Tuning, merges_in_order: bool) -> None:
+    if program.lane.hi:
+        return  # Code with explicit vectors has made its own choices.
     for loop in nodes.outermost_foreaches(program.body):
-        around = Around.of(loop)
-        if around and (program.on_gpu or not program.lane.hi):
+        if around := Around.of(loop):
             ir.pool().location = loop.location
-            most, shortest = _limits_on_gpu(loop, around.reduction) if program.on_gpu else _ON_CPU
+            most, fewest = _limits(loop, around.reduction, tuning)
             results = math.prod((ir.cast(n.max(0), F64) for n in loop.args), start=ir.const(1, F64))
-            is_narrow = (results <= most) & (around.reduction.args[0] >= shortest)
+            is_narrow = (results <= most) & (around.reduction.args[0] >= fewest)
             if not is_narrow.equals(False):
-                steps = _in_two_steps(loop, around, most, ends_in_order=not program.on_gpu)
+                steps = _in_two_steps(loop, around, most, tuning.split_granule, merges_in_order)
                 split = nodes.If([is_narrow], bodies=[steps, [loop]])
                 nodes.replace_statement(program.body, loop, split)
 
 
-def _limits_on_gpu(outer: nodes.Foreach, inner: nodes.Foreach) -> tuple[int, int]:
+def _limits(outer: nodes.Foreach, inner: nodes.Foreach, tuning: Tuning) -> Split:
     across, along = (jumps(inner.bodies[0], loop.params[-1]) for loop in (outer, inner))
-    return _FOR_THREADS if across < along else _FOR_BLOCKS
+    return tuning.split_apart if across < along else tuning.split_adjacent
 
 
-def _in_two_steps(loop: nodes.Foreach, around: Around, most: int, ends_in_order: bool) -> Body:
+def _in_two_steps(
+    loop: nodes.Foreach, around: Around, most: int, granule: int, merges_in_order: bool
+) -> Body:
     """The pieces depend on the length alone, so the result does not depend on the threads."""
     before, whole, after = around
     (extent,), (k,), (body,) = whole.args, whole.params, whole.bodies
-    length = builder.pieces(extent, _PIECES * _WHOLE_VECTORS).max(1) * _WHOLE_VECTORS
+    length = builder.pieces(extent, _PIECES * granule).max(1) * granule
     count = builder.pieces(extent, length).min(_PIECES)
     finds_position = whole.reduction in ("argmin", "argmax")
     partials = builder.Scratch("partial results", [x.type for x in whole.results], most * _PIECES)
@@ -116,7 +116,7 @@ def _in_two_steps(loop: nodes.Foreach, around: Around, most: int, ends_in_order:
             [],
             loop.params,
             [builder.cloned(before + second + after, {})],
-            ordered=ends_in_order,
+            ordered=merges_in_order,
             is_alternative=True,
         ),
     ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from ..ir import expr as ir
 from ..ir import nodes
-from ..ir.dependence import Dependence
 from ..ir.nodes import Body, Buffer, Program, Statement
+from ..ir.variation import Variation
 from ..language.errors import Mistake
 from .dead_code import has_effect, sliced
 
@@ -28,7 +28,7 @@ def split_stages(program: Program) -> Stages:
 class _Splitter:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.data = Dependence(
+        self.data = Variation(
             program.body, program.lane.depends, lambda s: isinstance(s, nodes.Access | nodes.Across)
         )
         self.planned: set[Statement] = set()  # these leave the launch

@@ -13,14 +13,13 @@ from ..ir import expr as ir
 from ..ir.affine import slopes
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..tuning import Tuning
 
-_SIDE, _SIDE_ON_GPU = 64, 32
 _MOST_STAGED = 3
 
 
-def tile_loops(program: Program) -> None:
-    side = _SIDE_ON_GPU if program.on_gpu else _SIDE
-    pitch = side + program.on_gpu  # so that a column lies in every bank of shared memory
+def tile_loops(program: Program, tuning: Tuning) -> None:
+    side, pitch = tuning.tile_side, tuning.tile_side + tuning.tile_padding
     for loop in nodes.outermost_foreaches(program.body):
         if not loop.reduction and not any(map(nodes.is_loop, nodes.walk(loop.bodies[0]))):
             accesses = [s for s in nodes.walk(loop.bodies[0]) if isinstance(s, nodes.Access)]

@@ -1,15 +1,19 @@
 """Checks compiled code, and the interpreter, against plain Python and NumPy."""
 
+from functools import partial
+
 import numpy as np
 
 import opsmith as om
 from support.fuzzing import plain
 from support.fuzzing.bounded import Bounded
 from support.fuzzing.compiling import load, random_settings
+from support.fuzzing.each_pass import check_each_pass
 from support.fuzzing.programs import RandomProgram
 from support.guarded import guarded
 
 _MOST_INTERPRETED = 100  # iterations; beyond this, the interpreter takes longer than the compiler
+_EACH_PASS_EVERY = 2
 
 
 def assert_admitted(got, expected, what):
@@ -57,8 +61,24 @@ def check(seed, folder, device="cpu"):
     def interpreted(*arguments):
         return operator._call(arguments, {"device": "cpu"}, interpreted=True)
 
+    def compare(who, function):
+        _compare(who, _outcome(function, case.arguments, copy), expected, case)
+
+    def check_passes():
+        arguments = [copy(v) if isinstance(v, np.ndarray) else v for v in case.arguments]
+        check_each_pass(operator, arguments, partial(compare, "the IR"))
+
+    is_small = plain.counts.iterations <= _MOST_INTERPRETED
     with random_settings(case.dice, device):
-        _compare("compiled code", _outcome(operator, case.arguments, copy), expected, case)
-    if plain.counts.iterations <= _MOST_INTERPRETED:
-        _compare("the interpreter", _outcome(interpreted, case.arguments, copy), expected, case)
+        # A fault in a pass may crash compiled code, so the passes are checked first.
+        if is_small and seed % _EACH_PASS_EVERY == 1:
+            check_passes()
+        try:
+            compare("compiled code", operator)
+        except AssertionError as error:
+            check_passes()
+            error.add_note("Every pass keeps the program's meaning, so suspect the back end.")
+            raise
+    if is_small:
+        compare("the interpreter", interpreted)
     return "ValueError" if isinstance(expected, ValueError) else "as Python"

@@ -16,9 +16,7 @@ from . import allocation, atomics, checks, control, foreach  # noqa: F401 - impo
 from .emitter import Emitter, Unit
 from .lanes import Layout
 from .llvm_text import Module, scalar_type
-from .memory import STREAMED_BYTES
 from .probes import Probes
-from .sweeps import sweep_rows
 from .target import Target
 from .values import find_homes
 
@@ -52,15 +50,13 @@ def emit(program: Program, stages: Stages, target: Target, probes: Probes | None
         _find_streams(launch, stages.launch)
         launch.run(stages.launch)
         launch.f.finish()
-    vectors = unit.layout.explicit.dependence.leaves if unit.layout.explicit else 0
+    vectors = unit.layout.explicit.variation.leaves if unit.layout.explicit else 0
     return Emitted(unit.module.text(), list(unit.notes), unit.tasks, vectors)
 
 
 def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
     program = unit.program
     unit.layout.choose(body, program.lane)
-    if sweep_rows(body, unit.layout, program.strict):
-        unit.layout.choose(body, program.lane)
     unit.homes = find_homes(body, unit.lower)
     e = Emitter(unit, name, f"ptr noalias readonly %parameters, {parameters}", program.location)
     for position, parameter in enumerate(program.layout + program.scalars):
@@ -79,5 +75,5 @@ def _find_streams(launch: Emitter, body: Body) -> None:
     for position, (buffer, _) in enumerate(program.outputs, len(program.layout + program.scalars)):
         if buffer not in read and launch.target.is_x86:
             size = launch.f.let(f"load i64, ptr {launch.f.element('i64', '%parameters', position)}")
-            is_large = launch.f.let(f"icmp sge i64 {size}, {STREAMED_BYTES}")
+            is_large = launch.f.let(f"icmp sge i64 {size}, {launch.target.tuning.streamed_bytes}")
             launch.unit.streams[buffer] = launch.values.fresh(BOOL, is_large)

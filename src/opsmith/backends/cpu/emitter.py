@@ -82,7 +82,7 @@ class Emitter:
     def use_lanes(self, lanes: Lanes | None) -> None:
         values, self.lanes, self.mask = self.values, lanes, None
         values.many = Instructions(self.f, lanes.width if lanes else 0)
-        values.parts, values.varying = (lanes.parts, lanes.dependence.leaves) if lanes else (1, 0)
+        values.parts, values.varying = (lanes.parts, lanes.variation.leaves) if lanes else (1, 0)
 
     def run(self, body: Body) -> bool:
         """Emit statements in the current scope. False if control does not reach their end."""
@@ -122,10 +122,10 @@ class Emitter:
             self._fuel.set(str(_FUEL))
 
     def is_divergent(self, statement: Statement) -> bool:
-        return self.lanes is not None and statement in self.lanes.dependence.divergent
+        return self.lanes is not None and statement in self.lanes.variation.divergent
 
     def is_leaky(self, statement: Statement) -> bool:
-        return self.lanes is not None and statement in self.lanes.dependence.leaky
+        return self.lanes is not None and statement in self.lanes.variation.leaky
 
     def live(self) -> Parts:
         return self.mask or [self.values.many.constant(True, BOOL)] * self.values.parts

@@ -125,6 +125,8 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
     lanes, reducer = layout.lanes.get(loop), reducer_of(e, loop)
     width = lanes.width if lanes else 1
     work = (_work(layout, loop.bodies[0], nodes.bound_in(loop), width) + 1) * (1 / width)
+    if least := e.target.tuning.least_iteration_cost:
+        work = work.max(least)
     if reducer and not e.partials:
         e.partials = f.array(8 * _MAX_CHUNKS * _PARTIAL_WORDS)
     partials = e.partials if reducer else "null"

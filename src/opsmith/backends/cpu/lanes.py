@@ -10,9 +10,9 @@ from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.affine import slopes
 from ...ir.cost import cost
-from ...ir.dependence import Dependence
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Buffer, Statement, is_loop
+from ...ir.variation import Variation
 from .target import Target
 
 _USUAL_TRIPS = 64
@@ -40,14 +40,14 @@ class Stride(NamedTuple):
 @dataclass
 class Lanes:
     index: Expr
-    dependence: Dependence
+    variation: Variation
     private: set[Buffer]  # each lane has its own copy of these
     width: int
     parts: int = 1
 
     def stride(self, offset: Expr) -> Stride | None:
         bends: list[Expr] = []
-        steps = slopes(offset, [self.index], self.dependence.leaves, bends)
+        steps = slopes(offset, [self.index], self.variation.leaves, bends)
         return Stride(steps[0], bends) if steps else None
 
 
@@ -67,8 +67,8 @@ class Layout:
     def choose(self, body: Body, lane: Expr) -> None:
         if lane.hi:
             width = min(lane.hi + 1, self.target.vector_bits // 32)
-            dependence = Dependence(body, lane.depends, lambda _: False)
-            self.explicit = Lanes(lane, dependence, set(), width, (lane.hi + 1) // width)
+            variation = Variation(body, lane.depends, lambda _: False)
+            self.explicit = Lanes(lane, variation, set(), width, (lane.hi + 1) // width)
         self._count(body, -1, set())
         self._local_bytes = sum(
             s.buffer.local_bytes
@@ -78,7 +78,7 @@ class Layout:
         self.lanes = self._best(body)[1]
 
     def is_explicit(self, statement: Statement) -> bool:
-        varies = self.explicit is not None and self.explicit.dependence.varies(*statement.args)
+        varies = self.explicit is not None and self.explicit.variation.varies(*statement.args)
         return varies or isinstance(statement, nodes.Across)
 
     def flat_cost(self, body: Body) -> int:
@@ -152,17 +152,17 @@ class Layout:
             is_private = isinstance(statement, nodes.Load) and statement.buffer in private
             return is_private or isinstance(statement, nodes.Atomic)
 
-        dependence = Dependence(loop.bodies[0], loop.params[-1].depends, differs)
+        variation = Variation(loop.bodies[0], loop.params[-1].depends, differs)
         data = [s.buffer.type.component for s in inside if isinstance(s, nodes.Access)]
         data += [
             e.type
             for e in ir.operations(nodes.arguments(loop.bodies[0]))
-            if e.type.is_float and dependence.varies(e)
+            if e.type.is_float and variation.varies(e)
         ]
         width = self.target.vector_bits // max(min((type.bits for type in data), default=64), 32)
         if private and self._local_bytes * width > _PRIVATE_BYTES:
             return None
-        return Lanes(loop.params[-1], dependence, private, width)
+        return Lanes(loop.params[-1], variation, private, width)
 
     def _parts(self, loop: nodes.Foreach, lanes: Lanes, each: float) -> int:
         """Several vectors hide latency and share the loop's overhead, but cost registers."""

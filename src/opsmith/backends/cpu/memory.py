@@ -13,9 +13,7 @@ from .lanes import Stride
 from .llvm_text import constants, mangled, stored_type, vector_of
 from .values import Parts, Register, Value
 
-STREAMED_BYTES = 32 << 20  # the next operator may find a smaller result in the L3 cache
 _BUSY_COST, _PREFETCH_AHEAD = 14, 2048
-_SHORTEST_STREAM = 1024  # elements; a run's ends share cache lines with other stores
 
 Way = Callable[[], list[Value]]  # emits an access; gives what was loaded, by component
 
@@ -161,10 +159,13 @@ class Access:
         e, let, is_large = self.e, self.f.let, self.e.unit.streams.get(self.buffer)
         if not (is_large and e.row and self.is_in_row and self.type.size * self.many.lanes >= 16):
             return None
-        is_worth_it = is_large & (e.row.args[-1] >= _SHORTEST_STREAM)
+        tuning = e.target.tuning
+        is_worth_it = is_large & (e.row.args[-1] >= tuning.shortest_stream)
         if is_worth_it.equals(False):
             return None
-        e.note(f"writes {self.buffer.name} past the cache, from {STREAMED_BYTES >> 20} MiB up")
+        e.note(
+            f"writes {self.buffer.name} past the cache, from {tuning.streamed_bytes >> 20} MiB up"
+        )
         low_bits = let(f"and i64 {let(f'ptrtoint ptr {pointer} to i64')}, 15")
         return let(f"and i1 {self.values.scalar(is_worth_it)}, {let(f'icmp eq i64 {low_bits}, 0')}")
 

@@ -13,43 +13,49 @@ from ...ir import builder, nodes
 from ...ir import expr as ir
 from ...ir.affine import slopes
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Statement
+from ...ir.nodes import Body, Program, Statement
 from ...ir.types import F64
 from ...passes.split import Around
 from ..reducers import reducer_for
 from .lanes import Lanes, Layout
+from .target import Target
 
-_NARROWEST, _WIDEST, _ROWS_AT_ONCE = 64, 2048, 8
-_LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 256, 1 << 19
+_WIDEST, _ROWS_AT_ONCE = 2048, 8
 
 
-def sweep_rows(body: Body, layout: Layout, strict: bool) -> bool:
-    """Whether `body` has changed."""
-    changed = False
-    for loop in nodes.outermost_foreaches(body):
-        around, lanes = Around.of(loop), layout.lanes.get(loop)
-        if around and lanes and _walks_down(around.reduction, lanes):
+def sweep_rows(program: Program, target: Target) -> None:
+    loops = nodes.outermost_foreaches(program.body)
+    candidates = [(loop, around) for loop in loops if (around := Around.of(loop))]
+    if not candidates:
+        return
+    layout, tuning = Layout(target), target.tuning
+    layout.choose(program.body, program.lane)
+    for loop, around in candidates:
+        lanes = layout.lanes.get(loop)
+        if lanes and _walks_down(around.reduction, lanes, tuning.sweep_fewest_columns):
             ir.pool().location = loop.location
             rows, columns = around.reduction.args[0], loop.args[-1]
-            is_large = ir.cast(rows, F64) * ir.cast(columns, F64) >= _LEAST_ELEMENTS
-            is_large &= (rows >= _LEAST_ROWS) & (columns >= _LEAST_COLUMNS)
+            is_large = ir.cast(rows, F64) * ir.cast(columns, F64) >= tuning.sweep_fewest_elements
+            is_large &= (rows >= tuning.sweep_fewest_rows) & (
+                columns >= tuning.sweep_fewest_columns
+            )
             if not is_large.equals(False):
-                choice = nodes.If([is_large], bodies=[[_swept(loop, around, strict)], [loop]])
-                nodes.replace_statement(body, loop, choice)
-                changed = True
-    return changed
+                swept = _swept(loop, around, program.strict, tuning.sweep_narrowest)
+                nodes.replace_statement(
+                    program.body, loop, nodes.If([is_large], bodies=[[swept], [loop]])
+                )
 
 
-def _walks_down(reduction: nodes.Foreach, lanes: Lanes) -> bool:
+def _walks_down(reduction: nodes.Foreach, lanes: Lanes, fewest_columns: int) -> bool:
     for load in nodes.walk(reduction.bodies[0]):
         if isinstance(load, nodes.Load) and (along := lanes.stride(load.offset)):
             down = slopes(load.offset, reduction.params, reduction.params[0].depends)
-            if abs(along.step).equals(1) and down and down[0].hi >= _LEAST_COLUMNS:
+            if abs(along.step).equals(1) and down and down[0].hi >= fewest_columns:
                 return True
     return False
 
 
-def _swept(loop: nodes.Foreach, around: Around, strict: bool) -> Statement:
+def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) -> Statement:
     before, whole, after = around
     *terms, last = whole.bodies[0]
     rows, columns, column = whole.args[0], loop.args[-1], loop.params[-1]
@@ -57,7 +63,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool) -> Statement:
     states = builder.Scratch("running results", [x.type for x in reducer.start()], _WIDEST)
     totals = builder.Scratch("running totals", [x.type for x in reducer.empty()], _WIDEST)
     # Narrower tiles are slower to read, but leave enough of them for the threads.
-    width = (builder.pieces(columns, 4 * _NARROWEST).max(1) * _NARROWEST).min(_WIDEST)
+    width = (builder.pieces(columns, 4 * narrowest).max(1) * narrowest).min(_WIDEST)
     tile = builder.index_below(builder.pieces(columns, width))
     length, block = builder.piece(columns, width, tile), reducer.block or 1 << 62
 

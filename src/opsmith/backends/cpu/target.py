@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from ...tuning import Tuning
 from ..abilities import Abilities
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -21,6 +23,7 @@ class Target:
     converts_float16: bool = False
     mask_registers: bool = False
     narrowest_masked_access: int = 1 << 10  # bits; other elements are moved one lane at a time
+    tuning: Tuning = field(default_factory=Tuning)
 
     @property
     def is_x86(self) -> bool:
@@ -32,7 +35,7 @@ class Target:
         return Abilities(self.fma, self.converts_float16, converts_int64, divides_integers=False)
 
 
-_MODERN = {"fma": True, "converts_float16": True}
+_MODERN: dict[str, Any] = {"fma": True, "converts_float16": True}
 
 TARGETS = {
     target.name: target

@@ -24,8 +24,6 @@ from .target import Gpu
 from .teams import with_zeroing_loop
 from .unit import Unit
 
-_FEW_ITERATIONS = 16  # which one thread runs sooner than a launch of their own
-
 
 class Stage(NamedTuple):
     registers: list[int]
@@ -78,11 +76,12 @@ def _on_host(host: Host, body: Body) -> None:
         host.statement(statement)
 
 
-def _is_parallel(statement: Statement) -> bool:
+def _is_parallel(statement: Statement, target: Gpu) -> bool:
     if not nodes.is_foreach(statement):
         return isinstance(statement, nodes.Launch)
     count = math.prod(max(extent.hi, 0) for extent in statement.args)
-    return count > _FEW_ITERATIONS or any(map(nodes.is_loop, nodes.walk(statement.bodies[0])))
+    has_loops = any(map(nodes.is_loop, nodes.walk(statement.bodies[0])))
+    return has_loops or count > target.tuning.most_serial_iterations
 
 
 def _on_host_or_device(host: Host, body: Body) -> None:
@@ -100,9 +99,10 @@ def _on_host_or_device(host: Host, body: Body) -> None:
         needs_device = reads & ~host.leaves or any(
             isinstance(s, nodes.Access | nodes.Foreach | nodes.Allocate) for s in inside
         )
+        is_parallel = any(_is_parallel(s, host.unit.target) for s in inside)
         if isinstance(statement, nodes.Allocate):
             host.unit.scratch += {statement.buffer} - {*host.unit.scratch}
-        elif needs_device and not steers and not any(map(_is_parallel, inside)):
+        elif needs_device and not steers and not is_parallel:
             waiting.append(statement)
         else:
             flush()

@@ -20,10 +20,8 @@ from .host import Host
 from .loops import Chunks, Share, Total
 from .statements import Kernel, find_collective
 
-MAX_PRIVATE_BYTES = 4096  # of local arrays. A driver reserves as much for every possible thread.
-
+_KERNEL_LOCAL_BYTES = 4096  # the limit on an om.kernel's local arrays, which are always private
 _LARGE_LOCALS_BYTES = 64 << 20  # for all threads, where they are kept in a workspace instead
-_MOST_BLOCKS, _MOST_PARTIALS = 1 << 22, 1024
 _FEW_CHUNKS = 1 << 16  # with fewer, smaller blocks reach more of the device
 
 
@@ -51,7 +49,7 @@ def _most_threads(k: Kernel, body: Body, wanted: int) -> int:
     """Local arrays that are too large to be private get a place in a workspace for each thread."""
     arrays = _locals(body) - k.shared
     size = sum(array.local_bytes for array in arrays)
-    if size <= MAX_PRIVATE_BYTES:
+    if size <= k.target.tuning.private_bytes:
         return wanted
     threads = min(wanted, max(_LARGE_LOCALS_BYTES // size, k.target.block_size))
     for array in sorted(arrays, key=lambda buffer: buffer.number):
@@ -79,9 +77,9 @@ def serial(host: Host, body: Body) -> None:
 
 def manual(host: Host, launch: nodes.Launch) -> None:
     k, (body,) = _kernel(host, launch.location), launch.bodies
-    if (size := sum(array.local_bytes for array in _locals(body))) > MAX_PRIVATE_BYTES:
+    if (size := sum(array.local_bytes for array in _locals(body))) > _KERNEL_LOCAL_BYTES:
         raise Mistake(
-            f"this kernel's om.local arrays take {size} bytes; the limit is {MAX_PRIVATE_BYTES}",
+            f"this kernel's om.local arrays take {size} bytes; the limit is {_KERNEL_LOCAL_BYTES}",
             "Use om.shared, or pass it a tensor from om.empty.",
         ).at(launch.location)
     k.note("launches a kernel")
@@ -131,7 +129,7 @@ def _by_threads(host: Host, loop: nodes.Foreach) -> None:
     chunks = in_runs or Chunks(loop, k.target)
     k.note("gives its iterations to threads")
     _note_strides(k, loop)
-    most = _most_threads(k, loop.bodies[0], _MOST_BLOCKS * size)
+    most = _most_threads(k, loop.bodies[0], k.target.tuning.most_blocks * size)
     small = min(size, 4 if k.target.is_cpu else 64)
     threads = ir.select(chunks.count.min(most) < _FEW_CHUNKS, small, size)
     thread = k.count(k.constant("BLOCK(x) * THREADS + THREAD(x)"))
@@ -155,7 +153,7 @@ def _by_blocks(host: Host, team: teams.Team) -> None:
         assert isinstance(inner, nodes.Foreach)
         _note_strides(k, inner)
     size = k.target.block_size
-    blocks = team.count.min(_most_threads(k, body, _MOST_BLOCKS * size) // size)
+    blocks = team.count.min(_most_threads(k, body, k.target.tuning.most_blocks * size) // size)
     with k.braces(f"for (i64 row = BLOCK(x); row < {k.value(team.count)}; row += BLOCKS)"):
         for index, value in zip(
             loop.params, builder.unravelled(k.count("row"), loop.args), strict=True
@@ -172,7 +170,7 @@ def _in_two_steps(host: Host, loop: nodes.Foreach) -> None:
     k.note("reduces in two steps, over the whole device")
     target, chunks, reducer = k.target, Chunks(loop, k.target), loops.reducer_of(k, loop)
     size = target.block_size if target.cooperates else 1
-    most = _most_threads(k, loop.bodies[0], _MOST_PARTIALS * size) // size
+    most = _most_threads(k, loop.bodies[0], target.tuning.most_partial_results * size) // size
     blocks = builder.pieces(chunks.count, 4 * target.block_size).min(most).max(1)
     partials = host.unit.workspace("partial results", U64, 2 * most)
     thread = k.count(k.constant("BLOCK(x) * THREADS + THREAD(x)"))

@@ -20,7 +20,6 @@ from . import c_text
 from .statements import Kernel, has_checks
 from .target import WIDEST_ACCESS, Gpu
 
-_MOST_STEPS = 256  # between two merges, so that a position within them fits 32 bits
 _MOST_LANES, _LANES_ON_CPU = 8, 16
 
 
@@ -121,7 +120,8 @@ def reduce(k: Kernel, chunks: Chunks, share: Share, reducer: Reducer, total: Tot
     with k.braces(f"for (i64 {chunk} = {first}; {chunk} < {stop};)"):
         start = k.count(k.constant(chunk))
         origin = chunks.start_of(start)[1]
-        steps = min(reducer.block or _MOST_STEPS, _MOST_STEPS)
+        most_steps = k.target.tuning.most_steps_between_merges
+        steps = min(reducer.block or most_steps, most_steps)
         end = k.value(share.stop.min(start + share.step * steps))
         with k.braces(f"EACH_LANE({chunks.lanes})"):
             k.assign(state("lane")[0], reducer.start())

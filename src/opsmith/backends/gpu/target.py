@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...language.machine import Limits, Processor
+from ...tuning import GPU_TUNING, Tuning
 
 WARP = 32
 WIDEST_ACCESS = 16  # bytes
@@ -19,6 +20,7 @@ class Gpu:
     is_cpu: bool = False  # an OpenCL device whose threads are loops, and gain nothing by sharing
     has_float64: bool = True
     has_wide_atomics: bool = True
+    tuning: Tuning = GPU_TUNING
 
     @property
     def processor(self) -> Processor:

@@ -21,15 +21,10 @@ from .loops import Chunks, Share, Total
 from .statements import Kernel
 from .target import WARP, Gpu
 
-_SHORTEST = WARP  # a loop with fewer iterations is not worth sharing
 _ENOUGH_THREADS = 1 << 14  # to fill a GPU without sharing
 _SCRATCH_BYTES = 8 << 10  # of shared memory, for `combine`
 
 Touches = set[tuple[Buffer, bool]]  # each buffer, and whether it is written
-
-
-def _is_long(loop: nodes.Foreach) -> bool:
-    return math.prod(max(extent.hi, 0) for extent in loop.args) >= _SHORTEST
 
 
 def _own_statements(body: Body) -> list[Statement]:
@@ -43,7 +38,7 @@ class Team:
 
     def __init__(self, loop: nodes.Foreach, target: Gpu, host_leaves: int) -> None:
         self.loop, self.target = loop, target
-        inner = list(filter(_is_long, nodes.outermost_foreaches(loop.bodies[0])))
+        inner = list(filter(self._is_long, nodes.outermost_foreaches(loop.bodies[0])))
         own = _own_statements(loop.bodies[0])
         self.arrays = {s.buffer for s in own if isinstance(s, nodes.Allocate)}
         across = sum(jumps(each.bodies[0], loop.params[-1]) for each in inner)
@@ -64,10 +59,14 @@ class Team:
             and not any(isinstance(statement, nodes.Atomic) for statement in own)
         )
         suits = ir.const(along < across, BOOL) | (self.count < _ENOUGH_THREADS) & (along == across)
-        self.pays = suits & (longest >= _SHORTEST) & is_possible
+        self.pays = suits & (longest >= target.tuning.shortest_shared_loop) & is_possible
         self.threads = ir.const(WARP)  # enough that each has two chunks or so
         for power in range(WARP.bit_length(), target.block_size.bit_length()):
             self.threads = ir.select(chunks > 1 << power, 1 << power, self.threads)
+
+    def _is_long(self, loop: nodes.Foreach) -> bool:
+        most_iterations = math.prod(max(extent.hi, 0) for extent in loop.args)
+        return most_iterations >= self.target.tuning.shortest_shared_loop
 
     def body(self) -> tuple[Body, set[Statement]]:
         """An iteration, with barriers, and the loops in it that the threads share."""
@@ -80,7 +79,7 @@ class Team:
         shared: set[Statement] = {
             loop
             for loop in nodes.outermost_foreaches(body)
-            if _is_long(loop) or any(is_write for _, is_write in _touches([loop]))
+            if self._is_long(loop) or any(is_write for _, is_write in _touches([loop]))
         }
         # The block's arrays serve its next iteration too.
         _add_barriers(body, {touch for touch in _touches(body) if touch[0] in self.arrays}, shared)

@@ -13,7 +13,7 @@ from .expr import Expr, dependencies
 from .nodes import Body, Statement
 
 
-class Dependence:
+class Variation:
     def __init__(self, body: Body, leaves: int, is_source: Callable[[Statement], bool]) -> None:
         self.leaves = leaves
         self.divergent: set[Statement] = set()  # an If or Block that lanes take different ways
