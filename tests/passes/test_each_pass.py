@@ -13,6 +13,7 @@ from opsmith import library
 from opsmith.backends.cpu import schedule
 from opsmith.ir import expr as ir
 from opsmith.ir import nodes
+from opsmith.ir.rewriter import substituted
 from opsmith.runtime import operands
 from opsmith.tuning import Split, Tuning
 
@@ -103,3 +104,13 @@ def test_a_pass_that_changes_a_value_is_named(monkeypatch):
     monkeypatch.setattr(schedule, "collapse_axes", store_ones)
     with pytest.raises(AssertionError, match="first wrong after the pass `collapse`"):
         check_each_pass(library.transpose, [X], gives(X.T, X))
+
+
+def test_a_pass_that_binds_a_leaf_twice_is_named(monkeypatch):
+    def repeat_loop(program):
+        program.body[-1:-1] = substituted(nodes.outermost_foreaches(program.body), {})
+
+    monkeypatch.setattr(schedule, "fuse_multiply_add", repeat_loop)
+    with pytest.raises(AssertionError, match="first wrong after the pass `fma`") as raised:
+        check_each_pass(library.transpose, [X], gives(X.T, X))
+    assert "is bound twice" in str(raised.value.__cause__)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from ..frontend.specialise import Specialisation, TensorArgument
 from ..frontend.translator import Hints
-from ..ir import builder, nodes
 from ..ir import expr as ir
-from ..ir.copier import Copier, like
+from ..ir import nodes
 from ..ir.expr import Expr, Pool
 from ..ir.nodes import Body, Buffer, Failure, Program
+from ..ir.rewriter import Rewriter, like, substituted
 from ..ir.types import F64, Kind
 from ..passes.dead_code import has_effect, sliced
 from .calls import Call, Given, Slot, Source, Stride, Word
@@ -90,10 +90,12 @@ class Piece:
             def blamed(failure: Failure) -> Failure:
                 return replace(failure, exception=lambda v: call.blamed(failure.exception(v)))
 
-            copier = Copier(values, piece._adopter(slots), blamed, lambda s: numbers.get(s.buffer))
-            piece.body = copier.body(program.body[:-1])
+            rewriter = Rewriter(
+                values, piece._adopter(slots), blamed, lambda s: numbers.get(s.buffer)
+            )
+            piece.body = rewriter.body(program.body[:-1])
             shapes = zip(call.outputs, call.traced.shapes or (), strict=True)
-            piece.shapes = {slot: copier.exprs(shape) for slot, shape in shapes}
+            piece.shapes = {slot: rewriter.exprs(shape) for slot, shape in shapes}
         return piece
 
     def _parameter(self, source: Source, leaf: Expr) -> Expr:
@@ -122,7 +124,7 @@ class Piece:
         @cache
         def adopted(old: Buffer) -> Buffer:
             is_array = old.role in ("local", "shared")
-            new = replace(old, shape=Copier({}).exprs(old.shape) if is_array else [], strides=[])
+            new = replace(old, shape=Rewriter({}).exprs(old.shape) if is_array else [], strides=[])
             return self.buffers.setdefault(slots[old], new) if old in slots else new
 
         for buffer in slots:
@@ -134,18 +136,18 @@ class Piece:
         calls = other.calls + self.calls if comes_first else self.calls + other.calls
         new = replace(self, calls=calls, buffers={**self.buffers}, parameters={**self.parameters})
         new.recomputed += other.recomputed
-        copier = Copier(
+        rewriter = Rewriter(
             {leaf: new._parameter(source, leaf) for source, leaf in other.leaves.items()},
             new._adopter({buffer: slot for slot, buffer in other.buffers.items()}),
         )
-        bodies = [copier.body(other.body), self.body][:: 1 if comes_first else -1]
-        shapes = self.shapes | {slot: copier.exprs(shape) for slot, shape in other.shapes.items()}
+        bodies = [rewriter.body(other.body), self.body][:: 1 if comes_first else -1]
+        shapes = self.shapes | {slot: rewriter.exprs(shape) for slot, shape in other.shapes.items()}
         computed = new._computed_sizes(shapes)
         new.computed |= {source for source, leaf in new.leaves.items() if leaf in computed}
         new.shapes = {slot: ir.substitute(shape, computed) for slot, shape in shapes.items()}
         sizes = ir.substitute(list(new.parameters.values()), computed)
         new.parameters = dict(zip(new.parameters, sizes, strict=True))
-        first, second = (builder.cloned(body, computed) for body in bodies)
+        first, second = (substituted(body, computed) for body in bodies)
         return new, first, second
 
     def _computed_sizes(self, shapes: dict[Slot, list[Expr]]) -> dict[Expr, Expr]:
@@ -173,10 +175,13 @@ class Piece:
         reading = nodes.Load | nodes.Atomic
         kept |= {s.buffer for s in nodes.walk(self.body) if isinstance(s, reading)}
         unread = {self.buffers[slot] for slot in self.shapes} - kept
-        body = _without(
-            self.body,
-            lambda s: getattr(s, "buffer", None) in unread or getattr(s, "failure", 0) is ASSUMED,
-        )
+        with self.pool.active():
+            body = _without(
+                self.body,
+                lambda s: (
+                    getattr(s, "buffer", None) in unread or getattr(s, "failure", 0) is ASSUMED
+                ),
+            )
         pool, names = Pool(), list(dict.fromkeys(call.operator.name for call in self.calls))
         name = "+".join(names[:4]) + "+..." * (len(names) > 4)
         with pool.active():
@@ -191,14 +196,14 @@ class Piece:
                 strides = (leaves.get(Stride(slot, k)) for k in range(len(slot.type.shape)))
                 program.layout += [ir.const(0)] * len(slot.type.shape)  # sizes come as scalars
                 program.layout += [values[leaf] if leaf else ir.const(0) for leaf in strides]
-            copier = Copier(values, self._numberer(outputs), _failures_of(program))
-            program.arguments = [copier.buffer(self.buffers[slot]) for slot in inputs]
+            rewriter = Rewriter(values, self._numberer(outputs), _failures_of(program))
+            program.arguments = [rewriter.buffer(self.buffers[slot]) for slot in inputs]
             program.outputs = [
-                (copier.buffer(self.buffers[slot]), len(slot.type.shape)) for slot in outputs
+                (rewriter.buffer(self.buffers[slot]), len(slot.type.shape)) for slot in outputs
             ]
-            program.body = copier.body(body)
+            program.body = rewriter.body(body)
             pool.location = first.location
-            sizes = copier.exprs([size for slot in outputs for size in self.shapes[slot]])
+            sizes = rewriter.exprs([size for slot in outputs for size in self.shapes[slot]])
             program.body = sliced([*program.body, nodes.Result(sizes)], has_effect)
         tensors = [TensorArgument(s.element, (0,) * len(s.type.shape), (), s.fixed) for s in inputs]
         return Finished(
@@ -216,7 +221,7 @@ class Piece:
 
         def numbered(old: Buffer) -> Buffer:
             if old not in made:
-                shape, role = Copier({}).exprs(old.shape), roles.get(old, old.role)
+                shape, role = Rewriter({}).exprs(old.shape), roles.get(old, old.role)
                 made[old] = replace(old, number=len(made) + 1, role=role, shape=shape)
             return made[old]
 
@@ -234,8 +239,7 @@ def _failures_of(program: Program) -> Callable[[Failure], Failure]:
 
 def _without(body: Body, is_dropped: Callable[[nodes.Statement], bool]) -> Body:
     """A copy. No statement that is dropped has results."""
-    with Pool().active():  # it builds no expression
-        body = builder.cloned(body, {})
+    body = substituted(body, {})
     for holder in [body, *(inner for s in nodes.walk(body) for inner in s.bodies)]:
         holder[:] = [statement for statement in holder if not is_dropped(statement)]
     return body

@@ -3,34 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from . import expr as ir
 from . import nodes
 from .expr import Expr
-from .nodes import Body, Buffer, Statement
+from .nodes import Body, Buffer
 from .types import I64, Type
-
-
-def cloned(body: Body, values: dict[Expr, Expr]) -> Body:
-    """A copy with some leaves replaced. It binds the same leaves, so put it in another scope."""
-    counts = [s.count for s in nodes.walk(body) if isinstance(s, nodes.Loop) and s.count]
-    old = nodes.arguments(body) + counts
-    new = dict(zip(old, ir.substitute(old, values), strict=True))
-    copies: dict[Statement, Statement] = {}
-
-    def copy(statement: Statement) -> Statement:
-        made = copies[statement] = replace(statement, args=[new[arg] for arg in statement.args])
-        if isinstance(made, nodes.Exit):
-            target = copies.get(made.target, made.target)
-            assert isinstance(target, nodes.Block)
-            made.target = target
-        elif isinstance(made, nodes.Loop) and made.count:
-            made.count = new[made.count]
-        made.bodies = [list(map(copy, inner)) for inner in statement.bodies]
-        return made
-
-    return list(map(copy, body))
 
 
 def index_below(extent: Expr) -> Expr:

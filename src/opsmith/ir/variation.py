@@ -1,4 +1,4 @@
-"""What depends on some source of variation, through values and through control flow.
+"""Which values vary with some source, through other values and through control flow.
 
 With a loop's index as the source, this tells per-lane values from uniform ones. With tensor
 data as the source, it tells what the plan stage cannot know.

@@ -17,6 +17,12 @@ class OutOfScope(InvalidProgram):
 
 
 def verify(program: Program, body: Body) -> None:
+    bound = program.parameters | program.lane.depends
+    for statement in nodes.walk(body):
+        for leaf in statement.params + statement.results:
+            if leaf.depends & bound:
+                raise InvalidProgram(f"{statement.location}: {leaf} is bound twice")
+            bound |= leaf.depends
     _body(body, program.parameters | program.lane.depends, [], None)
     for expr in operations(nodes.arguments(body)):
         if not _well_typed(expr):

@@ -2,6 +2,9 @@
 
 If a step on an axis moves every access as far as a whole row of the last axis does, the last
 axis can simply run on past its end. Where strides decide that, so do the extents, at run time.
+
+    foreach i < m, j < n:       ->      foreach j < m * n:
+        store y[i * n + j]                  store y[j]
 """
 
 from __future__ import annotations

@@ -1,18 +1,24 @@
-"""Uses what `om.static` and `assert size == 3` establish: strides made of it become constants."""
+"""Substitutes the sizes that `om.static` or an `assert` has fixed, in all that follows the check.
+
+Strides that are made of such a size then become constants.
+
+    check n == 3                check n == 3
+    load x[i * n]        ->     load x[i * 3]
+"""
 
 from __future__ import annotations
 
 from ..ir import nodes
-from ..ir.builder import cloned
 from ..ir.expr import Expr
 from ..ir.nodes import Program
+from ..ir.rewriter import substituted
 
 
 def propagate_constants(program: Program) -> None:
-    for position in range(len(program.body)):
-        statement = program.body[position]
+    # The rest of the body is replaced as this goes, and may lose checks that now always hold.
+    for position, statement in enumerate(program.body):
         if isinstance(statement, nodes.Check) and (known := _equalities(statement.args[0])):
-            program.body[position + 1 :] = cloned(program.body[position + 1 :], known)
+            program.body[position + 1 :] = substituted(program.body[position + 1 :], known)
 
 
 def _equalities(condition: Expr) -> dict[Expr, Expr]:

@@ -1,7 +1,9 @@
-"""Fuses multiplications into additions.
+"""Fuses multiplications into additions, unless the program is strict.
 
 Doing it here, not in the code generator, means that every copy of a loop's body rounds alike:
 an element's value never depends on which lane, tail or thread computed it.
+
+    a * b + c       ->      muladd(a, b, c)
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
-"""Replaces a check that every iteration makes with one before the loop.
+"""Replaces a check that every iteration makes with checks of its extremes, before the loop.
 
-The new check fails only if the old one would have, and reports an index that the loop reaches.
+The new checks fail only if the old one would have, and report an index that the loop reaches.
+
+    foreach i < m:              if m > 0: bounds 2, n; bounds min(m + 1, n), n
+        bounds i + 2, n   ->    foreach i < m:
+        load x[i + 2]               load x[i + 2]
 """
 
 from __future__ import annotations

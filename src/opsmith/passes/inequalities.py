@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..ir import nodes
 from ..ir.expr import Expr
 from ..ir.intervals import exact_interval
+from ..ir.nodes import Body, Statement
 
 _DEPTH = 6
 _STEPS = 200  # for one question, so that no program makes compiling slow
@@ -60,6 +62,11 @@ def difference(a: Expr, b: Expr) -> Form:
     return form(a).plus(form(b), -1)
 
 
+def in_range(index: Expr, size: Expr) -> tuple[Form, Form]:
+    """The forms that are not negative if 0 <= index < size."""
+    return form(index), difference(size, index).plus(-1)
+
+
 class Facts:
     """Forms that are known not to be negative, and conditions whose value is known."""
 
@@ -71,6 +78,31 @@ class Facts:
     def add(self, fact: Form) -> None:
         for atom in fact.terms:
             self.forms[atom] = (fact, *self.forms.get(atom, ()))
+
+    def inside(self, statement: Statement, body: Body) -> Facts:
+        """What is known at the start of one of the statement's bodies."""
+        facts = Facts(self)
+        if isinstance(statement, nodes.If):
+            facts.assume(statement.args[0], body is statement.bodies[0])
+        elif isinstance(statement, nodes.Foreach):
+            for index, extent in zip(statement.params, statement.args, strict=True):
+                facts.add(difference(extent, index).plus(-1))
+        return facts
+
+    def go_past(self, statement: Statement) -> None:
+        """Adds what holds wherever control gets beyond the statement."""
+        if isinstance(statement, nodes.Bounds):
+            for claim in in_range(*statement.args[:2]):
+                self.add(claim)
+        elif isinstance(statement, nodes.Check):
+            self.assume(statement.args[0])
+        elif isinstance(statement, nodes.If):
+            for arm, value in zip(statement.bodies, (True, False), strict=True):
+                if not nodes.falls_through(arm):
+                    self.assume(statement.args[0], not value)
+
+    def show_in_range(self, index: Expr, size: Expr) -> bool:
+        return all(map(self.show, in_range(index, size)))
 
     def assume(self, condition: Expr, value: bool = True) -> None:
         pending = [(condition, value)]

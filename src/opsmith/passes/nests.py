@@ -1,4 +1,9 @@
-"""Shapes foreach loops: one for each perfect nest, with the axis that walks memory last."""
+"""Shapes foreach loops: one for each perfect nest, with the axis that walks memory last.
+
+foreach j < n:
+    foreach i < m:          ->      foreach i < m, j < n:
+        store y[i * n + j]              store y[i * n + j]
+"""
 
 from __future__ import annotations
 

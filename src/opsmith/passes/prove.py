@@ -1,10 +1,15 @@
-"""Removes the checks that follow from loop extents, branches and earlier checks."""
+"""Removes the checks that follow from loop extents, branches and earlier checks.
+
+foreach i < n:              foreach i < n:
+    bounds i, n      ->         load x[i]
+    load x[i]
+"""
 
 from __future__ import annotations
 
 from ..ir import nodes
 from ..ir.nodes import Body, Program
-from .inequalities import Facts, difference, form
+from .inequalities import Facts
 
 
 def remove_proved_checks(program: Program) -> None:
@@ -19,40 +24,13 @@ def _prove(body: Body, facts: Facts, in_loop: bool) -> None:
     kept = []
     for statement in body:
         args = statement.args
-        match statement:
-            case nodes.Bounds():
-                claims = form(args[0]), difference(args[1], args[0]).plus(-1)
-                unproved = [claim for claim in claims if not facts.show(claim)]
-                if not unproved:
-                    continue
-                for claim in unproved:
-                    facts.add(claim)
-            case nodes.Check():
-                # Outside loops a check costs nothing, and plan may need what only launch knows.
-                if in_loop and facts.imply(args[0]):
-                    continue
-                facts.assume(args[0])
-            case nodes.If():
-                _branch(statement, facts, in_loop)
-            case _ if statement.bodies:
-                inside = Facts(facts)
-                if isinstance(statement, nodes.Foreach):
-                    for index, extent in zip(statement.params, args, strict=True):
-                        inside.add(difference(extent, index).plus(-1))
-                _prove(
-                    statement.bodies[0], inside, in_loop or not isinstance(statement, nodes.Block)
-                )
+        if isinstance(statement, nodes.Bounds) and facts.show_in_range(args[0], args[1]):
+            continue
+        # Outside loops a check costs nothing, and plan may need what only launch knows.
+        if isinstance(statement, nodes.Check) and in_loop and facts.imply(args[0]):
+            continue
+        for inner in statement.bodies:
+            _prove(inner, facts.inside(statement, inner), in_loop or nodes.is_loop(statement))
+        facts.go_past(statement)
         kept.append(statement)
     body[:] = kept
-
-
-def _branch(statement: nodes.If, facts: Facts, in_loop: bool) -> None:
-    ended = []
-    for arm, value in zip(statement.bodies, (True, False), strict=True):
-        if not nodes.falls_through(arm):
-            ended.append(value)
-        inside = Facts(facts)
-        inside.assume(statement.args[0], value)
-        _prove(arm, inside, in_loop)
-    if ended:
-        facts.assume(statement.args[0], not ended[0])

@@ -1,12 +1,16 @@
-"""Writes explicit vectors out lane by lane, for a GPU, whose threads have no vector registers."""
+"""Writes explicit vectors out lane by lane, for a GPU, whose threads have no vector registers.
+
+v = load x[k + lane]            v0 = load x[k]; v1 = load x[k + 1]
+s = across add v        ->      s = v0 + v1
+"""
 
 from __future__ import annotations
 
 from ..ir import expr as ir
 from ..ir import nodes
-from ..ir.builder import cloned
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..ir.rewriter import Rewriter, like
 from ..ir.variation import Variation
 
 
@@ -27,7 +31,7 @@ class _Scalariser:
 
     def fresh(self, old: Expr) -> list[Expr]:
         for values in self.values:
-            values[old] = ir.leaf(old.type, old.value, (old.lo, old.hi))
+            values[old] = like(old)
         return [values[old] for values in self.values]
 
     def spread(self, exprs: list[Expr], receivers: list[Expr]) -> list[Expr]:
@@ -48,7 +52,8 @@ class _Scalariser:
             if isinstance(statement, nodes.Across):
                 self.combine(statement)
             elif self.is_for_each_lane(statement):
-                result += self.copies(statement)
+                for values in self.values:
+                    result += Rewriter(values).body([statement])
             else:
                 self.rewrite_shared(statement, parent)
                 result.append(statement)
@@ -58,18 +63,6 @@ class _Scalariser:
         if isinstance(statement, nodes.Exit | nodes.Yield | nodes.Loop):
             return False
         return self.lanes.varies(*statement.args) or statement in self.lanes.divergent
-
-    def copies(self, statement: Statement) -> Body:
-        for inner in nodes.walk([statement]):
-            for old in inner.results + inner.params:
-                self.fresh(old)
-        made = []
-        for values in self.values:
-            made += cloned([statement], values)
-            for inner in nodes.walk(made[-1:]):
-                inner.results = [values[old] for old in inner.results]
-                inner.params = [values[old] for old in inner.params]
-        return made
 
     def combine(self, across: nodes.Across) -> None:
         parts = self.in_lanes(across.args[0])

@@ -1,4 +1,12 @@
-"""Splits long reductions among threads, where the foreach around them is too short to share."""
+"""Splits long reductions among threads, where the foreach around them is too short to share.
+
+Sizes choose at run time between the new form and the old.
+
+    foreach r:                      if there are few r and many k:
+        y[r] = sum(k: ...)    ->        foreach piece, r: partial[piece, r] = sum(k in piece: ...)
+                                        foreach r: y[r] = sum(piece: partial[piece, r])
+                                    else: as before
+"""
 
 from __future__ import annotations
 
@@ -9,6 +17,7 @@ from ..ir import builder, nodes
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program
+from ..ir.rewriter import duplicated, substituted
 from ..ir.types import F64, I64
 from ..tuning import Split, Tuning
 from .nests import jumps
@@ -84,8 +93,8 @@ def _in_two_steps(
     slot, size = piece * most + position, builder.piece(extent, length, piece)
     offset, found = builder.index_below(size), [ir.leaf(x.type) for x in whole.results]
     first = [
-        *builder.cloned(before, {}),
-        reduction(size, offset, builder.cloned(body, {k: piece * length + offset}), found),
+        *before,
+        reduction(size, offset, substituted(body, {k: piece * length + offset}), found),
         *partials.store(slot, [found[0] + piece * length] if finds_position else found),
     ]
 
@@ -95,14 +104,13 @@ def _in_two_steps(
         (chosen,), _ = partials.load(winner * most + position)
         chosen.results = whole.results
         second = [
-            reduction(count, piece, loads + builder.cloned(body, {k: values[0]}), [winner]),
+            reduction(count, piece, loads + substituted(body, {k: values[0]}), [winner]),
             chosen,
         ]
     else:
         second = [reduction(count, piece, [*loads, nodes.Yield(values)], whole.results)]
     remark = f"splits its reduction into {_PIECES} pieces, if it has few results and they are long"
-    return [
-        *partials.allocate(),
+    steps: Body = [
         nodes.Foreach(
             [count, *loop.args],
             [],
@@ -115,8 +123,9 @@ def _in_two_steps(
             list(loop.args),
             [],
             loop.params,
-            [builder.cloned(before + second + after, {})],
+            [before + second + after],
             ordered=merges_in_order,
             is_alternative=True,
         ),
     ]
+    return [*partials.allocate(), *duplicated(steps)]

@@ -2,6 +2,10 @@
 
 An input that is read across its rows is first copied, along them, into a local array. Its rows may
 be a power of two apart, and would then evict each other from the cache; the copy's are not.
+
+    foreach i, j:                   foreach tile:
+        y[i, j] = x[j, i]     ->        foreach j, i in tile: copy[j, i] = x[j, i]
+                                        foreach i, j in tile: y[i, j] = copy[j, i]
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from ..ir import expr as ir
 from ..ir.affine import slopes
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..ir.rewriter import duplicated
 from ..tuning import Tuning
 
 _MOST_STAGED = 3
@@ -65,7 +70,7 @@ def _tile(loop: nodes.Foreach, axis: int, side: int, pitch: int) -> None:
 
     def at(statements: Body, *offsets: Expr) -> Body:
         places = (t * side + offset for t, offset in zip(tiles, offsets, strict=True))
-        return builder.cloned(statements, dict(zip(indices, places, strict=True)))
+        return duplicated(statements, dict(zip(indices, places, strict=True)))
 
     def stage(j: Expr, i: Expr) -> Body:
         copies = ([load, *tile.store(j * pitch + i, load.results)] for load, tile in staged.items())

@@ -2,7 +2,11 @@
 
 With the lanes on the columns, one vector would walk all the way down, taking a cache line or two
 from each page. Here the running state of many columns lives in a local array, and rows are read in
-long runs that the prefetcher can follow.
+long runs that the prefetcher can follow. Sizes choose at run time between this form and the old.
+
+    foreach j:                          foreach tile of columns:
+        y[j] = sum(i: x[i, j])    ->        for i: foreach j in tile: state[j] += x[i, j]
+                                            foreach j in tile: y[j] = state[j]
 """
 
 from __future__ import annotations
@@ -14,6 +18,7 @@ from ...ir import expr as ir
 from ...ir.affine import slopes
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Program, Statement
+from ...ir.rewriter import duplicated
 from ...ir.types import F64
 from ...passes.split import Around
 from ..reducers import reducer_for
@@ -68,7 +73,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
     length, block = builder.piece(columns, width, tile), reducer.block or 1 << 62
 
     def at(j: Expr, statements: Body) -> Body:
-        return builder.cloned(statements, {column: tile * width + j})
+        return duplicated(statements, {column: tile * width + j})
 
     def begin(j: Expr) -> Body:
         return states.store(j, reducer.start()) + totals.store(j, reducer.empty())
@@ -79,9 +84,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         def add_rows(group: Expr, j: Expr) -> Body:
             def step(row: Expr, state: list[Expr]) -> tuple[Body, list[Expr]]:
                 tick = group * _ROWS_AT_ONCE + row
-                *body, end = builder.cloned(
-                    [*terms, last], {whole.params[0]: number * block + tick}
-                )
+                *body, end = duplicated([*terms, last], {whole.params[0]: number * block + tick})
                 return body, reducer.step(state, end.args, tick)
 
             loads, state = states.load(j)
@@ -102,7 +105,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
     def finish(j: Expr) -> Body:
         loads, total = totals.load(j)
         results = dict(zip(whole.results, reducer.finish(total), strict=True))
-        return at(j, before + loads + builder.cloned(after, results))
+        return at(j, before + loads + duplicated(after, results))
 
     inside = [
         *states.allocate(),
@@ -111,7 +114,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         builder.foreach([builder.pieces(rows, block)], sweep, ordered=True),
         builder.foreach([length], finish),
     ]
-    return replace(
+    swept = replace(
         loop,
         args=[*loop.args[:-1], builder.pieces(columns, width)],
         params=[*loop.params[:-1], tile],
@@ -119,3 +122,4 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         is_alternative=True,
         remark="sweeps whole rows, if the tensor is large",
     )
+    return duplicated([swept])[0]

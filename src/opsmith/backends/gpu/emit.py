@@ -14,6 +14,7 @@ from ...ir import expr as ir
 from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Program, Statement
+from ...ir.rewriter import substituted
 from ...passes.stages import Stages
 from ..abilities import Abilities
 from ..lowering import Lowering
@@ -133,7 +134,7 @@ def _as_loop(loop: nodes.Foreach, strict: bool) -> Body:
 
     def iteration(position: Expr) -> Body:
         indices = builder.unravelled(position, loop.args)
-        return builder.cloned(loop.bodies[0], dict(zip(loop.params, indices, strict=True)))
+        return substituted(loop.bodies[0], dict(zip(loop.params, indices, strict=True)))
 
     if not loop.reduction:
         return [builder.fold(count, [], lambda position, _: (iteration(position), []))]

@@ -13,6 +13,7 @@ from ...ir import builder, nodes
 from ...ir import expr as ir
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Buffer, Statement
+from ...ir.rewriter import duplicated
 from ...ir.types import BOOL
 from ...passes.nests import jumps
 from ..reducers import Reducer, State
@@ -70,7 +71,7 @@ class Team:
 
     def body(self) -> tuple[Body, set[Statement]]:
         """An iteration, with barriers, and the loops in it that the threads share."""
-        body = builder.cloned(self.loop.bodies[0], {})
+        body = duplicated(self.loop.bodies[0])
         for parent in [
             body,
             *(b for s in _own_statements(body) for b in s.bodies if not nodes.is_foreach(s)),

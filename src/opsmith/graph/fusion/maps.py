@@ -8,12 +8,12 @@ from functools import cached_property
 from ...ir import expr as ir
 from ...ir import nodes
 from ...ir.affine import slopes
-from ...ir.copier import Copier
 from ...ir.cost import cost
 from ...ir.expr import Expr
 from ...ir.location import NOWHERE
 from ...ir.nodes import Body, Buffer, Statement
 from ...ir.polynomial import polynomial
+from ...ir.rewriter import Rewriter
 from ...ir.types import F32, F64, integer
 from ...passes.dead_code import sliced
 from ...passes.prove import remove_proved_in
@@ -124,11 +124,11 @@ class Map:
         own, is_flat = ir.dependencies(indices), self._is_flat
         values = [ir.leaf(part.type) for part in self.store.access.args[1:]]
         block = nodes.Block(results=values, location=self.store.access.location)
-        copier = Copier(dict(indices), loaded=lambda load: known.get(load.buffer))
+        rewriter = Rewriter(dict(indices), loaded=lambda load: known.get(load.buffer))
         if is_flat:  # the last index then runs past its extent, so nothing may rely on its bounds
             for site in self.loads:
                 if site.access.offset.depends & own:
-                    (copier.values[site.access.offset],) = Copier(dict(indices)).exprs(
+                    (rewriter.values[site.access.offset],) = Rewriter(dict(indices)).exprs(
                         [site.offset.expr()]
                     )
 
@@ -148,7 +148,7 @@ class Map:
                     kept.append(statement)
             return kept
 
-        body = finished(copier.body(self.element))
+        body = finished(rewriter.body(self.element))
         first = next(k for k, s in enumerate(body) if nodes.escapes(s))
         if isinstance(body[first], nodes.Exit):
             return body[:first], list(map(as_stored, body[first].args))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ...ir import builder, nodes
 from ...ir import expr as ir
+from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Buffer
 from ...ir.polynomial import Polynomial, polynomial, product
+from ...ir.rewriter import substituted
 from ...passes.dead_code import sliced
 from ..calls import Slot
 from ..pieces import Piece
@@ -67,7 +68,7 @@ def into_reader(producer: Piece, reader: Piece, slot: Slot, is_last_use: bool) -
             store = nodes.Store([site.access.offset, *values], buffer=buffer)
             site.replace_with(statements + [replace(store, location=source.loop.location)] * keeps)
             known.update(zip(site.access.results, ir.substitute(values, known), strict=True))
-        merged.body = source.before + source.checks() + builder.cloned(second, known)
+        merged.body = source.before + source.checks() + substituted(second, known)
         merged.recomputed += extra
         if not keeps:
             merged.forget(slot)
@@ -135,7 +136,7 @@ def _share_loads(piece: Piece) -> None:
 
     visit(piece.body, {})
     if same:
-        piece.body = builder.cloned(piece.body, same)
+        piece.body = substituted(piece.body, same)
 
 
 def into_writer(writer: Piece, consumer: Piece) -> Piece:

@@ -13,7 +13,7 @@ from ...ir.expr import Expr
 from ...ir.nodes import Body, Buffer, Statement
 from ...ir.polynomial import Polynomial, constant, polynomial, product
 from ...passes.hoist import runs_in_full
-from ...passes.inequalities import Facts, difference, form
+from ...passes.inequalities import Facts
 
 
 class Axis(NamedTuple):
@@ -72,12 +72,9 @@ class Site:
         for depth, statement in enumerate([*self.path, self.access]):
             body = self.bodies[depth]
             for earlier in body[: body.index(statement)]:
-                _learn(facts, earlier)
-            if isinstance(statement, nodes.If):
-                facts.assume(statement.args[0], self.bodies[depth + 1] is statement.bodies[0])
-            elif isinstance(statement, nodes.Foreach):
-                for index, extent in zip(statement.params, statement.args, strict=True):
-                    facts.add(difference(extent, index).plus(-1))
+                facts.go_past(earlier)
+            if statement is not self.access:
+                facts = facts.inside(statement, self.bodies[depth + 1])
         return facts
 
     def replace_with(self, statements: Body) -> None:
@@ -87,19 +84,6 @@ class Site:
 
 def is_ordered(loop: Statement) -> bool:
     return not isinstance(loop, nodes.Foreach) or loop.ordered
-
-
-def _learn(facts: Facts, statement: Statement) -> None:
-    args = statement.args
-    if isinstance(statement, nodes.Bounds):
-        facts.add(form(args[0]))
-        facts.add(difference(args[1], args[0]).plus(-1))
-    elif isinstance(statement, nodes.Check) and args[0].op != "or":
-        facts.assume(args[0])
-    elif isinstance(statement, nodes.If):
-        for arm, value in zip(statement.bodies, (True, False), strict=True):
-            if not nodes.falls_through(arm):
-                facts.assume(args[0], not value)
 
 
 def all_sites(
@@ -196,7 +180,7 @@ def unravel(site: Site, extents: Sequence[Expr]) -> list[Expr] | None:
         quotient, remainder = divmod(rest, size)
         for borrowed in map(constant, (0, -1, 1)):
             index = (remainder + borrowed * size).expr()
-            if facts.show(form(index)) and facts.show(difference(extent, index).plus(-1)):
+            if facts.show_in_range(index, extent):
                 break
         else:
             return None
