@@ -11,6 +11,7 @@ DEVICE ?= cuda
 WHEELS ?= build/gpu-wheels
 SHARE ?= 1
 FOR ?= 3.12
+OLD ?= HEAD
 PYTEST_FLAGS := -q -n auto --maxprocesses 4 $(if $(ALL),--all --timeout 3600)
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 REQUIREMENTS := $(PYTHON) tools/requirements.py
@@ -21,7 +22,7 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench encoder fuzz ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz ulp sanitize test-aarch64 test-wheel clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -104,6 +105,9 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-bench build/mindspore/linked
 	$(BIN)/python -m benchmarks.run
+
+compare: .venv/installed-bench
+	$(BIN)/python -m benchmarks.revisions '$(OLD)' $(CASES)
 
 encoder: .venv/installed-encoder
 	$(BIN)/python examples/graphs/encoder.py
