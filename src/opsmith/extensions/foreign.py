@@ -12,11 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _native
-from ..frontend.definition import NO_DEFAULT, RESERVED
+from ..frontend.definition import NO_DEFAULT
 from ..frontend.statements import marked_explicit
 from ..ir.types import BOOL, C128, F64, I64
 from ..language.dtypes import find_dtype
 from ..runtime.arguments import Arguments
+from ..runtime.declaration import declare
 from ..runtime.devices import CPU
 from ..runtime.operator import RUN, Operator
 from ..runtime.variant import Variant
@@ -75,7 +76,7 @@ class ForeignOperator(Operator):
         self.__doc__ = doc or None
         # The native side borrows these two.
         self._parameters, self._variants = parameters, [variant]
-        self._device_kind = device
+        self._device_kind, self._declaration = device, declare(variant.name, parameters)
         self._declare(parameters, [0] * len(parameters), NO_DEFAULT, self._variants, device)
 
     @property
@@ -89,17 +90,17 @@ class ForeignOperator(Operator):
     @property
     def __signature__(self) -> inspect.Signature:
         shown: list[inspect.Parameter] = []
-        for p in reversed(self._parameters):
-            kind = inspect.Parameter.KEYWORD_ONLY if p.keyword_only else _EITHER_WAY
+        for p in reversed(self._declaration.signature.parameters.values()):
             # C++ allows a default before a required parameter; a Python signature does not.
-            is_hidden = any(s.default is NO_DEFAULT and s.kind is _EITHER_WAY for s in shown)
-            shown.append(
-                inspect.Parameter(p.name, kind, default=NO_DEFAULT if is_hidden else p.default)
-            )
+            is_hidden = any(s.default is s.empty and s.kind is not s.KEYWORD_ONLY for s in shown)
+            shown.append(p.replace(default=p.empty) if is_hidden else p)
         return inspect.Signature(shown[::-1])
 
     def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool) -> Arguments:
-        return _ForeignArguments(self, args, keywords, runs)
+        arguments = _ForeignArguments(self.name, runs)
+        reserved = arguments.bind(self._declaration, args, keywords)
+        arguments.finish(reserved, self._device_kind, needs_arrays=False)
+        return arguments
 
     def _dispatch(self, arguments: Arguments, mode: _native.Mode) -> Any:
         access: list[int] = []
@@ -112,33 +113,11 @@ class ForeignOperator(Operator):
         return result
 
 
-_EITHER_WAY = inspect.Parameter.POSITIONAL_OR_KEYWORD
-
-
 class _ForeignArguments(Arguments):
-    def __init__(
-        self, op: ForeignOperator, args: tuple[Any, ...], keywords: dict[str, Any], runs: bool
-    ) -> None:
-        super().__init__(op.name, runs)
-        parameters, rest = op._parameters, dict(keywords)
+    def _value(self, parameter: ForeignParameter, value: Any) -> Any:
+        return self._converted(parameter.name, parameter.letters, value)
 
-        def refusal(problem: str) -> TypeError:
-            return TypeError(f"{op.name}({', '.join(p.name for p in parameters)}): {problem}")
-
-        if len(args) > sum(not p.keyword_only for p in parameters):
-            raise refusal("too many positional arguments")
-        for position, p in enumerate(parameters):
-            if position < len(args) and p.name in rest:
-                raise refusal(f"multiple values for argument {p.name!r}")
-            value = args[position] if position < len(args) else rest.pop(p.name, p.default)
-            if value is NO_DEFAULT:
-                raise refusal(f"missing a required argument: {p.name!r}")
-            self.held.append(self._value(p.name, p.letters, value))
-        if unknown := [name for name in rest if name not in RESERVED]:
-            raise refusal(f"got an unexpected keyword argument {unknown[0]!r}")
-        self.finish(rest, op._device_kind, needs_arrays=False)
-
-    def _value(self, name: str, letters: str, value: Any) -> Any:
+    def _converted(self, name: str, letters: str, value: Any) -> Any:
         label, letter = f"`{name}`", letters.lstrip("?")
         found: Any = None
         if value is None and letters[0] == "?":
@@ -148,7 +127,7 @@ class _ForeignArguments(Arguments):
         if letter[0] == "[":
             is_numbers = isinstance(value, np.ndarray) and value.ndim and "T" not in letter
             if isinstance(value, list | tuple | range) or is_numbers:
-                return [self._value(f"{name}[{k}]", letter[1:], v) for k, v in enumerate(value)]
+                return [self._converted(f"{name}[{k}]", letter[1:], v) for k, v in enumerate(value)]
         elif letter == "s" and isinstance(value, str):
             found = self._text(label, value)
         elif letter == "D":

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..frontend.definition import NO_DEFAULT, RESERVED
 from ..graph.calls import flattened, mapped
 from ..language.dtypes import DType, find_dtype
+from ..runtime.declaration import Declaration, bind, binding_error, declare
 from ..runtime.interop import shown
 from ..runtime.operator import Operator
 
@@ -27,7 +28,9 @@ def takes_tensors(parameter: Any) -> bool:
 
 class _Layout(NamedTuple):
     tensors: dict[int, str]
-    keywords: list[str]  # the last parameters
+    keywords: list[str]  # the keyword-only parameters, which come last
+    declaration: Declaration
+    defaults: dict[int, list[Any]]  # by how many positional arguments they complete
 
 
 @lru_cache(1024)
@@ -36,26 +39,25 @@ def _layout(operator: Operator) -> _Layout:
     tensors = {
         k: parameter.name for k, parameter in enumerate(declared) if takes_tensors(parameter)
     }
-    return _Layout(tensors, [parameter.name for parameter in declared if parameter.keyword_only])
+    keywords = [parameter.name for parameter in declared if parameter.keyword_only]
+    defaults = {
+        count: [parameter.default for parameter in declared[count:]]
+        for count in range(len(declared) - len(keywords) + 1)
+        if all(parameter.default is not NO_DEFAULT for parameter in declared[count:])
+    }
+    return _Layout(tensors, keywords, declare(operator.name, declared), defaults)
 
 
-def bound(operator: Operator, args: Iterable[Any], keywords: dict[str, Any]) -> Values:
-    parameters, values, rest = operator._declared, list(args), dict(keywords)
-
-    def refusal(problem: str) -> TypeError:
-        return TypeError(f"{operator.name}({', '.join(p.name for p in parameters)}): {problem}")
-
-    if len(values) > len(parameters) - len(_layout(operator).keywords):
-        raise refusal("too many positional arguments")
-    for parameter in parameters[len(values) :]:
-        values.append(rest.pop(parameter.name, parameter.default))
-        if values[-1] is NO_DEFAULT:
-            raise refusal(f"missing a required argument: {parameter.name!r}")
-    for name in rest:
-        if any(parameter.name == name for parameter in parameters):
-            raise refusal(f"multiple values for argument {name!r}")
-        why = "; the framework decides that" if name in RESERVED else ""
-        raise refusal(f"got an unexpected keyword argument {name!r}{why}")
+def bound(operator: Operator, args: Sequence[Any], keywords: dict[str, Any]) -> Values:
+    layout = _layout(operator)
+    if not keywords and len(args) in layout.defaults:  # This is the fast path of most calls.
+        values = [*args, *layout.defaults[len(args)]]
+    else:
+        for name in RESERVED:
+            if name in keywords and name not in layout.declaration.signature.parameters:
+                problem = f"got an unexpected keyword argument {name!r}; the framework decides that"
+                raise binding_error(layout.declaration, problem)
+        values = bind(layout.declaration, args, keywords)
     return [list(value) if isinstance(value, list) else value for value in values]  # not a subclass
 
 

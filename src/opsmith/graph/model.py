@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ..frontend.definition import NO_DEFAULT, Parameter
 from ..ir.types import TYPES
 from ..runtime import interop
 from ..runtime.arguments import PythonArguments, describe_tensor
+from ..runtime.declaration import declare
 from ..runtime.devices import device_name, gpu_target, is_auto, kind_of
 from ..runtime.operator import Operator
 from ..runtime.python_operator import MAX_VARIANTS
@@ -27,12 +27,6 @@ from .schedule import GraphVariant
 from .tracing import SAMPLE
 
 _SAMPLES = (SAMPLE, 1, 2, 3, 256)
-
-
-class _Declaration(NamedTuple):
-    name: str
-    parameters: list[Parameter]
-    signature: inspect.Signature
 
 
 class Model(Operator):
@@ -50,10 +44,8 @@ class Model(Operator):
         self._sample, typed = self._first_types()
         written = {slot for call in typed.inference.calls for slot in call.written}
         self._parameters = [_parameter(slot, slot in written) for slot in typed.inputs]
-        either_way = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.__signature__ = inspect.Signature(
-            [inspect.Parameter(parameter.name, either_way) for parameter in self._parameters]
-        )
+        self._declaration = declare(self.name, self._parameters)
+        self.__signature__ = self._declaration.signature
         self._output_count = len(typed.outputs)
         dtypes = [TYPES.index(parameter.type) for parameter in self._parameters]
         self._declare(self._parameters, dtypes, NO_DEFAULT, self._variants, kind_of(device))
@@ -231,8 +223,7 @@ class _ModelArguments(PythonArguments):
     ) -> None:
         self._model = model
         self.given: dict[Any, Any] = {}  # each symbol's value, and each scalar's by its position
-        declaration = _Declaration(model.name, model._parameters, model.__signature__)
-        super().__init__(declaration, args, keywords, runs, needs_arrays)
+        super().__init__(model._declaration, args, keywords, runs, needs_arrays)
 
     def _value(self, parameter: Parameter, value: Any) -> Any:
         position = self.parameters.index(parameter)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pickle import PicklingError
@@ -10,6 +10,7 @@ from typing import Any
 
 from ..frontend.capture import Pinned
 from ..frontend.definition import NO_DEFAULT
+from ..runtime.declaration import bind, declare
 from ..runtime.operator import Operator
 from ..runtime.tensor_type import TensorType
 from .calls import Line, Slot
@@ -57,33 +58,29 @@ class Node:
     def bound(
         self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> dict[str, Any]:
-        """Each parameter's argument. One that the graph is to allocate gets its TensorType."""
-        parameters = operator._declared
-        free = [p for p in parameters if not p.keyword_only]
+        """Returns each parameter's argument. A tensor for the graph to allocate is a TensorType."""
+        parameters, positional, hint = operator._declared, None, ""
         if self.is_custom:
             free = [p for p in parameters if p.kind != "const" and p.name not in keywords]
             fresh = _left_out(free, args, len(self.out_types or ()))
             keywords = keywords | dict(zip(fresh, self.out_types or (), strict=False))
-            free = [p for p in free if p.name not in fresh]
-        names = [p.name for p in parameters]
-        found = dict(zip((p.name for p in free), args, strict=False))
-        missing = [
-            p for p in parameters if p.default is NO_DEFAULT and p.name not in found | keywords
-        ]
-        problems = [
-            *["too many positional arguments"] * (len(args) > len(free)),
-            *(f"multiple values for argument {name!r}" for name in keywords if name in found),
-            *(f"got an unexpected keyword argument {n!r}" for n in keywords if n not in names),
-            *(f"missing a required argument: {p.name!r}" for p in missing),
-        ]
-        if problems:
-            hint = ""
-            if self.is_custom and any(p.kind == "const" for p in missing):
-                hint = "; give it in consts="
-            elif self.is_custom and missing and any(p.mutable for p in parameters):
-                hint = "; give out_types= for the tensors that the graph is to allocate"
-            raise BindingError(f"{operator.name}({', '.join(names)}): {problems[0]}{hint}")
-        return {p.name: (found | keywords).get(p.name, p.default) for p in parameters}
+            positional = [p for p in free if p.name not in fresh]
+            hint = _hint(parameters, {*keywords, *(p.name for p in positional[: len(args)])})
+        try:
+            values = bind(declare(operator.name, parameters, positional), args, keywords)
+        except TypeError as error:
+            raise BindingError(f"{error}{hint}") from None
+        return {p.name: value for p, value in zip(parameters, values, strict=True)}
+
+
+def _hint(parameters: Sequence[Any], given: set[str]) -> str:
+    """Says how `om.ops.custom` takes the arguments that are missing."""
+    missing = [p for p in parameters if p.default is NO_DEFAULT and p.name not in given]
+    if any(p.kind == "const" for p in missing):
+        return "; give it in consts="
+    if missing and any(p.mutable for p in parameters):
+        return "; give out_types= for the tensors that the graph is to allocate"
+    return ""
 
 
 def _left_out(parameters: list[Any], args: tuple[Any, ...], most: int) -> list[str]:

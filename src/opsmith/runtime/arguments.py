@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from ..backends.gpu.target import Gpu
 from ..compiler import driver
-from ..frontend.definition import RESERVED, Parameter, const_value
+from ..frontend.definition import RESERVED, Definition, Parameter, const_value
 from ..frontend.specialise import TensorArgument
 from ..ir.types import Kind, Type
 from ..language.dtypes import element_type, find_dtype, is_framework_dtype
 from ..language.machine import Processor
+from .declaration import Declaration, bind
 from .devices import gpu_target
 from .interop import shown
 from .operands import Operand, Operands
@@ -28,22 +28,26 @@ _NUMBERS: dict[Kind, tuple[Any, ...]] = {
 }
 
 
-class Declaration(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def parameters(self) -> list[Parameter]: ...
-    @property
-    def signature(self) -> inspect.Signature: ...
-
-
 class Arguments:
-    """What the arguments of every kind of operator share. A subclass fills in `held`."""
+    """What the arguments of every kind of operator share. A subclass converts each value."""
 
     def __init__(self, name: str, runs: bool) -> None:
         self.name, self.operands = name, Operands(name, runs)
         self.held: list[Any] = []  # for each parameter, its value, with Operands for tensors
         self.given_out: Any = None
+
+    def bind(
+        self, declared: Declaration | Definition, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Fills in `held`, and returns the reserved keywords that no parameter takes."""
+        self.parameters, rest = declared.parameters, dict(keywords)
+        names = declared.signature.parameters
+        reserved = {name: rest.pop(name) for name in RESERVED if name in rest and name not in names}
+        self.held = list(map(self._value, self.parameters, bind(declared, args, rest)))
+        return reserved
+
+    def _value(self, parameter: Any, value: Any) -> Any:
+        raise NotImplementedError
 
     def finish(self, reserved: dict[str, Any], device_kind: str | None, needs_arrays: bool) -> None:
         self.given_out = out = reserved.get("out")
@@ -120,23 +124,14 @@ class PythonArguments(Arguments):
 
     def __init__(
         self,
-        definition: Declaration,
+        definition: Declaration | Definition,
         args: tuple[Any, ...],
         keywords: dict[str, Any],
         runs: bool,
         needs_arrays: bool = False,
     ) -> None:
         super().__init__(definition.name, runs)
-        self.parameters = parameters = definition.parameters
-        reserved = {name: keywords[name] for name in RESERVED if name in keywords}
-        try:
-            rest = {name: value for name, value in keywords.items() if name not in reserved}
-            bound = definition.signature.bind(*args, **rest)
-        except TypeError as error:
-            names = ", ".join(parameter.name for parameter in parameters)
-            raise TypeError(f"{definition.name}({names}): {error}") from None
-        self.held = [self._value(p, bound.arguments.get(p.name, p.default)) for p in parameters]
-        self.finish(reserved, None, needs_arrays)
+        self.finish(self.bind(definition, args, keywords), None, needs_arrays)
 
     @property
     def target(self) -> Gpu | None:
