@@ -1,164 +1,179 @@
-"""An operator's result types for sizes that are a framework's own symbols."""
+"""Infers an operator's result types from arguments whose sizes are PyTorch's symbols.
+
+Arithmetic on a symbol gives another symbol. Converting one to a number adds a guard: the framework
+then reuses its compiled program only for that value.
+"""
 
 from __future__ import annotations
 
-import ast
 import operator as python
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..frontend.definition import Definition, const_value
+from ..frontend.definition import Parameter, const_value
 from ..graph.foreign_calls import inferred
 from ..graph.tracing import RunTime, Symbol, Tensor, Traces
 from ..ir import expr as ir
 from ..ir import nodes
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr
-from ..ir.types import Kind
+from ..ir.types import I64, Kind
 from ..language.dtypes import DTYPES, DType, element_type
 from ..language.machine import Processor
 from ..runtime.operator import Operator
-from ..runtime.tensor_type import TensorType
-from .arguments import Values, each_tensor, takes_tensors
+from ..runtime.python_operator import PythonOperator
+from ..runtime.tensor_type import SymbolicSize, TensorType
+from .arguments import Values, each_tensor
 
-_NATURAL = "add sub mul neg lt le eq ne".split()
-_SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv"}
+_NUMBER_TYPES = {"SymBool": bool, "SymInt": int, "SymFloat": float}
+_SAME_IN_PYTHON = "add sub mul neg lt le eq ne".split()
+_SIZE_BITS = 48
 
 
 class Sized(NamedTuple):
-    """A tensor's type. A size that is not an int is a symbol, which `int` makes a fixed size."""
+    """A tensor's type, in which each size is an int or one of the framework's symbols."""
 
     dtype: DType
     shape: tuple[Any, ...]
 
 
-class _Unresolved(Exception):
-    pass
+class _NeedsPlan(Exception):
+    """A size depends on a value that only the operator's plan stage computes."""
 
 
-def _fixed(number: Any) -> Any:
-    """The framework notes that its program holds only for this value."""
-    if isinstance(number, int | float | complex):
-        return number
-    return {"SymBool": bool, "SymInt": int}.get(type(number).__name__, float)(number)
+def concrete(value: Any) -> Any:
+    """Converts a symbol to its number, which adds a guard. Other values are returned unchanged."""
+    number_type = _NUMBER_TYPES.get(type(value).__name__)
+    return number_type(value) if number_type else value
 
 
-def _value_of(leaves: dict[Expr, Any]) -> Callable[[Expr], Any]:
-    """A choice between sizes is made now, and the framework notes the condition."""
+def _identity(size: Any) -> Hashable:
+    """Returns a key that equal sizes share. Comparing the symbols themselves would add a guard."""
+    return size if isinstance(size, int) else size.node.expr
+
+
+def traced_types(operator: PythonOperator, processor: Processor, values: Values) -> list[Sized] | None:
+    """Traces the operator and evaluates its result shapes. Returns None if that needs its plan."""
+    unknowns = _Unknowns()
+    arguments = list(map(unknowns.describe, operator._declared, values))
+    traced = Traces().find(operator._definition, processor, arguments, {})
+    program = traced.program
+    keys = dict(zip(program.scalars, traced.scalars, strict=True))
+
+    checks = (s for s in program.body if isinstance(s, nodes.Check))
+    static = ir.dependencies(s.args[0] for s in checks if s.failure.number == nodes.RESPECIALISE)
+    if static_keys := [key for leaf, key in keys.items() if leaf.depends & static]:
+        if not all(isinstance(key, Symbol) for key in static_keys):
+            return None
+        # The sizes that om.static needs become numbers, and the operator is traced again.
+        static_sizes = {_identity(unknowns.values[key]) for key in static_keys}
+        specialised = each_tensor(operator, values, lambda t: _specialised(t, static_sizes))
+        return traced_types(operator, processor, specialised)
+
+    if traced.shapes is None:
+        return None
+    size_of = _evaluator({leaf: unknowns.values[key] for leaf, key in keys.items()})
+    results = zip(program.outputs, traced.shapes, strict=True)
+    try:
+        return [Sized(DTYPES[out.type], tuple(map(size_of, shape))) for (out, _), shape in results]
+    except _NeedsPlan:
+        return None
+
+
+class _Unknowns:
+    """The symbolic sizes and the scalars of a call, which become the parameters of its trace."""
+
+    def __init__(self) -> None:
+        self.values: dict[Symbol | tuple[int, int], Any] = {}  # The keys are `Traced.scalars`.
+        self._symbols: dict[Hashable, Symbol] = {}
+
+    def describe(self, parameter: Parameter, value: Any) -> Any:
+        """Converts a framework's argument to the frontend's description of it."""
+        if parameter.kind == "const":
+            return const_value(value, parameter.expected)
+        if value is None:
+            return None
+        if parameter.kind != "scalar":
+            is_list = parameter.kind == "tensors"
+            return list(map(self._tensor, value)) if is_list else self._tensor(value)
+        number = len(self.values)
+        parts = (value.real, value.imag) if parameter.type.kind is Kind.COMPLEX else (value,)
+        self.values |= {(number, position): part for position, part in enumerate(parts)}
+        return RunTime(parameter.type, number)
+
+    def _tensor(self, tensor: Sized) -> Tensor:
+        return Tensor(element_type(tensor.dtype), tuple(map(self._size, tensor.shape)))
+
+    def _size(self, size: Any) -> int | Symbol:
+        if isinstance(size, int):
+            return size
+        symbol = self._symbols.setdefault(_identity(size), Symbol(len(self.values)))
+        self.values[symbol] = size
+        return symbol
+
+
+def _specialised(tensor: Sized, static_sizes: set[Hashable]) -> Sized:
+    shape = (int(size) if _identity(size) in static_sizes else size for size in tensor.shape)
+    return Sized(tensor.dtype, tuple(shape))
+
+
+def _evaluator(leaves: dict[Expr, Any]) -> Callable[[Expr], Any]:
+    """Returns a function that evaluates an expression, given the values of its leaves."""
 
     @cache
-    def value(expr: Expr) -> Any:
+    def value_of(expr: Expr) -> Any:
         if expr.is_const or expr in leaves:
             return leaves.get(expr, expr.value)
         if not expr.args:
-            raise _Unresolved
-        if expr.op == "select":
-            return value(expr.args[1] if value(expr.args[0]) else expr.args[2])
-        args, source = list(map(value, expr.args)), expr.args[-1].type
-        if source.name == "int64":
-            if expr.op in _NATURAL or (expr.op in ("floordiv", "mod") and args[1] != 0):
-                return getattr(python, expr.op)(*args)
-            if expr.op in ("min", "max"):
-                return args[bool(args[0] <= args[1]) != (expr.op == "min")]
-            if expr.op in ("shl", "shr") and 0 <= (bits := _fixed(args[1])) < 48:
-                return args[0] * 2**bits if expr.op == "shl" else args[0] // 2**bits
-            if (
-                expr.op == "and"
-                and expr.args[1].is_const
-                and (args[1] + 1).bit_count() == 1 < args[1] + 1
-            ):
-                return args[0] % (args[1] + 1)
-        return evaluate(expr.op, expr.type, source, list(map(_fixed, args)))
+            raise _NeedsPlan
+        if expr.op == "select":  # Testing the condition adds a guard on it.
+            condition, if_true, if_false = expr.args
+            return value_of(if_true if value_of(condition) else if_false)
+        return _apply(expr, list(map(value_of, expr.args)))
 
-    return value
+    return value_of
 
 
-def _described(definition: Definition, values: Values, known: dict[Any, Any]) -> Values:
-    """As the frontend takes them. `known` gets what each of their unknowns stands for."""
-
-    def size(given: Any) -> int | Symbol:
-        if isinstance(given, int):
-            return given
-        number = next(
-            (k for k, own in known.items() if str(own) == str(given) and isinstance(k, Symbol)),
-            None,
-        )
-        known[number := number or Symbol(len(known))] = given
-        return number
-
-    def tensor(given: Sized) -> Tensor:
-        return Tensor(element_type(given.dtype), tuple(map(size, given.shape)))
-
-    def one(parameter: Any, value: Any) -> Any:
-        if value is None or parameter.kind == "const":
-            return const_value(value, parameter.expected) if parameter.kind == "const" else None
-        if takes_tensors(parameter):
-            return tensor(value) if parameter.kind == "tensor" else list(map(tensor, value))
-        parts = (value.real, value.imag) if parameter.type.kind is Kind.COMPLEX else (value,)
-        number = len(known)
-        known.update({(number, k): part for k, part in enumerate(parts)})
-        return RunTime(parameter.type, number)
-
-    return list(map(one, definition.parameters, values))
-
-
-def traced_types(operator: Any, processor: Processor, values: Values) -> list[Sized] | None:
-    """Of a Python operator. None if its sizes follow only from running its plan."""
-    definition, known = operator._definition, dict[Any, Any]()
-    traced = Traces().find(definition, processor, _described(definition, values, known), {})
-    program = traced.program
-    leaves = {leaf: known[key] for leaf, key in zip(program.scalars, traced.scalars, strict=True)}
-    checks = (s for s in program.body if isinstance(s, nodes.Check))
-    static = ir.dependencies(s.args[0] for s in checks if s.failure.number == nodes.RESPECIALISE)
-    needed = {
-        key for leaf, key in zip(leaves, traced.scalars, strict=True) if leaf.depends & static
-    }
-    if needed:  # om.static
-        if not all(isinstance(key, Symbol) for key in needed):
-            return None
-        names = {str(known[key]) for key in needed}
-
-        def settled(tensor: Sized) -> Sized:
-            return Sized(
-                tensor.dtype, tuple(int(n) if str(n) in names else n for n in tensor.shape)
-            )
-
-        return traced_types(operator, processor, each_tensor(operator, values, settled))
-    try:
-        value, shapes = _value_of(leaves), zip(program.outputs, traced.shapes or (), strict=False)
-        found = [Sized(DTYPES[own.type], tuple(map(value, shape))) for (own, _), shape in shapes]
-    except _Unresolved:
-        return None
-    return None if traced.shapes is None else found
+def _apply(expr: Expr, operands: list[Any]) -> Any:
+    """Applies one operation. The result stays symbolic if the framework can express it."""
+    op, left, right, operand_type = expr.op, operands[0], operands[-1], expr.args[-1].type
+    if operand_type is I64:
+        if op in _SAME_IN_PYTHON or (op in ("floordiv", "mod") and right != 0):
+            return getattr(python, op)(*operands)
+        if op in ("min", "max"):
+            smaller, larger = (left, right) if left <= right else (right, left)
+            return smaller if op == "min" else larger
+        if op in ("shl", "shr") and 0 <= (bits := concrete(right)) < _SIZE_BITS:
+            return left * 2**bits if op == "shl" else left // 2**bits
+        is_masked = op == "and" and expr.args[1].is_const and right > 0
+        if is_masked and (right + 1).bit_count() == 1:  # The mask keeps the low bits.
+            return left % (right + 1)
+    return evaluate(op, expr.type, operand_type, list(map(concrete, operands)))
 
 
 def ruled_types(operator: Operator, rule: Callable[..., Any], values: Values) -> list[Sized]:
-    """By an `infer=` rule, which is given names for the symbols."""
+    """Calls an `infer=` rule with a name for each symbol, and evaluates the sizes that it gives."""
+    names: dict[Hashable, SymbolicSize] = {}
     symbols: dict[str, Any] = {}
 
-    def named(size: Any) -> Any:
-        if type(size).__name__ != "SymInt":
-            return size
-        name = next((n for n, own in symbols.items() if str(own) == str(size)), f"n{len(symbols)}")
-        symbols[name] = size
-        return TensorType("bool", [name]).shape[0]
+    def named(value: Any) -> Any:
+        if type(value).__name__ != "SymInt":
+            return value
+        name = names.setdefault(_identity(value), SymbolicSize(f"n{len(names)}"))
+        symbols[name] = value
+        return name
 
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.UnaryOp(ast.USub(), operand):
-                return -value(operand)
-            case ast.Name(name) if name in symbols:
-                return symbols[name]
-            case ast.BinOp(left, sign, right) if type(sign) in _SIGNS:
-                return getattr(python, _SIGNS[type(sign)])(value(left), value(right))
-        raise ValueError(f"{operator.name}: infer= gives the unknown size {ast.unparse(node)}")
+    def size_of(size: int | SymbolicSize) -> Any:
+        if isinstance(size, int):
+            return size
+        if formula := size.formula:
+            return formula.function(size_of(formula.left), size_of(formula.right))
+        if size not in symbols:
+            raise ValueError(f"{operator.name}: infer= gives the unknown size {size}")
+        return symbols[size]
 
     typed = each_tensor(operator, values, lambda t: TensorType(t.dtype, map(named, t.shape)))
-    given = {p.name: named(v) for p, v in zip(operator._declared, typed, strict=True)}
-    return [
-        Sized(own.dtype, tuple(value(ast.parse(str(n), mode="eval").body) for n in own.shape))
-        for own in inferred(rule, operator.name, given)
-    ]
+    arguments = {p.name: named(value) for p, value in zip(operator._declared, typed, strict=True)}
+    results = inferred(rule, operator.name, arguments)
+    return [Sized(result.dtype, tuple(map(size_of, result.shape))) for result in results]

@@ -17,13 +17,12 @@ from ..ir.types import MAX_RANK, MAX_SIZE
 from ..language.dtypes import find_dtype
 from ..runtime.interop import is_tensor_like, shown
 from ..runtime.operator import Operator
-from ..runtime.tensor_type import TensorType
+from ..runtime.tensor_type import TensorType, is_computed
 from .calls import Line, Slot, flattened, mapped
 from .inference import Inference
 from .names import UnknownOperator, find_operator, library_operators
 from .node import BindingError, Node
 from .scope import NeedsValues, Scope
-from .sizes import is_computed
 from .tracing import Traces
 from .values import Value, constant, current_graph, graph_of
 
@@ -256,7 +255,7 @@ def _frozen(value: Any) -> Any:
 
 def _input_type(given: Any) -> TensorType:
     if isinstance(given, TensorType):
-        if computed := [n for n in given.shape if isinstance(n, str) and is_computed(n)]:
+        if computed := [n for n in given.shape if is_computed(n)]:
             raise ValueError(f"om.Graph: an input's size needs a plain name, got {computed[0]!r}")
         sizes = [size for size in given.shape if isinstance(size, int)]
         if len(given.shape) > MAX_RANK or max(sizes, default=0) > MAX_SIZE:

@@ -11,13 +11,12 @@ from ..frontend.definition import Parameter, definition_of
 from ..runtime.copying import copy
 from ..runtime.operator import Operator
 from ..runtime.stream import with_line
-from ..runtime.tensor_type import TensorType
+from ..runtime.tensor_type import TensorType, is_computed
 from .calls import Call, Line, Slot, flattened, mapped, type_text
 from .foreign_calls import inferred, planned_call
 from .node import Node
 from .python_calls import traced_call
 from .scope import NeedsValues, Scope, symbols_of
-from .sizes import is_computed
 from .values import Value
 
 if TYPE_CHECKING:
@@ -138,11 +137,9 @@ class Inference:
             said = self.scope.input_sizes.get(said, said) if isinstance(said, str) else said
             is_new = isinstance(said, str) and said not in own
             if not (is_foreign and call.is_declared):
-                if found == said or (
-                    is_new and not (isinstance(found, str) and is_computed(found))
-                ):
+                if found == said or (is_new and not is_computed(found)):
                     return found
-                if not any(isinstance(n, str) and is_computed(n) for n in (found, said)):
+                if not (is_computed(found) or is_computed(said)):
                     return None
                 call.is_declared = True
             if isinstance(said, str) and is_new:

@@ -12,7 +12,7 @@ import numpy as np
 from ..frontend.capture import Pinned
 from ..language.machine import Processor
 from ..runtime.tensor import StoredTensor, tensor
-from ..runtime.tensor_type import TensorType
+from ..runtime.tensor_type import TensorType, symbolic
 from .calls import Call, Given, Slot, Source, flattened
 from .sizes import SizeNames
 from .tracing import Traces
@@ -68,7 +68,7 @@ class Scope:
                 f"{call.operator.name}: {size!r} is no size of the graph's inputs or of this "
                 f"node's operands; those are {known}"
             )
-        return size
+        return symbolic(size)
 
     def roots(self, sources: Iterable[Source]) -> frozenset[object]:
         found: set[object] = set()

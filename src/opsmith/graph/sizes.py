@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..ir.expr import Expr
 from ..ir.polynomial import polynomial
+from ..runtime.tensor_type import SymbolicSize, is_computed
 
 _LONGEST = 48
 _SIGNS = {"floordiv": "//", "mod": "%", "shr": ">>", "shl": "<<", "and": "&", "or": "|"}
@@ -14,14 +15,10 @@ class _Nameless(Exception):
     pass
 
 
-def is_computed(name: str) -> bool:
-    return name.startswith(("(", "?"))
-
-
 class SizeNames:
     def __init__(self) -> None:
         self.roots: dict[str, frozenset[object]] = {}  # the inputs' sizes and scalars behind each
-        self._short: dict[object, str] = {}
+        self._short: dict[object, SymbolicSize] = {}
 
     def name(self, size: Expr, leaves: dict[Expr, str], roots: frozenset[object]) -> int | str:
         terms = polynomial(size).terms
@@ -34,17 +31,18 @@ class SizeNames:
             text = _text(size, leaves, 12)
         except _Nameless:
             return self.unknown(roots)
-        text = text if text.startswith("(") and is_one_factor else f"({text})"
-        text = self._shortened(text) if len(text) > _LONGEST else text
-        self.roots.setdefault(text, roots)
-        return text
+        has_brackets = is_one_factor and terms[0][0][0].op in _SIGNS
+        text = text if has_brackets else f"({text})"
+        name = self._shortened(text) if len(text) > _LONGEST else SymbolicSize(text, True)
+        self.roots.setdefault(name, roots)
+        return name
 
     def unknown(self, roots: frozenset[object]) -> str:
         self.roots[name := self._shortened(object())] = roots
         return name
 
-    def _shortened(self, key: object) -> str:
-        return self._short.setdefault(key, f"?{len(self._short)}")
+    def _shortened(self, key: object) -> SymbolicSize:
+        return self._short.setdefault(key, SymbolicSize(f"?{len(self._short)}", is_computed=True))
 
 
 def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
@@ -56,7 +54,7 @@ def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
     ]
     text = ""
     for factors, times in sorted(terms, key=lambda term: (-len(term[0]), term)):
-        product = "*".join([str(abs(times))] * (abs(times) != 1 or not factors) + factors)
+        product = "*".join(factors if factors and abs(times) == 1 else [str(abs(times)), *factors])
         text += f" {'-' if times < 0 else '+'} {product}"
     return text.removeprefix(" + ").strip() or "0"
 

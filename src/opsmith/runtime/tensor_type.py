@@ -5,28 +5,58 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from ..language.dtypes import DType, find_dtype
 
 
-def _combined(sign: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
-    def method(*operands: Any) -> Any:
-        if not all(isinstance(size, str | int) for size in operands):
-            return NotImplemented
-        sizes = (f"({n})" if " " in str(n) else n for n in operands[:: -1 if swapped else 1])
-        return SymbolicSize(f" {sign} ".join(map(str, sizes)))
+class Formula(NamedTuple):
+    """The arithmetic that gave a symbolic size."""
 
-    return method
+    function: Callable[[Any, Any], Any]
+    left: int | SymbolicSize
+    right: int | SymbolicSize
+
+
+def _both_ways(sign: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def combine(left: Any, right: Any) -> Any:
+        if not (isinstance(left, str | int) and isinstance(right, str | int)):
+            return NotImplemented
+        sizes = [symbolic(n) if isinstance(n, str) else n for n in (left, right)]
+        texts = [f"({n})" if " " in str(n) else str(n) for n in sizes]
+        # A formula that opens with a bracket is spelt like a computed size, so it counts as one.
+        opens_with_bracket = " " in str(left) or is_computed(sizes[0])
+        return SymbolicSize(f" {sign} ".join(texts), opens_with_bracket, Formula(function, *sizes))
+
+    return combine, lambda right, left: combine(left, right)
 
 
 class SymbolicSize(str):
     """A size's name. Arithmetic on it, as in a rule for a result's type, gives another name."""
 
-    __add__, __radd__ = _combined("+"), _combined("+", swapped=True)
-    __sub__, __rsub__ = _combined("-"), _combined("-", swapped=True)
-    __mul__, __rmul__ = _combined("*"), _combined("*", swapped=True)
-    __floordiv__, __rfloordiv__ = _combined("//"), _combined("//", swapped=True)
+    is_computed: bool  # An operator computes the size, as with `(2*batch)` and `?0`.
+    formula: Formula | None
+
+    def __new__(cls, name: str, is_computed: bool = False, formula: Formula | None = None) -> Self:
+        size = super().__new__(cls, name)
+        size.is_computed, size.formula = is_computed, formula
+        return size
+
+    __add__, __radd__ = _both_ways("+", operator.add)
+    __sub__, __rsub__ = _both_ways("-", operator.sub)
+    __mul__, __rmul__ = _both_ways("*", operator.mul)
+    __floordiv__, __rfloordiv__ = _both_ways("//", operator.floordiv)
+
+
+def symbolic(name: str) -> SymbolicSize:
+    """Converts a name that a user wrote. Two prefixes are reserved for computed sizes."""
+    if isinstance(name, SymbolicSize):
+        return name
+    return SymbolicSize(name, is_computed=name.startswith(("(", "?")))
+
+
+def is_computed(size: object) -> bool:
+    return isinstance(size, SymbolicSize) and size.is_computed
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -46,7 +76,7 @@ class TensorType:
             if isinstance(shape, str):
                 raise TypeError
             sizes = tuple(
-                SymbolicSize(n)
+                symbolic(n)
                 if isinstance(n, str) and n.isprintable() and n
                 else operator.index(n)  # type: ignore[arg-type]
                 for n in shape

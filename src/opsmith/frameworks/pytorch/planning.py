@@ -21,7 +21,7 @@ from ...runtime.operator import Operator, Outline
 from ...runtime.python_operator import PythonOperator
 from ...runtime.tensor_type import TensorType
 from ..arguments import Values, as_call, dtype_of, each_tensor, tensors_in
-from ..shapes import Sized, ruled_types, traced_types
+from ..shapes import Sized, concrete, ruled_types, traced_types
 
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 _LIKELY_SIZE = 64
@@ -79,11 +79,6 @@ def _example(number: Any) -> Any:
     return _LIKELY_SIZE if number.node.hint is None else number.node.hint
 
 
-def _fixed(number: Any) -> Any:
-    kinds = dict(zip(_SYMBOLS, (int, float, bool), strict=True))
-    return kinds[type(number)](number) if isinstance(number, _SYMBOLS) else number
-
-
 def outline_of(
     operator: Operator, values: Values, number: Callable[[Any], Any] = _example
 ) -> Outline:
@@ -117,7 +112,7 @@ def result_types(
             if all(n.node.hint is not None for n in numbers if isinstance(n, _SYMBOLS)):
                 _confirm(operator, found, outline_of(operator, values).types)
             return found
-    return [Sized(own.dtype, own.shape) for own in outline_of(operator, values, _fixed).types]
+    return [Sized(own.dtype, own.shape) for own in outline_of(operator, values, concrete).types]
 
 
 def _confirm(operator: Operator, found: list[Sized], planned: list[TensorType]) -> None:
