@@ -90,7 +90,7 @@ class ForeignOperator(Operator):
     @property
     def __signature__(self) -> inspect.Signature:
         shown: list[inspect.Parameter] = []
-        for p in reversed(self._declaration.signature.parameters.values()):
+        for p in reversed([*self._declaration.signature.parameters.values()]):
             # C++ allows a default before a required parameter; a Python signature does not.
             is_hidden = any(s.default is s.empty and s.kind is not s.KEYWORD_ONLY for s in shown)
             shown.append(p.replace(default=p.empty) if is_hidden else p)

@@ -53,7 +53,9 @@ def _identity(size: Any) -> Hashable:
     return size if isinstance(size, int) else size.node.expr
 
 
-def traced_types(operator: PythonOperator, processor: Processor, values: Values) -> list[Sized] | None:
+def traced_types(
+    operator: PythonOperator, processor: Processor, values: Values
+) -> list[Sized] | None:
     """Traces the operator and evaluates its result shapes. Returns None if that needs its plan."""
     unknowns = _Unknowns()
     arguments = list(map(unknowns.describe, operator._declared, values))

@@ -17,7 +17,9 @@ class Declaration(NamedTuple):
     signature: Signature
 
 
-def declare(name: str, parameters: Sequence[Any], positional: Sequence[Any] | None = None) -> Declaration:
+def declare(
+    name: str, parameters: Sequence[Any], positional: Sequence[Any] | None = None
+) -> Declaration:
     """Only the `positional` parameters, if they are listed, can be given without their names."""
     if positional is None:
         positional = [p for p in parameters if not p.keyword_only]
