@@ -223,3 +223,9 @@ print(joblib.Memory("cache", verbose=0).cache(add_one)(np.zeros(1)))
     for amount in 1, 25:
         (tmp_path / "main.py").write_text(program.replace("+ 1", f"+ {amount}"))
         assert run([sys.executable, "main.py"], cwd=tmp_path) == f"[{amount}.]"
+
+
+def test_a_computed_size_that_was_pickled_as_only_a_name_is_still_computed():
+    size = pickle.loads(b"copsmith.runtime.tensor_type\nSymbolicSize\n(V(2*n)\nt\x81.")
+    with pytest.raises(ValueError, match="needs a plain name"):
+        om.Graph("g", input_types=[om.TensorType(om.float32, [size])])

@@ -33,7 +33,7 @@ class SizeNames:
             return self.unknown(roots)
         has_brackets = is_one_factor and terms[0][0][0].op in _SIGNS
         text = text if has_brackets else f"({text})"
-        name = self._shortened(text) if len(text) > _LONGEST else SymbolicSize(text, True)
+        name = self._shortened(text) if len(text) > _LONGEST else SymbolicSize(text)
         self.roots.setdefault(name, roots)
         return name
 
@@ -42,7 +42,7 @@ class SizeNames:
         return name
 
     def _shortened(self, key: object) -> SymbolicSize:
-        return self._short.setdefault(key, SymbolicSize(f"?{len(self._short)}", is_computed=True))
+        return self._short.setdefault(key, SymbolicSize(f"?{len(self._short)}"))
 
 
 def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:

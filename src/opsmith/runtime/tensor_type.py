@@ -24,9 +24,7 @@ def _both_ways(sign: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any
             return NotImplemented
         sizes = [symbolic(n) if isinstance(n, str) else n for n in (left, right)]
         texts = [f"({n})" if " " in str(n) else str(n) for n in sizes]
-        # A formula that opens with a bracket is spelt like a computed size, so it counts as one.
-        opens_with_bracket = " " in str(left) or is_computed(sizes[0])
-        return SymbolicSize(f" {sign} ".join(texts), opens_with_bracket, Formula(function, *sizes))
+        return SymbolicSize(f" {sign} ".join(texts), Formula(function, *sizes))
 
     return combine, lambda right, left: combine(left, right)
 
@@ -34,12 +32,11 @@ def _both_ways(sign: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any
 class SymbolicSize(str):
     """A size's name. Arithmetic on it, as in a rule for a result's type, gives another name."""
 
-    is_computed: bool  # An operator computes the size, as with `(2*batch)` and `?0`.
-    formula: Formula | None
+    formula: Formula | None = None  # Older pickles hold only the name.
 
-    def __new__(cls, name: str, is_computed: bool = False, formula: Formula | None = None) -> Self:
+    def __new__(cls, name: str, formula: Formula | None = None) -> Self:
         size = super().__new__(cls, name)
-        size.is_computed, size.formula = is_computed, formula
+        size.formula = formula
         return size
 
     __add__, __radd__ = _both_ways("+", operator.add)
@@ -49,14 +46,12 @@ class SymbolicSize(str):
 
 
 def symbolic(name: str) -> SymbolicSize:
-    """Converts a name that a user wrote. Two prefixes are reserved for computed sizes."""
-    if isinstance(name, SymbolicSize):
-        return name
-    return SymbolicSize(name, is_computed=name.startswith(("(", "?")))
+    return name if isinstance(name, SymbolicSize) else SymbolicSize(name)
 
 
 def is_computed(size: object) -> bool:
-    return isinstance(size, SymbolicSize) and size.is_computed
+    """Two prefixes are reserved for the sizes that operators compute: `(2*batch)` and `?0`."""
+    return isinstance(size, str) and size.startswith(("(", "?"))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -76,9 +71,7 @@ class TensorType:
             if isinstance(shape, str):
                 raise TypeError
             sizes = tuple(
-                symbolic(n)
-                if isinstance(n, str) and n.isprintable() and n
-                else operator.index(n)  # type: ignore[arg-type]
+                symbolic(n) if isinstance(n, str) and n.isprintable() and n else operator.index(n)  # type: ignore[arg-type]
                 for n in shape
             )
         except TypeError:
