@@ -11,11 +11,6 @@ import opsmith as om
 from .. import library
 from ..library.elementwise import mapped
 from ..library.rules import computed, floating, require_kind
-from ..runtime.interop import is_tensor_like
-from ..runtime.tensor_type import SymbolicSize
-from .values import Value
-
-_NUMBERS = (bool, int, float, complex)
 
 
 def _result_type(dtype: om.DType, number: Any) -> om.DType:
@@ -109,9 +104,9 @@ def _with_number(name: str, kind: Any, swapped: bool) -> om.Operator:
 
 def unpickled_operator(name: str, *number: Any) -> om.Operator:
     if not number:
-        return _OF_TENSORS[name]
+        return OF_TENSORS[name]
     kind, swapped = number
-    return _WITH_NUMBER[name, kind, swapped]
+    return WITH_NUMBER[name, kind, swapped]
 
 
 def _highest(dtype: om.DType, example: Any) -> int:
@@ -140,39 +135,13 @@ def conjugate(x: om.Tensor) -> Any:
     return mapped(lambda v: x.dtype(v.real, -v.imag) if x.dtype.kind == "c" else v, x.dtype, x)
 
 
-_UNARY = {operator.name: operator for operator in (negative, positive, absolute, conjugate)}
-_OF_TENSORS = {
+UNARY = {operator.name: operator for operator in (negative, positive, absolute, conjugate)}
+OF_TENSORS = {
     name: getattr(library, name, None) or _of_tensors(name) for name in [*_FUNCTIONS, "matmul"]
 }
-_WITH_NUMBER = {
+WITH_NUMBER = {
     (name, kind, swapped): _with_number(name, kind, swapped)
     for name in _FUNCTIONS
     for kind in (None, int, float)
     for swapped in (False, True)
 }
-
-
-def _kind(operand: Any) -> Any:
-    """Of one that is weak, as a Python number is."""
-    if isinstance(operand, Value):
-        return operand._weak
-    return int if isinstance(operand, SymbolicSize) else type(operand) in _NUMBERS and type(operand)
-
-
-def apply(name: str, *operands: Any) -> Any:
-    if name in _UNARY:
-        return _UNARY[name](*operands)
-    a, b = (x._number if isinstance(x, Value) and x._number is not None else x for x in operands)
-    if not all(isinstance(x, Value) or _kind(x) or is_tensor_like(x) for x in (a, b)):
-        return NotImplemented
-    if name == "matmul" or not (_kind(a) or _kind(b)):
-        return _OF_TENSORS[name](a, b)
-    swapped = not _kind(b) or (isinstance(b, Value) and bool(_kind(a)) and not isinstance(a, Value))
-    number, x = (a, b) if swapped else (b, a)
-    kind = _kind(number)
-    if type(number) in _NUMBERS and (kind is not float or (name == "power" and not swapped)):
-        kind = None  # a float is a parameter, so that other values reuse the code
-    x = x if isinstance(x, Value) else om.ops.constant(x)
-    if type(number) is int and x._type and x.dtype.kind in "fc":
-        float(number)  # which raises OverflowError, as NumPy does, if no float holds it
-    return _WITH_NUMBER[name, kind, swapped](x, number)

@@ -18,16 +18,16 @@ from ..language.dtypes import find_dtype
 from ..runtime.interop import is_tensor_like, shown
 from ..runtime.operator import Operator
 from ..runtime.tensor_type import TensorType, is_computed
-from .calls import Line, Slot, flattened, mapped
-from .inference import Inference
+from .calls import Line, flattened, mapped
+from .inference import RecordedGraph
 from .names import UnknownOperator, find_operator, library_operators
 from .node import BindingError, Node
-from .scope import NeedsValues, Scope
+from .scope import NeedsValues
 from .tracing import Traces
 from .values import Value, constant, current_graph, graph_of
 
 
-class Graph:
+class Graph(RecordedGraph):
     """Operators and the values between them. Build it in a `with` block, or from `forward`."""
 
     __module__ = "opsmith"
@@ -51,9 +51,7 @@ class Graph:
         self._numbers = [not isinstance(type, TensorType) for type in given]
         for value, type in zip(self._inputs, given, strict=True):
             value._weak = type if type is int or type is float else None
-        self._nodes: list[Node] = []
-        self._outputs: list[Value] | None = None
-        self._output_line = Line.of_caller()
+        self._nodes, self._outputs, self._output_line = [], None, Line.of_caller()
         self._entered: list[Any] = []
         self._inference = self._start([host_processor(), CUDA.processor], {})
         self._inference.scope.is_provisional = True
@@ -63,14 +61,6 @@ class Graph:
                 results = forward(*self._inputs)
                 if self._outputs is None:
                     self.output(*([] if results is None else [results]))
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        return self._inputs
 
     def __enter__(self) -> Graph:
         self._entered.append(current_graph.set(self))
@@ -110,22 +100,6 @@ class Graph:
         from .picture import graph_picture
 
         return graph_picture(self)
-
-    def _start(self, processors: list[Any], values: Mapping[Any, Any]) -> Inference:
-        """`values` has those of some symbols, and of some scalar inputs by their positions."""
-        symbols = (n for value in self._inputs for n in value.shape if isinstance(n, str))
-        sizes = {symbol: values.get(symbol, symbol) for symbol in symbols}
-        slots = {
-            value: Slot(
-                value._label,
-                TensorType(value.dtype, (sizes.get(n, n) for n in value.shape)),
-                is_input=True,
-                is_scalar=self._numbers[position],
-                known=values.get(position),
-            )
-            for position, value in enumerate(self._inputs)
-        }
-        return Inference(Scope(processors, self._traces, sizes), slots)
 
     def _require_open(self) -> None:
         if self._outputs is not None:
@@ -235,6 +209,7 @@ def custom(
         raise TypeError(f"om.ops.custom: consts must be a dict, got {shown(consts)}")
     keywords, declared = dict(consts or {}), _declared(out_types)
     graph = graph_of(getattr(name, "name", str(name)), [list(values), list(keywords.values())])
+    assert isinstance(graph, Graph)
     node, is_tuple = graph._add(
         name, tuple(values), keywords, is_custom=True, out_types=declared, infer=infer
     )

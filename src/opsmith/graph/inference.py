@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..extensions.foreign import ForeignOperator
 from ..frontend.definition import Parameter, definition_of
@@ -17,17 +17,51 @@ from .foreign_calls import inferred, planned_call
 from .node import Node
 from .python_calls import traced_call
 from .scope import NeedsValues, Scope, symbols_of
+from .tracing import Traces
 from .values import Value
 
-if TYPE_CHECKING:
-    from .graph import Graph
+
+class RecordedGraph:
+    """The inputs, nodes and outputs that an `om.Graph` has recorded."""
+
+    _name: str
+    _inputs: tuple[Value, ...]
+    _numbers: list[bool]  # whether each input is passed as a number
+    _nodes: list[Node]
+    _outputs: list[Value] | None
+    _output_line: Line
+    _traces: Traces
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self._inputs
+
+    def _start(self, processors: list[Any], values: Mapping[Any, Any]) -> Inference:
+        """Starts type inference. `values` fixes symbols by name, and scalar inputs by position."""
+        symbols = (n for value in self._inputs for n in value.shape if isinstance(n, str))
+        sizes = {symbol: values.get(symbol, symbol) for symbol in symbols}
+        slots = {
+            value: Slot(
+                value._label,
+                TensorType(value.dtype, (sizes.get(n, n) for n in value.shape)),
+                is_input=True,
+                is_scalar=self._numbers[position],
+                known=values.get(position),
+            )
+            for position, value in enumerate(self._inputs)
+        }
+        return Inference(Scope(processors, self._traces, sizes), slots)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """A finished graph, with the operators that its names stood for."""
 
-    graph: Graph
+    graph: RecordedGraph
     operators: dict[Node, Operator]
 
 

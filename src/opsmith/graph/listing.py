@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import reprlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from ..frontend.definition import NO_DEFAULT
@@ -14,12 +14,10 @@ from ..runtime.borrowed import contiguous_strides
 from ..runtime.tensor_type import TensorType
 from .calls import Call, Line, Slot, flattened, type_text
 from .compilation import Compiled
+from .inference import RecordedGraph
 from .node import Node
 from .schedule import GraphVariant, Schedule, words_of
 from .values import Value
-
-if TYPE_CHECKING:
-    from .graph import Graph
 
 
 def operands_of(node: Node) -> list[Value]:
@@ -27,7 +25,7 @@ def operands_of(node: Node) -> list[Value]:
     return [value for value in given if isinstance(value, Value)]
 
 
-def constant_labels(graph: Graph) -> dict[Value, str]:
+def constant_labels(graph: RecordedGraph) -> dict[Value, str]:
     used = [value for node in graph._nodes for value in operands_of(node)] + (graph._outputs or [])
     weights = dict.fromkeys(v for v in used if v._constant is not None and v.shape)
     return {value: f"#{number}" for number, value in enumerate(weights)}
@@ -52,7 +50,7 @@ def _line(results: list[tuple[str, TensorType | None]], call: str, line: Line) -
     return f"{targets}{' = ' * bool(results)}{call}  # {os.path.basename(line.file)}:{line.number}"
 
 
-def graph_text(graph: Graph) -> str:
+def graph_text(graph: RecordedGraph) -> str:
     labels = constant_labels(graph)
     inputs = ", ".join(f"{value._label}: {type_text(value.type)}" for value in graph.inputs)
     lines = [f"{label}: {type_text(value.type)} = constant" for value, label in labels.items()]

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..forks import COMPILER_LOCK
 from ..runtime.operator import Operator, defined_operators
 from .calls import is_ours
-
-if TYPE_CHECKING:
-    from .package import Package
+from .package import Package, loaded_packages
 
 
 class UnknownOperator(LookupError, ValueError):
@@ -32,8 +29,6 @@ def find_operator(
 
     Only the first of those overrules what the name stood for `earlier`.
     """
-    from .package import loaded_packages
-
     loaded = loaded_packages()
     defined = [operator for operator in defined_operators() if not is_ours(operator._home)]
     # Within one file, or at one path, a later definition replaces an earlier one.

@@ -6,14 +6,12 @@ import html
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .calls import type_text
+from .inference import RecordedGraph
 from .listing import constant_labels, operands_of
 from .schedule import Schedule
-
-if TYPE_CHECKING:
-    from .graph import Graph
 
 MOST_BOXES = 2000  # past this, a notebook shows the text
 
@@ -72,7 +70,7 @@ class _Drawing:
         )
 
 
-def graph_picture(graph: Graph) -> str | None:
+def graph_picture(graph: RecordedGraph) -> str | None:
     drawing, labels = _Drawing(), constant_labels(graph)
     for value in graph.inputs:
         drawing.alone("input", value._label, [value.type], [], [value])

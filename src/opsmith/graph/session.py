@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..extensions.builder import PathLike
 from ..runtime.devices import CPU, device_name, is_auto, kind_of
 from ..runtime.interop import shown
 from ..runtime.operator import Operator
@@ -16,9 +17,6 @@ from .model import Model
 from .names import UnknownOperator, find_operator
 from .node import BindingError, Node
 from .package import Package, open_package
-
-if TYPE_CHECKING:
-    from ..extensions.builder import PathLike
 
 
 class InferenceSession:

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from ..forks import COMPILER_LOCK
 from ..language.dtypes import DType, element_type, find_dtype
+from ..runtime.interop import is_tensor_like
 from ..runtime.operator import Operator, Placeholder
 from ..runtime.tensor import StoredTensor, tensor
-from ..runtime.tensor_type import TensorType
+from ..runtime.tensor_type import SymbolicSize, TensorType
 from .calls import flattened, type_text
 
-if TYPE_CHECKING:
-    from .graph import Graph
+_NUMBERS = (bool, int, float, complex)
 
-current_graph: ContextVar[Graph | None] = ContextVar("current_graph", default=None)
+
+class Owner(Protocol):
+    """The graph that a value belongs to. It records the operators that are called on the value."""
+
+    @property
+    def name(self) -> str: ...
+    def _call(self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+
+
+current_graph: ContextVar[Owner | None] = ContextVar("current_graph", default=None)
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
-        with COMPILER_LOCK:
-            from . import arithmetic  # it is written in the language, which is then still loading
-
-        return arithmetic.apply(name, *(operands[::-1] if swapped else operands))
-
-    return method
+    return lambda *operands: _apply(name, *(operands[::-1] if swapped else operands))
 
 
 def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -41,7 +44,7 @@ class Value(Placeholder):
     __module__ = "opsmith"
     __array_ufunc__ = None  # so that an array on the left defers to us
 
-    _graph: Graph | None = None  # a constant may serve any
+    _graph: Owner | None = None  # a constant may serve any
     _label = ""
     _type: TensorType | None = None
     _unknown_because = ""
@@ -54,7 +57,7 @@ class Value(Placeholder):
         raise TypeError("graph values come from graph.inputs, om.ops.constant and operators")
 
     @classmethod
-    def _of(cls, graph: Graph | None, label: str, type: TensorType | None, why: str = "") -> Value:
+    def _of(cls, graph: Owner | None, label: str, type: TensorType | None, why: str = "") -> Value:
         value = cls.__new__(cls)
         value._graph, value._label, value._type, value._unknown_because = graph, label, type, why
         return value
@@ -113,10 +116,39 @@ class Value(Placeholder):
     __neg__, __pos__, __abs__ = map(_operator, ["negative", "positive", "absolute"])
 
     def conj(self) -> Value:
-        return _operator("conjugate")(self)  # type: ignore[no-any-return]
+        return _apply("conjugate", self)  # type: ignore[no-any-return]
 
 
-def graph_of(name: str, arguments: Any) -> Graph:
+def _kind(operand: Any) -> Any:
+    """Returns the Python type of an operand that is weak, as a Python number is."""
+    if isinstance(operand, Value):
+        return operand._weak
+    return int if isinstance(operand, SymbolicSize) else type(operand) in _NUMBERS and type(operand)
+
+
+def _apply(name: str, *operands: Any) -> Any:
+    with COMPILER_LOCK:
+        from . import arithmetic  # It uses `om.op`, so it can load only after the package has.
+
+    if name in arithmetic.UNARY:
+        return arithmetic.UNARY[name](*operands)
+    a, b = (x._number if isinstance(x, Value) and x._number is not None else x for x in operands)
+    if not all(isinstance(x, Value) or _kind(x) or is_tensor_like(x) for x in (a, b)):
+        return NotImplemented
+    if name == "matmul" or not (_kind(a) or _kind(b)):
+        return arithmetic.OF_TENSORS[name](a, b)
+    swapped = not _kind(b) or (isinstance(b, Value) and bool(_kind(a)) and not isinstance(a, Value))
+    number, x = (a, b) if swapped else (b, a)
+    kind = _kind(number)
+    if type(number) in _NUMBERS and (kind is not float or (name == "power" and not swapped)):
+        kind = None  # a float is a parameter, so that other values reuse the code
+    x = x if isinstance(x, Value) else constant(x)
+    if type(number) is int and x._type and x.dtype.kind in "fc":
+        float(number)  # which raises OverflowError, as NumPy does, if no float holds it
+    return arithmetic.WITH_NUMBER[name, kind, swapped](x, number)
+
+
+def graph_of(name: str, arguments: Any) -> Owner:
     graphs = {v._graph: None for v in flattened(arguments) if isinstance(v, Value) and v._graph}
     if len(graphs) > 1:
         names = " and ".join(repr(graph.name) for graph in graphs)
@@ -139,7 +171,7 @@ def constant(value: Any, dtype: Any = None) -> Value:
     made = Value._of(None, "constant", None)
     made._constant = tensor(array if wanted is None else _converted(array, wanted))
     made._type = TensorType(made._constant.dtype, array.shape)
-    made._number = value if type(value) in (bool, int, float, complex) and wanted is None else None
+    made._number = value if type(value) in _NUMBERS and wanted is None else None
     return made
 
 
