@@ -13,6 +13,7 @@ from . import complexes, exact
 from .errors import Mistake
 from .machine import require
 from .number import (
+    OPERATIONS,
     Number,
     NumberType,
     are_python,
@@ -55,9 +56,6 @@ def _componentwise(op: str) -> Binary:
         return Number([ir.apply(op, x, y) for x, y in zip(a.parts, b.parts, strict=True)], a.weak)
 
     return function
-
-
-add, subtract = _componentwise("add"), _componentwise("sub")
 
 
 def _is_complex(value: Any) -> bool:
@@ -103,14 +101,6 @@ def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     return ir.select(y.eq(0), x / y, quotient), rest
 
 
-def floor_divide(left: Any, right: Any) -> Number:
-    return _divided(left, right, "//")[0]
-
-
-def remainder(left: Any, right: Any) -> Number:
-    return _divided(left, right, "%")[1]
-
-
 def power(base: Any, exponent: Any) -> Number:
     a, b = unified(base, exponent)
     if a.type.is_int:
@@ -152,11 +142,6 @@ def _bitwise(op: str, symbol: str) -> Binary:
         return result_of([bits], type, left, right)
 
     return function
-
-
-bitwise_and, bitwise_or = _bitwise("and", "&"), _bitwise("or", "|")
-bitwise_xor = _bitwise("xor", "^")
-shift_left, shift_right = _bitwise("shl", "<<"), _bitwise("shr", ">>")
 
 
 def _comparison(op: str) -> Binary:
@@ -209,8 +194,7 @@ def _compare_mixed(op: str, left: Any, right: Any) -> Expr | None:
     return holds | ~is_real if op == "ne" else holds & is_real
 
 
-less, less_equal = _comparison("lt"), _comparison("le")
-equal, not_equal = _comparison("eq"), _comparison("ne")
+not_equal = _comparison("ne")
 
 
 def positive(value: Any) -> Number:
@@ -230,3 +214,27 @@ def absolute(value: Any) -> Number:
 def invert(value: Any) -> Number:
     type = _integers("~", value)
     return result_of([~as_number(value).expr], type, value)
+
+
+OPERATIONS.update(
+    add=_componentwise("add"),
+    subtract=_componentwise("sub"),
+    multiply=multiply,
+    divide=divide,
+    floor_divide=lambda left, right: _divided(left, right, "//")[0],
+    remainder=lambda left, right: _divided(left, right, "%")[1],
+    power=power,
+    bitwise_and=_bitwise("and", "&"),
+    bitwise_or=_bitwise("or", "|"),
+    bitwise_xor=_bitwise("xor", "^"),
+    shift_left=_bitwise("shl", "<<"),
+    shift_right=_bitwise("shr", ">>"),
+    less=_comparison("lt"),
+    less_equal=_comparison("le"),
+    equal=_comparison("eq"),
+    not_equal=not_equal,
+    positive=positive,
+    negative=negative,
+    absolute=absolute,
+    invert=invert,
+)

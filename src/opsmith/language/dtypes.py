@@ -12,7 +12,7 @@ from ..ir import expr as ir
 from ..ir.evaluate import numpy_dtype
 from ..ir.types import BF16, F16, F32, TYPES, Kind, Type
 from .errors import Mistake
-from .number import Number, describe, parts_as
+from .number import NUMBER_DTYPES, Number, describe, parts_as
 
 
 class DType:
@@ -62,6 +62,7 @@ class DType:
 
 DTYPES = {type: DType(type) for type in TYPES}
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES.values()}
+NUMBER_DTYPES.update(DTYPES)
 
 
 def loaded(parts: list[ir.Expr]) -> Number:

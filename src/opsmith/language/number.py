@@ -24,6 +24,10 @@ _BY_NAME = {type.name: type for type in TYPES}
 _WEAK = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
 _LITERALS = {bool: BOOL, int: I64, float: F64, complex: C128}
 
+# The modules `arithmetic` and `dtypes` are written in terms of Number, and fill these in for it.
+OPERATIONS: dict[str, Callable[..., Number]] = {}
+NUMBER_DTYPES: dict[Type, Any] = {}
+
 
 class NumberType(NamedTuple):
     type: Type
@@ -37,11 +41,9 @@ class NumberType(NamedTuple):
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        from . import arithmetic  # it is written in terms of Number
-
         if not all(map(is_number, operands)):
             return NotImplemented
-        return getattr(arithmetic, name)(*(operands[::-1] if swapped else operands))
+        return OPERATIONS[name](*(operands[::-1] if swapped else operands))
 
     return method
 
@@ -80,9 +82,7 @@ class Number:
 
     @property
     def dtype(self) -> Any:
-        from .dtypes import DTYPES
-
-        return DTYPES[self.type]
+        return NUMBER_DTYPES[self.type]
 
     def known(self, what: str = "this value") -> Any:
         """The value as a Python number."""
