@@ -56,7 +56,7 @@ def signature(document: Document) -> str:
         return ", ".join(f"{tensor['dtype']}{tensor['shape']}" for tensor in chosen)
 
     results = listed("output")
-    return f"({listed('input', 'updated')})" + f" -> {results}" * bool(results)
+    return f"({listed('input', 'updated')})" + (f" -> {results}" if results else "")
 
 
 def _wrapped(text: str, indent: int) -> list[str]:
@@ -78,8 +78,8 @@ def _verdict(document: Document) -> Iterator[str]:
     share, least = amount(figures.get("roof_share"), "%"), amount(figures.get("least_time"), "us")
     yield f"    {bound['kind']}: {share} of the roof of {bound['resource']}, which allows {least}."
     if not document["findings"] and (next_step := bound.get("next_step")):
-        is_counted = figures.get("operations") is not None
-        yield from _wrapped("No fault found. " * is_counted + str(next_step), 4)
+        verdict = "" if figures.get("operations") is None else "No fault found. "
+        yield from _wrapped(f"{verdict}{next_step}", 4)
 
 
 def _performance(document: Document) -> Iterator[str]:
@@ -202,7 +202,7 @@ def launches_summary(launches: list[Document]) -> str:
             causes = dict.fromkeys(f["cause"] for document in group for f in document["findings"])
             row = f"{len(group):8} {amount(sum(times), 'us'):>10} {amount(max(times), 'us'):>10}"
             name, device = (group[0]["operator"][key] for key in ("name", "device"))
-            name += f" on {device}" * (device != "cpu")
+            name = name if device == "cpu" else f"{name} on {device}"
             lines.append(f"{name:32} {row}  {', '.join(causes)}".rstrip())
     for group in groups[:_MOST_IN_DETAIL]:
         lines += ["", *launch_summary(max(group, key=_duration))]
@@ -214,16 +214,17 @@ def launches_summary(launches: list[Document]) -> str:
 def _why_nothing(results: Results) -> str:
     options = results.options
     if not results.seen:
-        hint = " Interpreted ones are not seen." * settings.interpreting()
+        hint = " Interpreted ones are not seen." if settings.interpreting() else ""
         return f"No launch was collected: the program launched no Opsmith operator.{hint}"
-    rules = [
-        f"skipped the first {options.launch_skip_before_match}"
-        * bool(options.launch_skip_before_match),
-        f"wanted an mstx range {options.mstx_include}".rstrip() * options.mstx,
-        f"wanted a name that starts with {options.kernel_name}" * bool(options.kernel_name),
-    ]
-    wanted = " and ".join(filter(None, rules))
-    return "No launch was collected" + f"; the filters {wanted}" * bool(wanted) + "."
+    rules = []
+    if options.launch_skip_before_match:
+        rules.append(f"skipped the first {options.launch_skip_before_match}")
+    if options.mstx:
+        rules.append(f"wanted an mstx range {options.mstx_include}".rstrip())
+    if options.kernel_name:
+        rules.append(f"wanted a name that starts with {options.kernel_name}")
+    reason = f"; the filters {' and '.join(rules)}" if rules else ""
+    return f"No launch was collected{reason}."
 
 
 def summary(results: Results) -> str:
@@ -234,7 +235,9 @@ def summary(results: Results) -> str:
         names = printable(", ".join(dict.fromkeys(results.failed)))
         lines.append(f"Launches that failed or were interrupted are left out: {names}.")
     if results.launch_count > len(results.launches):
-        names = ", ".join(results.seen[:_MOST_NAMES]) + ", ..." * (len(results.seen) > _MOST_NAMES)
+        names = ", ".join(results.seen[:_MOST_NAMES])
+        if len(results.seen) > _MOST_NAMES:
+            names += ", ..."
         counts = f"{len(results.launches)} of {results.launch_count:,} launches were collected"
         lines.append(f"{counts}. Operators seen: {printable(names)}")
     if results.launches:

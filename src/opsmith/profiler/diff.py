@@ -70,7 +70,7 @@ def verdict(a: Document, b: Document) -> str:
     if all(predicted):
         return "predicted to take the same time" if before == after else f"predicted: B is {change}"
     if any(predicted):
-        return f"only {'AB'[predicted.index(False)]} was measured: B is {change}"
+        return f"only {'B' if predicted[0] else 'A'} was measured: B is {change}"
     if abs(ratio - 1) < _LEAST_CHANGE:
         return f"no change: {ratio - 1:+.1%} is within the noise"
     if ranges[0] is None or ranges[1] is None:
@@ -109,7 +109,8 @@ def _side_by_side(a: Document, b: Document) -> Iterator[str]:
             )
     causes = [{finding["cause"] for finding in document["findings"]} for document in (a, b)]
     for label, own in ("Gone", causes[0] - causes[1]), ("New", causes[1] - causes[0]):
-        yield from [f"  {label}: {', '.join(sorted(own))}"] * bool(own)
+        if own:
+            yield f"  {label}: {', '.join(sorted(own))}"
 
 
 def compare(first: list[Document], second: list[Document]) -> str:
@@ -120,8 +121,8 @@ def compare(first: list[Document], second: list[Document]) -> str:
     lines = []
     for a, b in pairs:
         names = " and ".join(dict.fromkeys(own["operator"]["name"] for own in (a, b)))
-        tensors = f" {signature(a):.60}" * (len(pairs) > _MOST_IN_DETAIL)
-        other = ", on other tensors" * (signature(a) != signature(b))
+        tensors = f" {signature(a):.60}" if len(pairs) > _MOST_IN_DETAIL else ""
+        other = ", on other tensors" if signature(a) != signature(b) else ""
         lines.append(f"{names}{tensors}: {verdict(a, b)}{other}")
         if len(pairs) <= _MOST_IN_DETAIL:
             lines += [*_side_by_side(a, b), ""]

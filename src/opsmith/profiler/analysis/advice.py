@@ -94,12 +94,12 @@ def _atomics(e: Evidence) -> Iterator[Finding]:
             continue
         is_shared = e.threads > 1 and any(loop.longest < loop.work for loop in e.loops)
         collides = is_shared and row["l1_misses"] < updates / 100
+        where = ", in a few cache lines that move from core to core" if collides else ""
         yield Finding(
             "contended writes" if collides else "atomics",
             row["place"],
-            f"It updates {row['tensor']} atomically {updates:,} times, at tens of cycles each"
-            + ", in a few cache lines that move from core to core" * collides
-            + ".",
+            f"It updates {row['tensor']} atomically {updates:,} times, "
+            f"at tens of cycles each{where}.",
             "Use a reduction such as om.sum, or let each iteration of an outer loop gather its "
             "own results, and combine them afterwards.",
         )
@@ -278,7 +278,7 @@ def _costly_line(e: Evidence) -> Iterator[Finding]:
             if row["callers"]
             else ""
         )
-        spent = f", mostly in {', '.join(functions)}" * bool(functions)
+        spent = f", mostly in {', '.join(functions)}" if functions else ""
         yield Finding(
             "costly line",
             place,

@@ -109,7 +109,7 @@ def instruction_totals(description: dict[str, Any], runs: list[int]) -> Counter[
     is_x86 = "aarch64" not in description["target"]
     for _, text, block, _, _, is_spill, _ in description["instructions"]:
         if runs[block]:
-            totals["spills"] += is_spill * runs[block]
+            totals["spills"] += runs[block] if is_spill else 0
             for name, amount in classify(text, is_x86).amounts.items():
                 totals[name] += amount * runs[block]
     return totals

@@ -239,9 +239,9 @@ class Analysis:
         if "bytes_read" in self.figures:  # a lookup reads little of its table
             read = min(read, self.figures["bytes_read"])
             written = min(written, self.figures["bytes_written"])
-        sizes = [self.caches.size(k) * (threads if k < 2 else 1) * self.is_on_cpu for k in range(3)]
+        sizes = [self.caches.size(k) * (threads if k < 2 else 1) for k in range(3)]
         fits = (name for name, size in zip(LEVELS, sizes, strict=False) if read + written < size)
-        level = next(fits, "memory")
+        level = next(fits, "memory") if self.is_on_cpu else "memory"
         self.notes.append(
             f"The roof of {LEVELS[level]} supposes that each tensor is moved once, as the "
             "accesses of this kind of launch are not recorded."

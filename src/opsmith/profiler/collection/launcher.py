@@ -70,7 +70,7 @@ def _run(command: list[str], session: Session, is_seen: bool, minutes: int) -> E
                 command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet, close_fds=False
             )
         except OSError as error:
-            hint = f"; try `python {command[0]}`" * command[0].lower().endswith(".py")
+            hint = f"; try `python {command[0]}`" if command[0].lower().endswith(".py") else ""
             raise OSError(f"cannot run {command[0]}: {error.strerror}{hint}") from None
         try:
             return _wait(process, session, received, _MINUTE * minutes or math.inf)

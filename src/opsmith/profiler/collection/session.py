@@ -48,7 +48,7 @@ def passes_for(options: Options) -> list[int]:
         return [FOLLOW_FLOW, PROBE]
     if options.metrics == ("BasicInfo",):
         return [TIME]
-    return [TIME, SAMPLE, COUNT_BLOCKS, PROBE] + [FOLLOW_FLOW] * options.predicts
+    return [TIME, SAMPLE, COUNT_BLOCKS, PROBE] + ([FOLLOW_FLOW] if options.predicts else [])
 
 
 def make_root(output: str) -> Path:

@@ -58,7 +58,7 @@ def read_blocks(path: Path) -> Iterator[Block]:
         if start + _HEADER.size > len(data):
             raise ValueError(f"{label} is cut short")
         length, kind, padding, *_ = _HEADER.unpack_from(data, start)
-        first = start + _HEADER.size + _PATH_BYTES * (kind == Kind.SOURCE)
+        first = start + _HEADER.size + (_PATH_BYTES if kind == Kind.SOURCE else 0)
         if padding > min(length, 3) or length >> 40:
             raise ValueError(f"{label} has no valid header")
         if first + length > len(data):

@@ -139,7 +139,7 @@ class _Launch:
         cores: dict[str, Figures] = defaultdict(dict)
         for item in value["subblock_detail"]:
             unit = _UNITS.get(item.get("unit"))
-            name = re.sub(r"(?<=Active)\d$", "", str(item["name"])) + f"({unit})" * bool(unit)
+            name = re.sub(r"(?<=Active)\d$", "", str(item["name"])) + (f"({unit})" if unit else "")
             cores[f"{item['block_id']} {item['block_type']}"][name] = item["value"]
         self.add_table(title, ({"core": core, **row} for core, row in cores.items()))
 

@@ -27,7 +27,8 @@ def _fault(value: Any, shape: Any, where: str) -> str | None:
         return _first(_fault(value[k], inner, f"{where}.{k}") for k, inner in wanted.items())
     if isinstance(shape, list | tuple):
         if not isinstance(value, list) or (isinstance(shape, tuple) and len(value) != len(shape)):
-            return f"{where} is not a list" + f" of {len(shape)}" * isinstance(shape, tuple)
+            length = f" of {len(shape)}" if isinstance(shape, tuple) else ""
+            return f"{where} is not a list{length}"
         items = zip(value, cycle(shape))
         return _first(_fault(item, inner, f"an item of {where}") for item, inner in items)
     is_huge = isinstance(value, int | float) and abs(value) > 1e30

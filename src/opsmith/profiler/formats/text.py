@@ -125,7 +125,7 @@ def write_csv(
         quoted = (
             '"' + c.replace('"', '""') + '"' if re.search('[",\r\n]', c) else c for c in cells
         )
-        return ",".join(quoted) + "," * ends_in_comma + "\n"
+        return ",".join(quoted) + (",\n" if ends_in_comma else "\n")
 
     lines = [line(names), *(line(map(_cell, row)) for row in rows)]
     path.write_bytes("".join(lines).encode(errors="replace"))

@@ -113,5 +113,5 @@ def named_cpu(name: str) -> Cpu:
     for cpu in cpus.values():
         if plain(name) in (plain(cpu.name), plain(cpu.model)):
             return cpu
-    hint = "; only CPUs are simulated" * name.lower().startswith("ascend")
+    hint = "; only CPUs are simulated" if name.lower().startswith("ascend") else ""
     raise ValueError(f"there is no CPU named {name:.80}{hint}; use host, {', '.join(cpus)}")

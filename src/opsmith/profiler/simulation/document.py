@@ -138,7 +138,7 @@ def document_of(timeline: Timeline, metrics: tuple[str, ...]) -> Document:
         "figures": labelled(figures, [*figures, "duration"]),
         "bound": None,
         "findings": [],
-        "notes": recording["notes"] + [unchecked] * (prediction.cpu.name != "host"),
+        "notes": recording["notes"] + ([] if prediction.cpu.name == "host" else [unchecked]),
         **{name: table([], []) for name in "runs resources workers timeline accesses".split()},
         "lines": table(lines, _LINES),
         "instructions": table(instructions, _INSTRUCTIONS),

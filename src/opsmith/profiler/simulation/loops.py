@@ -63,9 +63,8 @@ class Instruction:
 
 def served(each: Counter[str], what: str) -> Iterator[tuple[str, float]]:
     """How many of the lines that pass L1 go as far as each level, and no further."""
-    passing = [
-        each[f"l{level}_{what}"] - each["streamed"] * (what == "misses") for level in (1, 2, 3)
-    ]
+    streamed = each["streamed"] if what == "misses" else 0
+    passing = [each[f"l{level}_{what}"] - streamed for level in (1, 2, 3)]
     for level, (here, further) in zip(OUTER_LEVELS, pairwise([*passing, 0]), strict=True):
         yield level, max(here - further, 0)
 

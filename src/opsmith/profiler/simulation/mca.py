@@ -115,7 +115,7 @@ def _run(instructions: Sequence[str], core: Core, *flags: str) -> str:
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     if done.returncode or "not a recognized processor" in done.stderr:
         problem = "; ".join(map(str.strip, done.stderr.strip().splitlines()[:2]))
-        hint = f"; try LLVM {_PREFERRED}" * (_version(program()) != _PREFERRED)
+        hint = f"; try LLVM {_PREFERRED}" if _version(program()) != _PREFERRED else ""
         raise RuntimeError(f"{program()} cannot simulate {core.model}{hint}: {problem:.300}")
     return done.stdout
 

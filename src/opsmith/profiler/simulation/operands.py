@@ -68,16 +68,17 @@ def _x86(mnemonic: str, operands: list[str]) -> _Found:
     if _X86_COMPARES.match(mnemonic):
         return reads + last, ["flags"], address, None
     if mnemonic.startswith(("j", "push")) or (operands and "(" in operands[-1]):
-        return reads + last + ["flags"] * mnemonic.startswith("j"), [], address, None
+        return reads + last + (["flags"] if mnemonic.startswith("j") else []), [], address, None
     if re.fullmatch("i?(div|mul)[bwlq]", mnemonic) and len(operands) == 1:
-        return [*last, "a"] + ["d"] * ("div" in mnemonic), ["a", "d"], address, None
+        return last + (["a", "d"] if "div" in mnemonic else ["a"]), ["a", "d"], address, None
     merges = len(last) > 1 and "{z}" not in operands[-1]
     replaces = _X86_REPLACES.match(mnemonic) or (len(operands) == 3 and mnemonic[0] != "v")
-    reads += last[1:] + last[:1] * (merges or not replaces)
-    reads += ["flags"] * mnemonic.startswith(("cmov", "set", "adc", "sbb"))
+    reads += last[1:] + last[:1] if merges or not replaces else last[1:]
+    if mnemonic.startswith(("cmov", "set", "adc", "sbb")):
+        reads.append("flags")
     if re.search("xn?or|^p?sub|pcmpeq", mnemonic) and len(reads) == 2 and reads[0] == reads[1]:
         reads = []
-    writes = ["flags"] * bool(_X86_SETS_FLAGS.match(mnemonic)) + last[:1]
+    writes = ["flags", *last[:1]] if _X86_SETS_FLAGS.match(mnemonic) else last[:1]
     if mnemonic.startswith("lea"):
         return [name for name, _ in address or () if name], writes, None, address
     return reads, writes, address, None if address else _x86_sum(mnemonic, operands, reads, last)
@@ -91,9 +92,8 @@ def _x86_sum(mnemonic: str, operands: list[str], reads: list[str], last: list[st
     name, amount = source if len(operands) > 1 else ("", 1)
     if mnemonic == "shlq":
         return None if name else ((last[0], 1 << amount % 64),)
-    return ((name, -amount if mnemonic in ("decq", "subq") else amount),) + ((last[0], 1),) * (
-        mnemonic != "movq"
-    )
+    term = name, -amount if mnemonic in ("decq", "subq") else amount
+    return (term,) if mnemonic == "movq" else (term, (last[0], 1))
 
 
 def _arm_registers(text: str) -> list[str]:
@@ -120,14 +120,15 @@ def _arm(mnemonic: str, operands: list[str]) -> _Found:
         moves = bool(after) or operands[at].endswith("!")
         loaded = named if mnemonic.startswith("ld") else []
         result = address + _arm_sum(after) if moves else None
-        return named * (has_lane or not loaded), loaded + [address[0][0]] * moves, address, result
-    reads = ["flags"] * bool(re.match(r"b\.|f?c(s|cm|in|neg)|adc|sbc", mnemonic))
+        writes = [*loaded, address[0][0]] if moves else loaded
+        return named if has_lane or not loaded else [], writes, address, result
+    reads = ["flags"] if re.match(r"b\.|f?c(s|cm|in|neg)|adc|sbc", mnemonic) else []
     if re.fullmatch(r"f?c?cm[pn]e?|tst", mnemonic):
         return reads + named, ["flags"], None, None
     if re.fullmatch(r"b|b\.\w+|bl?r|[ct]bn?z", mnemonic):
         return reads + named, [], None, None
-    reads += named[1:] + named[:1] * bool(has_lane or _ARM_UPDATES.match(mnemonic))
-    writes = ["flags"] * (mnemonic in ("adds", "subs", "ands", "negs")) + named[:1]
+    reads += named[1:] + named[:1] if has_lane or _ARM_UPDATES.match(mnemonic) else named[1:]
+    writes = ["flags", *named[:1]] if mnemonic in ("adds", "subs", "ands", "negs") else named[:1]
     result = None
     if mnemonic in ("add", "adds", "sub", "subs", "mov") and operands[0].startswith("x"):
         first, *rest = _arm_sum(operands[1:])

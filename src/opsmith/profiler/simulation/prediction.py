@@ -58,8 +58,8 @@ class Prediction:
             [
                 Instruction(at, text, places, is_x86, block["runs"])
                 for at, text, places in block["instructions"]
+                if block["exits"]
             ]
-            * bool(block["exits"])
             for block in recording["blocks"]
         ]
         self.instructions = [instruction for block in self._blocks for instruction in block]
@@ -71,7 +71,7 @@ class Prediction:
             key=lambda loop: -loop.nanoseconds,
         )
         self.nanoseconds = sum(loop.nanoseconds for loop in self.loops)  # of all the cores
-        self._region = self.cpu.costs["region"][0] * (recording["cores"] > 1)
+        self._region = self.cpu.costs["region"][0] if recording["cores"] > 1 else 0.0
         self.split = self._split()
         self.running = [0.0] * recording["cores"]
         for instruction in self.instructions:

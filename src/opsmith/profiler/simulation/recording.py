@@ -69,7 +69,8 @@ def _blocks(counted: dict[str, Any], description: dict[str, Any]) -> Iterator[di
     listed: dict[int, list[Any]] = defaultdict(list)
     for address, text, block, file, line, _, callers in description["instructions"]:
         place = code_of((file, line) if line else description["home"])
-        listed[block] += [[address, text, [place, *callers]]] * (block in exits)
+        if block in exits:
+            listed[block].append([address, text, [place, *callers]])
     names, branches = (
         list(dict.fromkeys(name for name, _ in blocks)),
         dict(enumerate(counted["branches"])),

@@ -87,7 +87,7 @@ class Timeline:
             if length > 0:
                 self.traffic.append(self._moved(now, now + length, [(loop, share)]))
                 portion = loop.nanoseconds / (self.prediction.nanoseconds or 1)
-                room = round(self._room * portion) * is_detailed
+                room = round(self._room * portion) if is_detailed else 0
                 if core in self.spans:
                     spans += self._loop(loop, loop.repeats * share, now, now + length, room)
             now += length
@@ -107,7 +107,7 @@ class Timeline:
         spans = [*self._by_pipe(issued, now), *self._marked_in_detail(issued, now)]
         left = max(repeats - len(issued) / len(loop.body), 0)
         if now < end:
-            name = f"{left:,.0f}{' more' * bool(issued)} iterations" if left >= 2 else "one pass"
+            name = f"{left:,.0f}{' more' if issued else ''} iterations" if left >= 2 else "one pass"
             args = {"code": loop.code, "detail": f"summed; bound by {loop.bound}"}
             spans.append(Span("ALL", name, now, end, args | {"iterations": round(left)}))
             waiting = min((end - begin) * loop.timing.memory / loop.timing.total, end - now)
