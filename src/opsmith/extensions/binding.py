@@ -159,7 +159,9 @@ class _Inference:
                 raise TypeError(
                     f"{self.name}: the rule for `{key}` must give {expected}, got {answer!r}"
                 )
-            found += [ord("["), ord("T"), len(items)] * is_list + [ord("T")] * len(items)
+            if is_list:
+                found += [ord("["), ord("T"), len(items)]
+            found += [ord("T")] * len(items)
             types += items
         return found, [(TYPES.index(element_type(t.dtype)), t.shape) for t in types], self.is_tuple
 

@@ -127,12 +127,8 @@ def _for_nvcc(flags: list[str]) -> list[str]:
     is_chosen = any(
         flag.startswith(("-arch", "-gencode", "--gpu-arch", "--generate-code")) for flag in flags
     )
-    return [
-        "-std=c++17",
-        "--forward-unknown-to-host-compiler",
-        *["-arch=sm_75"] * (not is_chosen),
-        *flags,
-    ]
+    architecture = [] if is_chosen else ["-arch=sm_75"]
+    return ["-std=c++17", "--forward-unknown-to-host-compiler", *architecture, *flags]
 
 
 class _Build:

@@ -88,7 +88,7 @@ class CustomOpBuilder:
         target = host_target()
         cflags = [
             *["-O3", "-g1", "-fPIC", "-fvisibility=hidden", "-pthread"],
-            *[f"-march={target.cpu}"] * target.is_x86,
+            *([f"-march={target.cpu}"] if target.is_x86 else []),
             f"-DMS_EXTENSION_NAME={self._name}",
             *(f"-I{folder}" for folder in (*includes, INCLUDE)),
             *self._cflags,

@@ -44,7 +44,8 @@ class Search:
                 if not is_built_in:
                     warn_if_rebuilt(place)
                 return self._acl.api, first, second, self._kinds(name) if is_built_in else 0
-            half = f" (it has {symbols[not first]} alone)" if bool(first) != bool(second) else ""
+            present = symbols[0] if first else symbols[1]
+            half = f" (it has {present} alone)" if bool(first) != bool(second) else ""
             searched.append(f"{place}{half}")
         lines = [
             f"{name} was not found. The search for it and {symbols[0]} went through",

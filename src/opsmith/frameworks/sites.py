@@ -81,7 +81,7 @@ def _given(operator: Operator, values: Values) -> Iterator[tuple[int, bool, int,
             continue
         type = scalar_type(parameter)
         limits = (type.lowest, type.highest) if type and type.is_int else (0, 1)
-        for one in _sampled([value], 1) + [1j] * (value.kind is Kind.COMPLEX):
+        for one in _sampled([value], 1) + ([1j] if value.kind is Kind.COMPLEX else []):
             other = operator._encode(*as_call(operator, [*zeros[:k], one, *zeros[k + 1 :]]))
             (word,) = (at for at, own in enumerate(base) if own != other[at])
             yield word, other[word] != 1, *limits

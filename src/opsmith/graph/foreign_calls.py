@@ -82,7 +82,8 @@ def _sort_arguments(call: Call, operator: ForeignOperator, scope: Scope) -> dict
                 "input whose dtype the parameter holds"
             )
         call.arguments[name] = value
-        call.inputs += slots * ("T" in letter)
+        if "T" in letter:
+            call.inputs += slots
     return given
 
 

@@ -85,7 +85,8 @@ class Inference:
             if node.whole is not None:
                 is_one = len(call.results) == 1 and not call.is_tuple
                 self.slots[node.whole] = call.results[0] if is_one else tuple(call.results)  # type: ignore[assignment]
-            if len(node.results) > len(call.results) * (node.whole is None or call.is_tuple):
+            indexable = call.results if node.whole is None or call.is_tuple else []
+            if len(node.results) > len(indexable):
                 error = IndexError(
                     f"{operator.name} has no result {len(node.results) - 1} to index"
                 )
@@ -149,7 +150,8 @@ class Inference:
         for position, (result, type) in enumerate(zip(results, types, strict=True)):
             label = f"{call.label}.{position}" if len(types) > 1 else call.label
             call.results.append(result if isinstance(result, Slot) else Slot(label, type))
-            call.outputs += call.results[-1:] * (not isinstance(result, Slot))
+            if not isinstance(result, Slot):
+                call.outputs.append(call.results[-1])
         self._separate(call)
         self.calls.append(call)
 

@@ -34,7 +34,8 @@ def constant_labels(graph: RecordedGraph) -> dict[Value, str]:
 def _shown(value: Any, labels: dict[Value, str]) -> str:
     if type(value) in (list, tuple):
         items = ", ".join(_shown(item, labels) for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        comma = "," if len(value) == 1 else ""
+        return f"[{items}]" if isinstance(value, list) else f"({items}{comma})"
     if isinstance(value, Value):
         is_number = value._constant is not None and not value.shape
         return str(value._constant.numpy()[()]) if is_number else labels.get(value, value._label)  # type: ignore[union-attr]
@@ -47,7 +48,8 @@ def _shown(value: Any, labels: dict[Value, str]) -> str:
 
 def _line(results: list[tuple[str, TensorType | None]], call: str, line: Line) -> str:
     targets = ", ".join(f"{label}: {type_text(type)}" for label, type in results)
-    return f"{targets}{' = ' * bool(results)}{call}  # {os.path.basename(line.file)}:{line.number}"
+    statement = f"{targets} = {call}" if results else call
+    return f"{statement}  # {os.path.basename(line.file)}:{line.number}"
 
 
 def graph_text(graph: RecordedGraph) -> str:
@@ -69,16 +71,17 @@ def _call_text(call: Call) -> str:
     for parameter in call.operator._declared:
         value = call.arguments[parameter.name]
         if value is not parameter.default:
-            args.append(
-                f"{parameter.name}=" * (parameter.default is not NO_DEFAULT) + _shown(value, {})
-            )
-    updates = ", ".join(slot.label for slot in call.written)
-    text = f"{call.operator.name}({', '.join(args)})" + f", which updates {updates}" * bool(updates)
+            keyword = "" if parameter.default is NO_DEFAULT else f"{parameter.name}="
+            args.append(keyword + _shown(value, {}))
+    text = f"{call.operator.name}({', '.join(args)})"
+    if updates := ", ".join(slot.label for slot in call.written):
+        text += f", which updates {updates}"
     return _line([(slot.label, slot.type) for slot in call.outputs], text, call.line)
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("es" if noun.endswith("ch") else "s") * (count != 1)
+    plural = f"{noun}es" if noun.endswith("ch") else f"{noun}s"
+    return f"{count} {noun if count == 1 else plural}"
 
 
 def _size(count: int) -> str:
@@ -91,15 +94,15 @@ def model_text(compiled: Compiled, device: str, values: dict[Any, Any]) -> str:
     nodes = _counted(sum(len(step.calls) for step in schedule.steps), "node")
     lines = [f"{schedule.name}, for {device}: {nodes} in {_counted(len(schedule.steps), 'launch')}"]
     for number, step in enumerate(schedule.steps, 1):
-        lines.append(
-            f"Launch {number}" + f", of {len(step.calls)} fused nodes" * bool(step.calls[1:])
-        )
+        fused = f", of {len(step.calls)} fused nodes" if len(step.calls) > 1 else ""
+        lines.append(f"Launch {number}{fused}")
         lines += [f"    {_call_text(call)}" for call in step.calls]
         for slot in (schedule.tensors[k].slot for k in step.outputs if k >= 0):
             if slot in compiled.reasons and slot not in schedule.outputs:
                 lines.append(f"    {slot.label} goes through memory: {compiled.reasons[slot]}")
     for fate, calls in compiled.removed.items():
-        lines += [fate] * bool(calls) + [f"    {_call_text(call)}" for call in calls]
+        if calls:
+            lines += [fate, *(f"    {_call_text(call)}" for call in calls)]
     return "\n".join([*lines, *_memory(schedule, values)])
 
 
@@ -114,7 +117,7 @@ def _memory(schedule: Schedule, values: dict[Any, Any]) -> Iterator[str]:
     sizes = ", ".join(
         f"{name} = {value}" for name, value in values.items() if isinstance(name, str)
     )
-    title = "Memory plan" + f", with {sizes}" * bool(sizes)
+    title = f"Memory plan, with {sizes}" if sizes else "Memory plan"
     try:
         blocks = _native.plan_memory(GraphVariant(schedule), tensors, words)
     except Exception as error:
@@ -122,9 +125,8 @@ def _memory(schedule: Schedule, values: dict[Any, Any]) -> Iterator[str]:
         yield f"{title}: none, as {cause}. Give explain the inputs, or their types."
         return
     total, separate = max((b[0] + b[1] for b in blocks), default=0), sum(b[1] for b in blocks)
-    yield f"{title}: {_size(total)} of workspace" + f", or {_size(separate)} without reuse" * bool(
-        total
-    )
+    without_reuse = f", or {_size(separate)} without reuse" if total else ""
+    yield f"{title}: {_size(total)} of workspace{without_reuse}"
     labels = [record.slot.label for record in schedule.tensors] + ["scratch"] * len(schedule.steps)
     for label, (offset, size, first, last) in sorted(
         zip(labels, blocks, strict=True), key=lambda pair: pair[1][2]

@@ -242,7 +242,7 @@ class _ModelArguments(PythonArguments):
                 for n in dict.fromkeys(wanted.shape)
                 if n in before and isinstance(n, str)
             ]
-            expected = type_text(wanted) + f" with {', '.join(bound)}" * bool(bound)
+            expected = type_text(wanted) + (f" with {', '.join(bound)}" if bound else "")
             kind = ValueError if found.dtype == wanted.dtype else TypeError
             raise self.operands.error(kind, label, f"must be {expected}, got {type_text(found)}")
         return operand

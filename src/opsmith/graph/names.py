@@ -54,7 +54,7 @@ def find_operator(
         return next(iter(found.values()))
     known = [*library_operators(), *(operator.name for operator in defined)]
     for package in (*packages, *loaded):
-        known += [f"{package._name}::" * ("::" in name) + key for key in package._operators]
+        known += [f"{package._name}::{key}" if "::" in name else key for key in package._operators]
     nearest = difflib.get_close_matches(name, known, 1)
     remedy = f"Did you mean {nearest[0]!r}?" if nearest else "Define it, or add its package."
     raise UnknownOperator(f"no operator is named {name!r}. {remedy}")

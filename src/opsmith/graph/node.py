@@ -53,7 +53,7 @@ class Node:
 
     @property
     def values(self) -> list[Any]:
-        return self.results + [self.whole] * (self.whole is not None)
+        return [*self.results] if self.whole is None else [*self.results, self.whole]
 
     def bound(
         self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]

@@ -134,10 +134,12 @@ def _lay_out(frames: list[_Frame]) -> tuple[list[str], float, float]:
     sizes: dict[_Frame, tuple[float, float]] = {}
     for frame in frames:
         inside = {box: [s for s in box.sources if home[s] is frame] for box in frame.boxes}
-        frame.rows, edge = _layers(frame.boxes, inside), 2 * _MARGIN * bool(frame.caption)
+        frame.rows = _layers(frame.boxes, inside)
         width = max(_span([box.width for box in row]) for row in frame.rows)
-        height = _span([_HEIGHT] * len(frame.rows)) + _CAPTION * bool(frame.caption)
-        sizes[frame] = max(width, 150 * bool(edge)) + edge, height + edge
+        height = _span([_HEIGHT] * len(frame.rows))
+        if frame.caption:
+            width, height = max(width, 150) + 2 * _MARGIN, height + _CAPTION + 2 * _MARGIN
+        sizes[frame] = width, height
     outside = {f: [home[s] for b in f.boxes for s in b.sources if home[s] is not f] for f in frames}
     shapes, top, widest = [], float(_MARGIN), 0.0
     for row in _layers(frames, outside):
@@ -150,17 +152,19 @@ def _lay_out(frames: list[_Frame]) -> tuple[list[str], float, float]:
 
 
 def _place(frame: _Frame, left: float, top: float, width: float, height: float) -> str:
-    y = top + (_MARGIN + _CAPTION) * bool(frame.caption)
+    y = top + (_MARGIN + _CAPTION if frame.caption else 0)
     for row in frame.rows:
         x = left + (width - _span([box.width for box in row])) / 2
         for box in row:
             box.x, box.y, x = x + box.width / 2, y, x + box.width + _GAP
         y += _HEIGHT + _GAP
+    if not frame.caption:
+        return ""
     return (
         f'<rect x="{left:.0f}" y="{top:.0f}" width="{width:.0f}" height="{height:.0f}" rx="8" '
         f'fill="#fff4e0" stroke="#e0a040"/><text x="{left + 8:.0f}" y="{top + 15:.0f}" '
         f'text-anchor="start" fill="#8a5a10">{frame.caption}</text>'
-    ) * bool(frame.caption)
+    )
 
 
 def _text(text: str) -> str:
@@ -182,7 +186,8 @@ def _arrow(source: _Box, target: _Box) -> str:
     start, end = source.y + _HEIGHT, target.y - 5
     x = target.x + max(min((source.x - target.x) / 4, 30), -30)
     # One that passes other rows bows out, so that it is not hidden behind their boxes.
-    side = (end - start > 2 * _GAP + _HEIGHT) * (1 if source.x > target.x else -1)
+    direction = 1 if source.x > target.x else -1
+    side = direction if end - start > 2 * _GAP + _HEIGHT else 0
     bow = 0.85 * side * max(source.width, target.width)
     outer = max(source.x, x + bow) if side > 0 else min(source.x, x + bow) if side else source.x
     reach = min((end - start) / 2, 40)

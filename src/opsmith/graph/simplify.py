@@ -30,7 +30,8 @@ def merge_common_calls(calls: list[Call], outputs: list[Slot]) -> tuple[list[Cal
             types = [slot.type for slot in call.outputs]
             first = seen.setdefault((call.traced, *call.inputs, *call.scalars, *types), call)
         same.update(zip(call.outputs, first.outputs, strict=True))
-        kept += [call] * (first is call)
+        if first is call:
+            kept.append(call)
     return kept, [same.get(slot, slot) for slot in outputs]
 
 

@@ -206,7 +206,8 @@ def _trial(
             original = value if is_on_host else tensor(value, device)
             spare = is_written and (np.empty_like(value) if is_on_host else tensor(original))
             stand_ins[place] = spare if is_written else original, original
-        restored.extend([stand_ins[place]] * (is_written and is_read))
+        if is_written and is_read:
+            restored.append(stand_ins[place])
         return stand_ins[place][0]
 
     given = zip(op._definition.parameters, arguments.values, strict=True)

@@ -52,7 +52,7 @@ def check_op(
     checker.check("the given arguments", examples, may_skip=False)
     for layout in LAYOUTS:
         checker.check(f"{layout} tensors", examples, layout)
-    trials = [other_shapes] * vary_shapes + [other_values] * vary_values
+    trials = ([other_shapes] if vary_shapes else []) + ([other_values] if vary_values else [])
     for vary in trials:
         for title, tensors in vary(examples, random):
             checker.check(title, tensors)
@@ -128,11 +128,11 @@ class _Checker:
                 return
             raise
         shapes = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in tensors)
-        context = f"with {title}" + f": {shapes}" * bool(shapes)
+        context = f"with {title}: {shapes}" if shapes else f"with {title}"
         is_small = all(tensor.size <= _MOST_INTERPRETED for tensor in tensors + results)
         interprets = is_small and not layout and self.interpretations_left > 0
         # The interpreter goes first: a race would explain any difference in compiled code.
-        for interpreted in [True] * interprets + [False]:
+        for interpreted in [True, False] if interprets else [False]:
             copies = [laid_out(tensor, layout) for tensor in tensors]
             try:
                 got = self.run(copies, layout, interpreted)

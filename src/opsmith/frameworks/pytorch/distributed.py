@@ -78,7 +78,8 @@ class _Fused:
         if min(count, rows) < 2:
             return []
         step = -(-rows // count)
-        step += -step % _ROW_MULTIPLE * (step >= 4 * _ROW_MULTIPLE)
+        if step >= 4 * _ROW_MULTIPLE:
+            step += -step % _ROW_MULTIPLE
         try:
             (part,) = outline_of(self._op, self._part(values, 0, step)).types
         except (ValueError, AssertionError, IndexError):

@@ -39,11 +39,9 @@ def _foreign_type(letters: str) -> str:
     if letters[0] in "?[":
         inner = _foreign_type(letters[1:])
         is_nested = letters[0] == "[" and not re.fullmatch(r"Tensor\??|SymInt|float|bool", inner)
-        return (
-            _TEXT
-            if is_nested or not inner
-            else inner.rstrip("?" * (letters[0] == "?")) + {"?": "?", "[": "[]"}[letters[0]]
-        )
+        if is_nested or not inner:
+            return _TEXT
+        return inner.rstrip("?") + "?" if letters[0] == "?" else inner + "[]"
     return _LETTERS.get(letters) or _SCALARS[words.NUMBERS[letters].kind]
 
 
