@@ -12,7 +12,7 @@ import opsmith as om
 from opsmith import library
 from opsmith.backends.cpu import schedule
 from opsmith.ir import expr as ir
-from opsmith.ir import nodes
+from opsmith.ir import nodes, walks
 from opsmith.ir.rewriter import substituted
 from opsmith.runtime import operands
 from opsmith.tuning import Split, Tuning
@@ -78,7 +78,7 @@ def shifted(x: om.Tensor, by: int):
 
 
 def drop_checks(program):
-    for statement in nodes.walk(program.body):
+    for statement in walks.walk(program.body):
         for body in statement.bodies:
             body[:] = [inner for inner in body if not isinstance(inner, nodes.Bounds)]
 
@@ -92,14 +92,14 @@ def test_a_pass_that_drops_a_needed_check_is_named(monkeypatch):
     monkeypatch.setattr(schedule, "order_axes", drop_checks)
     with pytest.raises(AssertionError, match="first wrong after the pass `order_axes`") as raised:
         check_each_pass(shifted, [X[0], 1], raises)
-    assert "x has no offset 13" in str(raised.value.__cause__)
+    assert "x has no index [13]" in str(raised.value.__cause__)
 
 
 def test_a_pass_that_changes_a_value_is_named(monkeypatch):
     def store_ones(program):
-        for statement in nodes.walk(program.body):
+        for statement in walks.walk(program.body):
             if isinstance(statement, nodes.Store):
-                statement.args[1] = ir.const(1, statement.buffer.type)
+                statement.args[-1] = ir.const(1, statement.buffer.type)
 
     monkeypatch.setattr(schedule, "collapse_axes", store_ones)
     with pytest.raises(AssertionError, match="first wrong after the pass `collapse`"):
@@ -108,7 +108,7 @@ def test_a_pass_that_changes_a_value_is_named(monkeypatch):
 
 def test_a_pass_that_binds_a_leaf_twice_is_named(monkeypatch):
     def repeat_loop(program):
-        program.body[-1:-1] = substituted(nodes.outermost_foreaches(program.body), {})
+        program.body[-1:-1] = substituted(walks.outermost_foreaches(program.body), {})
 
     monkeypatch.setattr(schedule, "fuse_multiply_add", repeat_loop)
     with pytest.raises(AssertionError, match="first wrong after the pass `fma`") as raised:

@@ -7,8 +7,12 @@ a `total`. That keeps float sums accurate, and positions as narrow as the values
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator, Sized
+from itertools import islice
+from typing import Any
 
 from ..ir import expr as ir
+from ..ir import nodes
 from ..ir.evaluate import identity
 from ..ir.expr import Expr, const, select
 from ..ir.types import BOOL, F32, F64, I32, I64, Type
@@ -56,6 +60,13 @@ class Reducer:
 
     def finish(self, total: State) -> State:
         return total
+
+    def condensed(self, total: State) -> State:
+        """What a GPU's threads exchange. `across` combines it, and `widen` makes it a total."""
+        return self.finish(total)
+
+    def results(self, condensed: State) -> State:
+        return condensed
 
 
 class _SingleSum(Reducer):
@@ -132,9 +143,71 @@ class _Position(Reducer):
     def finish(self, total: State) -> State:
         return total[1:]
 
+    def condensed(self, total: State) -> State:
+        return total
 
-def reducer_for(name: str, types: list[Type], strict: bool, widens: bool = True) -> Reducer:
-    kind = _Position if name.startswith("arg") else Reducer
-    if name == "sum" and types[0].is_float:
-        kind = _SingleSum if types[0] is F32 and widens else _CompensatedSum
-    return kind(name, types, strict)
+    def results(self, condensed: State) -> State:
+        return self.finish(condensed)
+
+
+class _Several(Reducer):
+    """Reductions that share a loop. Their terms, states and totals lie end to end."""
+
+    def __init__(self, each: list[Reducer]) -> None:
+        self.each = each
+        self.block = min((reducer.block for reducer in each if reducer.block), default=0)
+        self.finds_position = any(reducer.finds_position for reducer in each)
+
+    def _cut(self, values: State, like: Callable[[Reducer], Sized]) -> Iterator[State]:
+        rest = iter(values)
+        return (list(islice(rest, len(like(reducer)))) for reducer in self.each)
+
+    def _states(self, *states: State) -> Iterator[tuple[Any, ...]]:
+        """Each reducer, with its part of each of the states."""
+        return zip(self.each, *(self._cut(s, lambda r: r.start()) for s in states), strict=True)
+
+    def _totals(self, *totals: State) -> Iterator[tuple[Any, ...]]:
+        return zip(self.each, *(self._cut(t, lambda r: r.empty()) for t in totals), strict=True)
+
+    def start(self) -> State:
+        return [x for reducer in self.each for x in reducer.start()]
+
+    def step(self, state: State, term: State, tick: Expr) -> State:
+        both = zip(self._states(state), self._cut(term, lambda r: r.types), strict=True)
+        return [x for (reducer, own), its_term in both for x in reducer.step(own, its_term, tick)]
+
+    def in_lane(self, state: State, lane: Expr) -> State:
+        return [x for reducer, own in self._states(state) for x in reducer.in_lane(own, lane)]
+
+    def across(self, a: State, b: State) -> State:
+        return [x for reducer, *pair in self._states(a, b) for x in reducer.across(*pair)]
+
+    def empty(self) -> State:
+        return [x for reducer in self.each for x in reducer.empty()]
+
+    def widen(self, state: State, origin: Expr) -> State:
+        return [x for reducer, own in self._states(state) for x in reducer.widen(own, origin)]
+
+    def merge(self, a: State, b: State) -> State:
+        return [x for reducer, *pair in self._totals(a, b) for x in reducer.merge(*pair)]
+
+    def finish(self, total: State) -> State:
+        return [x for reducer, own in self._totals(total) for x in reducer.finish(own)]
+
+    def condensed(self, total: State) -> State:
+        return [x for reducer, own in self._totals(total) for x in reducer.condensed(own)]
+
+    def results(self, condensed: State) -> State:
+        return [x for reducer, own in self._states(condensed) for x in reducer.results(own)]
+
+
+def reducer_for(loop: nodes.Foreach, strict: bool, widens: bool = True) -> Reducer:
+    """Unless it `widens`, it keeps to float32, as a GPU's float64 is slow."""
+    each, terms = list[Reducer](), iter(loop.terms)
+    for combiner in loop.combiners:
+        types = [term.type for term in islice(terms, combiner.parts)]
+        kind = _Position if combiner.finds_position else Reducer
+        if combiner.name == "sum" and types[0].is_float:
+            kind = _SingleSum if types[0] is F32 and widens else _CompensatedSum
+        each.append(kind(combiner.name, types, strict))
+    return each[0] if len(each) == 1 else _Several(each)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.cost import cost
 from ..ir.expr import Expr
 from ..ir.location import Location
@@ -27,16 +27,11 @@ class Work(NamedTuple):
     amounts: dict[str, int]
 
 
-class _Place(NamedTuple):
-    body: int
-    statement: Statement
-
-
-Path = tuple[_Place, ...]
+Path = list[walks.Place]
 
 
 def itemise(body: Body) -> dict[Statement, list[Work]]:
-    work: dict[Statement, list[Work]] = {statement: [] for statement in nodes.walk(body)}
+    work: dict[Statement, list[Work]] = {statement: [] for statement in walks.walk(body)}
     data = Variation(body, 0, lambda s: isinstance(s, nodes.Access))
     for expr, statement in _owners(body):
         is_index = expr.type in (I64, BOOL) and not data.varies(expr)
@@ -49,11 +44,10 @@ def itemise(body: Body) -> dict[Statement, list[Work]]:
             own.append(Work(statement.location, statement.args, _traffic(statement)))
         elif isinstance(statement, nodes.Across):
             own.append(Work(statement.location, statement.args, _operations(statement.args[0], 1)))
-        elif isinstance(statement, nodes.Foreach) and statement.reduction:
-            last = statement.bodies[0][-1]
-            for term in last.args[:1] if statement.reduction.startswith("arg") else last.args:
+        elif isinstance(statement, nodes.Foreach):
+            for term in statement.terms:
                 amounts = {"cost": 1, **_operations(term, 1)}
-                work[last].append(Work(statement.location, [term], amounts))
+                work[statement.bodies[0][-1]].append(Work(statement.location, [term], amounts))
     return work
 
 
@@ -71,24 +65,27 @@ def _traffic(access: nodes.Access) -> dict[str, int]:
         f"{prefix}bytes_read": buffer.type.size * (not isinstance(access, nodes.Store)),
         f"{prefix}bytes_written": buffer.type.size * (not isinstance(access, nodes.Load)),
     }
-    return amounts | (_operations(access.args[1], 1) if isinstance(access, nodes.Atomic) else {})
+    return amounts | (_operations(access.values[0], 1) if isinstance(access, nodes.Atomic) else {})
 
 
 def _owners(body: Body) -> Iterator[tuple[Expr, Statement]]:
     paths: dict[Expr, list[Path]] = {}
-    order = {statement: k for k, statement in enumerate(nodes.walk(body))}
-    bound = cache(nodes.bound_in)
+    order = {statement: k for k, statement in enumerate(walks.walk(body))}
+    bound = cache(walks.bound_in)
 
     def merged(expr: Expr, path: Path, other: Path) -> Path | None:
         for depth, (ours, theirs) in enumerate(zip(path, other, strict=False)):
-            if ours != theirs:
+            if ours is not theirs:
                 # Copies of a loop share their variables, and each computes its own values.
-                holder = ours if ours.body == theirs.body else path[depth - 1]
+                holder = ours if ours.body is theirs.body else path[depth - 1]
                 if expr.depends & bound(holder.statement):
                     return None
                 first = min(ours, theirs, key=lambda place: order[place.statement])
-                return path[:depth] + (first,) * (ours.body == theirs.body)
+                return first.path if ours.body is theirs.body else path[:depth]
         return min(path, other, key=len)
+
+    def can_leave(expr: Expr, statement: Statement) -> bool:
+        return walks.is_loop(statement) and not expr.depends & bound(statement)
 
     def use(expr: Expr, path: Path) -> None:
         known = paths.setdefault(expr, [])
@@ -98,23 +95,15 @@ def _owners(body: Body) -> Iterator[tuple[Expr, Statement]]:
                 return
         known.append(path)
 
-    def visit(body: Body, outer: Path) -> None:
-        for statement in body:
-            path = (*outer, _Place(id(body), statement))
-            reports = isinstance(statement, nodes.Check | nodes.Bounds)
-            for arg in statement.args[:1] if reports else statement.args:
-                use(arg, path)
-            for inner in statement.bodies:
-                visit(inner, path)
-
-    visit(body, ())
+    for place in walks.places(body):
+        for operand in place.statement.operands:
+            use(operand, place.path)
     for expr in reversed(ir.operations(list(paths))):
-        owning: dict[Path, None] = {}
-        for path in paths[expr]:
-            loops = ((k, s) for k, (_, s) in enumerate(path) if nodes.is_loop(s))
-            left = (k for k, loop in loops if not expr.depends & bound(loop))
-            owning[path[: next(left, len(path)) + 1]] = None
-        for path in owning:
-            yield expr, path[-1].statement
+        owners = dict.fromkeys(
+            next((place for place in path if can_leave(expr, place.statement)), path[-1])
+            for path in paths[expr]
+        )
+        for owner in owners:
+            yield expr, owner.statement
             for arg in expr.args:
-                use(arg, path)
+                use(arg, owner.path)

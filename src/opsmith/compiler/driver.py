@@ -64,7 +64,7 @@ def host_processor() -> Processor:
 def _compiler_digest() -> bytes:
     """Of our own source, so that no other version's code is ever used."""
     digest, package = hashlib.sha256(), Path(__file__).parent.parent
-    for folder in ("ir", "language", "frontend", "passes", "backends", "compiler"):
+    for folder in ("ir", "analysis", "language", "frontend", "passes", "backends", "compiler"):
         for path in sorted((package / folder).rglob("*")):
             if path.suffix in (".py", ".h"):
                 digest.update(path.read_bytes())
@@ -122,6 +122,14 @@ def passes_for(target: Target | Gpu) -> list[Pass]:
     return for_gpu.passes_for(target) if isinstance(target, Gpu) else for_cpu.passes_for(target)
 
 
+def find_in_place_pairs(program: Program, target: Target | Gpu) -> list[tuple[int, int]]:
+    from ..passes.in_place import in_place_pairs
+    from ..passes.inline import inline_calls
+
+    inline_calls(program)
+    return in_place_pairs(program, shares_inner_loops=isinstance(target, Gpu))
+
+
 def staged(program: Program, target: Target | Gpu) -> Stages:
     from ..passes import run_passes
     from ..passes.stages import split_stages
@@ -144,9 +152,8 @@ def lower(program: Program, target: Target) -> tuple[Stages, Emitted]:
 
 def _compile(program: Program, target: Target) -> Compiled:
     from ..backends.cpu.machine_code import translate
-    from ..passes.in_place import in_place_pairs
 
-    in_place = in_place_pairs(program, shares_inner_loops=False)
+    in_place = find_in_place_pairs(program, target)
     stages, emitted = lower(program, target)
     image = link(translate(emitted.text, target, "object"))
     return Compiled(image, len(stages.workspaces), stages.planned_scalars, in_place)

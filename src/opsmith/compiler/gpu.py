@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.gpu.target import Gpu
 from ..ir.nodes import Program
-from .driver import cache_key, cached, staged
+from .driver import cache_key, cached, find_in_place_pairs, staged
 
 if TYPE_CHECKING:
     from ..backends.gpu.emit import Emitted
@@ -29,8 +29,9 @@ class GpuCode(NamedTuple):
 def lower(program: Program, target: Gpu) -> tuple[list[int], Emitted]:
     """The scalars that plan reads, and the code."""
     from ..backends.gpu.emit import emit
+    from ..backends.gpu.schedule import mapped
 
-    stages = staged(program, target)
+    stages = mapped(program, staged(program, target), target)
     return stages.planned_scalars, emit(program, stages, target)
 
 
@@ -44,9 +45,7 @@ def compile_for_gpu(program: Program, target: Gpu) -> GpuCode:
     """This uses the program up."""
 
     def compile() -> bytes:
-        from ..passes.in_place import in_place_pairs
-
-        in_place = in_place_pairs(program, shares_inner_loops=True)
+        in_place = find_in_place_pairs(program, target)
         return json.dumps(code_of(program, *lower(program, target), in_place)).encode()
 
     return GpuCode(*json.loads(cached(cache_key(program, target), program.name, compile)))

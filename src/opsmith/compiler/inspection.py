@@ -11,7 +11,7 @@ from ..backends.gpu.target import Gpu
 from ..forks import COMPILER_LOCK
 from ..frontend.races import find_races
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.location import Location
 from ..ir.nodes import Program
 from ..ir.printer import format_program
@@ -44,7 +44,7 @@ def _lowered(program: Program, target: Gpu | None) -> tuple[Any, str]:
 
 
 def _bounds(program: Program) -> set[nodes.Failure]:
-    return {s.failure for s in nodes.walk(program.body) if isinstance(s, nodes.Bounds)}
+    return {check.failure for check in walks.find(program.body, nodes.Bounds)}
 
 
 def _races(program: Program) -> Iterator[tuple[Location, str]]:
@@ -56,7 +56,7 @@ def _races(program: Program) -> Iterator[tuple[Location, str]]:
 
 def _roundings(program: Program) -> Iterator[tuple[Location, str]]:
     """Those whose results the program uses. A constant's may have been folded into another."""
-    roots = nodes.arguments(program.body)
+    roots = walks.arguments(program.body)
     used = set(ir.operations(roots))
     for (location, result), text in program.roundings.items():
         if result.is_const or result in used:
@@ -75,8 +75,8 @@ def explain(program: Program, target: Gpu | None) -> str:
         at = found[0][0]
         lines.append(f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()}")
         lines += [f"    {note}" for note in dict.fromkeys(note for _, note in found)]
-    loops = [s for s in nodes.walk(program.body) if nodes.is_loop(s)]
-    kept = {s.failure for s in nodes.walk(loops) if isinstance(s, nodes.Bounds)}
+    loops = [s for s in walks.walk(program.body) if walks.is_loop(s)]
+    kept = {check.failure for check in walks.find(loops, nodes.Bounds)}
     remaining = _bounds(program)
     lines.append(
         f"Bounds checks: {len(written - remaining)} proved, {len(remaining - kept)} before "

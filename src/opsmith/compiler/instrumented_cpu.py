@@ -16,7 +16,7 @@ from ..backends.cpu.machine_code import assemble, translate
 from ..backends.cpu.probes import COUNTERS_EACH, Probes
 from ..backends.cpu.target import Target
 from ..backends.workload import itemise
-from ..ir import nodes
+from ..ir import walks
 from ..ir.nodes import Program
 from ..passes.stages import Stages
 from . import driver
@@ -98,7 +98,7 @@ def _count_llvm_blocks(
 
 def _probe(program: Program, target: Target, on_access: int) -> tuple[Counting, dict[str, Any]]:
     stages, host = driver.staged(program, target), driver.host_target()
-    room = _MOST_COPIES * (len(list(nodes.walk(stages.launch))) + 16)
+    room = _MOST_COPIES * (len(list(walks.walk(stages.launch))) + 16)
     cells = np.zeros(COUNTERS_EACH * room, np.uint64)
     probes = Probes(cells.ctypes.data, on_access)
     emitted = emit(program, stages, target, probes)

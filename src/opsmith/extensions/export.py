@@ -17,7 +17,6 @@ from ..backends.cpu.target import TARGETS, Target
 from ..compiler import driver
 from ..frontend.races import warn_of_races
 from ..frontend.specialise import Specialisation, specialise
-from ..ir import nodes
 from ..ir.printer import format_program
 from ..ir.types import TYPES, Kind
 from ..language.machine import Processor
@@ -110,7 +109,10 @@ def _operators(
         earlier: list[tuple[Interface, str]] = []
         for signature in (s for s in signatures if s.name == name):
             specialisation = specialised(signature, target)
-            interface, is_static = interface_of(specialisation), _is_static(specialisation)
+            interface, is_static = (
+                interface_of(specialisation),
+                specialisation.program.static_leaves,
+            )
             for other, text in earlier:
                 if _to_callers(other) == _to_callers(interface):
                     raise ValueError(
@@ -132,11 +134,6 @@ def _to_callers(interface: Interface) -> object:
     return tensors, interface.outputs, interface.scalar_count
 
 
-def _is_static(specialisation: Specialisation) -> bool:
-    checks = (s for s in specialisation.program.body if isinstance(s, nodes.Check))
-    return any(check.failure.number == nodes.RESPECIALISE for check in checks)
-
-
 def specialised(signature: Signature, target: Target) -> Specialisation:
     """Its program is for any values of the sizes and scalars that the signature leaves open."""
 
@@ -146,11 +143,11 @@ def specialised(signature: Signature, target: Target) -> Specialisation:
 
     found = trace(signature.arguments)
     warn_of_races(found.program)
-    if not any(isinstance(s, nodes.Result) for s in found.program.body):
+    if found.program.result_shapes is None:
         # This raises the reason, if plan knows it.
         signature.operator._dispatch(signature.arguments, PLAN)
         raise ValueError(f"{signature.text} would fail for any arguments")
-    if _is_static(found):
+    if found.program.static_leaves:
         if format_program(trace(signature.alternative).program) != format_program(found.program):
             raise ValueError(
                 f"{signature.text} leaves open a value that the operator gives to om.static; "

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 from ..frontend.definition import Parameter, const_value
 from ..graph.foreign_calls import inferred
 from ..graph.tracing import RunTime, Symbol, Tensor, Traces
-from ..ir import expr as ir
-from ..ir import nodes
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr
 from ..ir.types import I64, Kind
@@ -63,8 +61,7 @@ def traced_types(
     program = traced.program
     keys = dict(zip(program.scalars, traced.scalars, strict=True))
 
-    checks = (s for s in program.body if isinstance(s, nodes.Check))
-    static = ir.dependencies(s.args[0] for s in checks if s.failure.number == nodes.RESPECIALISE)
+    static = program.static_leaves
     if static_keys := [key for leaf, key in keys.items() if leaf.depends & static]:
         if not all(isinstance(key, Symbol) for key in static_keys):
             return None
@@ -73,10 +70,10 @@ def traced_types(
         specialised = each_tensor(operator, values, lambda t: _specialised(t, static_sizes))
         return traced_types(operator, processor, specialised)
 
-    if traced.shapes is None:
+    if program.result_shapes is None:
         return None
     size_of = _evaluator({leaf: unknowns.values[key] for leaf, key in keys.items()})
-    results = zip(program.outputs, traced.shapes, strict=True)
+    results = zip(program.outputs, program.result_shapes, strict=True)
     try:
         return [Sized(DTYPES[out.type], tuple(map(size_of, shape))) for (out, _), shape in results]
     except _NeedsPlan:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..language import builtin
 from ..language.errors import Mistake
 from ..language.number import Number, boolean, describe
@@ -177,7 +177,8 @@ def _call_operator(
 
     args = list(map(spelled_out, args))
     keywords = {name: spelled_out(value) for name, value in keywords.items()}
-    return call_operator(definition, args, keywords, run)
+    with tracer.calling(definition.name, definition):
+        return call_operator(definition, args, keywords, run)
 
 
 def _memories(value: Any) -> set[Any]:
@@ -190,7 +191,7 @@ def _refuse_hidden_overlap(
     """The rules on overlap cannot see a tensor that a compile-time argument holds or captures."""
     constants = [p.name for p in definition.parameters if p.kind == "const"]
     given = _memories([value for name, value in values.items() if name not in constants])
-    stores = (s for s in nodes.walk(body) if isinstance(s, nodes.Store | nodes.Atomic))
+    stores = walks.find(body, nodes.Store, nodes.Atomic)
     contested = (given & {store.buffer for store in stores}) | (_memories(result) - given)
     for name in constants:
         held = list(leaves_of(values[name]))

@@ -56,7 +56,7 @@ def _rebuilt(value: Any, values: Iterator[Any]) -> Any:
     if isinstance(value, Number):
         return Number([ir.const(next(values), part.type) for part in value.parts], value.weak)
     if isinstance(value, View):
-        return value.with_axes(list(zip(_rebuilt(value.shape, values), value.strides, strict=True)))
+        return value.with_axes(list(zip(_rebuilt(value.shape, values), value.steps, strict=True)))
     if isinstance(value, Deferred):
         return value.function(*_rebuilt(value.args, values))
     if isinstance(value, tuple | list):

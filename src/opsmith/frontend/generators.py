@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..language import reductions
 from ..language.errors import Mistake, NeedsConstant
@@ -179,15 +179,12 @@ class _Terms:
                 tracer.emit(nodes.Yield(list(term.parts)))
 
         loop = tracer.foreach(extents, run)
-        inside = nodes.walk([loop])
-        loop.ordered = steps is not None and any(
-            isinstance(s, nodes.Store | nodes.Atomic) for s in inside
-        )
+        loop.ordered = steps is not None and bool(walks.find([loop], nodes.Store, nodes.Atomic))
         if term is None:
             return None
         result_type = self.reduction.result_type(type_of(term))
         type = result_type.type
         bounds = (0, type.highest - 1) if self.reduction.finds_position else None
-        loop.reduction = self.reduction.name
+        loop.combiners = (nodes.Combiner(self.reduction.name, type.components),)
         loop.results = [ir.leaf(type.component, bounds=bounds) for _ in range(type.components)]
         return result_of(loop.results, result_type, term)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -148,15 +148,19 @@ def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
             "Make them alike, or choose with an om.Const parameter.",
         )
     memories = {memory.number: memory for view in views for memory in view.memories}
+    views = [view.with_frame_rank(max(len(other.frame) for other in views)) for view in views]
+
+    def columns(rows: Iterable[Sequence[Expr]]) -> tuple[Expr, ...]:
+        return tuple(column(list(exprs), False) for exprs in zip(*rows, strict=True))
+
     return replace(
         first,
         memories=tuple(memories[number] for number in sorted(memories)),
         which=column([view.which for view in views], False),
-        offset=column([view.offset for view in views], False),
         shape=_merge([view.shape for view in views], label, column, False),
-        strides=tuple(
-            column([view.strides[a] for view in views], False) for a in range(first.ndim)
-        ),
+        frame=columns(view.frame for view in views),
+        origin=columns(view.origin for view in views),
+        steps=tuple(map(columns, zip(*(view.steps for view in views), strict=True))),
         writable=all(view.writable for view in views),
         covers_memory=all(view.covers_memory for view in views),
         base=_merge([view.base for view in views], label, column, False),
@@ -172,7 +176,7 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
     if isinstance(value, Vector):
         return Vector, outline(value.numbers, changing)
     if isinstance(value, View):
-        parts = value.which, value.offset, value.shape, value.strides, value.base
+        parts = value.which, value.shape, value.frame, value.origin, value.steps, value.base
         return value.memories, value.writable, value.covers_memory, outline(parts, changing)
     if isinstance(value, tuple | list):
         return [outline(item, changing) for item in value]

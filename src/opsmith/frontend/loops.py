@@ -118,20 +118,18 @@ def _in_order(
             entered = frame.values = before | t.joined(node, carried, "head")
             t.point_at(node)
             if isinstance(node, ast.While):
-                goes_on = t.condition(node.test)
-            else:
-                assert steps is not None
-                goes_on = counter < steps.extent
-            t.tracer.branch(goes_on, dict, finish)
-            frame.values = entered
-            if isinstance(node, ast.For):
-                assert steps is not None
+                t.tracer.branch(t.condition(node.test), dict, finish)
+                frame.values = entered
+            elif steps is not None:
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 
         given = repr([(name, kind_of(value)) for name, value in t.variables_read(node, frame)])
         known_types = t.loop_types.setdefault((*t.path, node, given), {})
-        t.tracer.loop(start, None if steps is None else steps.extent, iteration, known_types)
+        count = None if steps is None else steps.extent
+        last = t.tracer.loop(start, count, iteration, known_types)
+        frame.values = before | t.joined(node, last, "head")
+        return t.execute(node.orelse)
 
     after = t.tracer.block(run)
     for name in names:

@@ -1,4 +1,7 @@
-"""Whether two views share an element, as a condition that plan can usually decide."""
+"""Whether two views share an element, as a condition that plan can usually decide.
+
+An address here is a row-major position in the memory, whatever strides that has.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,11 @@ from typing import NamedTuple
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.indices import row_major_strides
 from ..ir.types import BOOL
 from ..language.machine import machine
 from ..language.number import weak
-from ..language.tensor import View, contiguous_strides, size_expr
+from ..language.tensor import View, size_expr, size_exprs
 
 
 class _Axis(NamedTuple):
@@ -29,7 +33,9 @@ def share_an_element(a: View, b: View) -> Expr:
         return may_meet
     first, *rest = a.shape or (1,)
     tested = weak(ir.select(may_meet, size_expr(first), 0)), *rest
-    return machine().exists(tested, lambda index: _find(b, a.address(index[: a.ndim]))[0])
+    return machine().exists(
+        tested, lambda index: _find(b, a.element(index[: a.ndim]).position())[0]
+    )
 
 
 def _span(view: View) -> tuple[Expr, Expr]:
@@ -65,8 +71,8 @@ def _find(view: View, address: Expr) -> tuple[Expr, Expr]:
 
 def _longest_first(view: View) -> list[_Axis]:
     """Its axes by the lengths of their strides, which may be known only at run time."""
-    sizes = map(size_expr, view.shape)
-    axes = list(map(_Axis, sizes, view.strides, contiguous_strides(view.shape)))
+    sizes = size_exprs(view.shape)
+    axes = list(map(_Axis, sizes, view.strides, row_major_strides(sizes)))
     for end in range(1, len(axes)):
         for k in range(end, 0, -1):
             before, after = axes[k - 1], axes[k]

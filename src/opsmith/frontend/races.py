@@ -8,16 +8,18 @@ meets those conditions.
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr
 from ..ir.nodes import Access, Body, Buffer, Program, Statement
+from ..ir.types import I64, Type
 from ..language.errors import RaceWarning, race_text
 
 _MAX_STATEMENTS = 2000  # that the search runs for each one at the top level
@@ -96,50 +98,31 @@ class _Search:
         self.conditions: tuple[Hashable, ...] = ()  # the unknown ones under which code runs
         self.remaining = _MAX_STATEMENTS
         self.terms: dict[Hashable, _Unknown] = {}
-        accesses = [s for s in nodes.walk(program.body) if isinstance(s, Access)]
-        self.watched = {s.buffer for s in accesses if not isinstance(s, nodes.Load)}
-        for buffer in program.arguments:
-            self.check_layout(buffer)
-        self.relevant: set[Statement] = set()
-        self.find_relevant(program.body)
-
-    def check_layout(self, buffer: Buffer) -> None:
-        """Stops watching it unless its strides keep its elements apart, as a real call's do."""
-        sizes, strides = self.compute(buffer.shape), self.compute(buffer.strides)
-        if not all(map(_is_known, sizes + strides)):
-            self.watched.discard(buffer)
-            return
-        reach = 0
-        for stride, size in sorted(zip(map(abs, strides), sizes, strict=True)):
-            if size > 1 and stride <= reach:
-                self.watched.discard(buffer)
-            reach += stride * max(size - 1, 0)
-
-    def find_relevant(self, body: Body) -> None:
-        """Marks the compound statements that hold a watched access."""
-        for statement in body:
-            for inner in statement.bodies:
-                self.find_relevant(inner)
-            is_watched = isinstance(statement, Access) and statement.buffer in self.watched
-            if is_watched or any(s in self.relevant for b in statement.bodies for s in b):
-                self.relevant.add(statement)
+        self.watched = {s.buffer for s in walks.find(program.body, nodes.Store, nodes.Atomic)}
+        self.relevant = {  # the statements that hold a watched access
+            statement
+            for place in walks.places(program.body)
+            if isinstance(place.statement, Access) and place.statement.buffer in self.watched
+            for statement in place.enclosing
+        }
 
     def term(self, *parts: Hashable) -> _Unknown:
         return self.terms.setdefault(parts, _Unknown())
 
-    def compute(self, roots: list[Expr]) -> list[Any]:
+    def compute(self, roots: Sequence[Expr]) -> list[Any]:
         done: dict[Expr, Hashable] = {}
 
         def value(expr: Expr) -> Hashable:
             return expr.value if expr.is_const else done[expr] if expr.args else self.values[expr]
 
         for expr in ir.operations(roots):
-            args = list(map(value, expr.args))
-            if all(map(_is_known, args)):
-                done[expr] = evaluate(expr.op, expr.type, expr.args[-1].type, args)
-            else:
-                done[expr] = self.term(expr.op, expr.type, *map(repr, args))
+            done[expr] = self.apply(expr.op, expr.type, expr.args[-1].type, *map(value, expr.args))
         return list(map(value, roots))
+
+    def apply(self, op: str, type: Type, source: Type, *args: Hashable) -> Hashable:
+        if all(map(_is_known, args)):
+            return evaluate(op, type, source, list(args))  # type: ignore[no-any-return]
+        return self.term(op, type, *map(repr, args))
 
     def bind(self, leaves: list[Expr], values: Sequence[Hashable]) -> None:
         """Those that get no value are unknown."""
@@ -164,14 +147,14 @@ class _Search:
 
     def step(self, statement: Statement) -> list[Hashable]:
         """Runs a statement, and gives what is known of its results."""
-        if nodes.is_loop(statement) and (statement not in self.relevant or self.remaining < 0):
-            self.skip(statement, may_end=isinstance(statement, nodes.Foreach))
+        if walks.is_loop(statement) and (statement not in self.relevant or self.remaining < 0):
+            self.skip(statement, may_end=not isinstance(statement, nodes.Loop))
             return []
         match statement:
             case Access():
                 return self.access(statement)
-            case nodes.Allocate():
-                self.check_layout(statement.buffer)
+            case nodes.Call():
+                self.run(statement.bodies[0])
             case nodes.Check():
                 (holds,) = self.compute(statement.args[:1])
                 self.has_checked_data |= statement.failure.explicit and not _is_known(holds)
@@ -185,8 +168,8 @@ class _Search:
                 return self.block(statement)
             case nodes.Exit():
                 raise _Leave(statement.target, self.compute(statement.args))
-            case nodes.Loop():
-                self.loop(statement)
+            case nodes.Sequential():
+                return self.loop(statement)
             case nodes.Foreach():
                 self.foreach(statement)
         return []
@@ -196,7 +179,9 @@ class _Search:
             raise _Stop
 
     def access(self, access: Access) -> list[Hashable]:
-        (offset,) = self.compute([access.offset])
+        offset: Hashable = 0  # It is the row-major position, as strides keep elements apart.
+        for index, size in zip(*map(self.compute, access.element), strict=True):
+            offset = self.apply("add", I64, I64, self.apply("mul", I64, I64, offset, size), index)
         if access.buffer in self.watched:
             self.touches.append(_Touch(access, offset, self.conditions))
         if access.buffer.role != "input":
@@ -211,14 +196,14 @@ class _Search:
         for arm, body in enumerate(statement.bodies):
             with self.assuming((holds, arm)), suppress(_Leave, _Stop):
                 self.run(body)
-        self.skip(statement, may_end=nodes.falls_through([statement]))
+        self.skip(statement, may_end=walks.falls_through([statement]))
 
     def skip(self, statement: Statement, may_end: bool = False) -> None:
         """Goes on after a statement that was not run to its end, by one of its ways out.
 
         If it has several, what follows runs under a condition that is unknown.
         """
-        targets = list(dict.fromkeys(exit.target for exit in nodes.escapes(statement)))
+        targets = list(dict.fromkeys(exit.target for exit in walks.escapes(statement)))
         if len(targets) + may_end > 1:
             self.conditions = (*self.conditions, self.unknown())
         if not may_end:
@@ -236,23 +221,26 @@ class _Search:
             results = leave.results
         if self.conditions == before:
             return results
-        if not nodes.escapes(block):  # whatever happened inside, all paths have met again
+        if not walks.escapes(block):  # whatever happened inside, all paths have met again
             self.conditions = before
         return []
 
-    def loop(self, loop: nodes.Loop) -> None:
+    def loop(self, loop: nodes.Sequential) -> list[Hashable]:
         """Runs its first iterations, and its last if nothing but its count can end it."""
-        (body,), carried = loop.bodies, self.compute(loop.args)
+        (body,), carried = loop.bodies, self.compute(loop.start)
+        (count,) = self.compute([loop.count]) if isinstance(loop, nodes.For) else [math.inf]
         for counter in range(_FIRST_ITERATIONS):
-            self.bind(loop.params, [counter, *carried])
-            self.run(body)
-            carried = self.compute(body[-1].args)
-        if loop.count and len(nodes.escapes(loop)) == 1:
-            (count,) = self.compute([loop.count])
-            if _is_known(count) and count > _FIRST_ITERATIONS:
-                self.bind(loop.params, [count - 1])
+            if _is_known(count) and counter >= count:
+                return carried
+            with self.assuming(*[] if _is_known(count) else [(count, counter)]):
+                self.bind(loop.params, [counter, *carried])
                 self.run(body)
-        self.skip(loop)
+                carried = self.compute(body[-1].args)
+        if isinstance(count, int) and count > _FIRST_ITERATIONS and not walks.escapes(loop):
+            self.bind(loop.params, [count - 1])
+            self.run(body)
+        self.skip(loop, may_end=isinstance(loop, nodes.For))
+        return []
 
     def foreach(self, loop: nodes.Foreach) -> None:
         extents = self.compute(loop.args)
@@ -267,13 +255,13 @@ class _Search:
             for axis in self.parallel_axes(loop):
                 if sizes[axis] > 1 and self.detours < _MOST_DETOURS:
                     iterations += self.along(loop, middle, axis, sizes[axis], iterations[0])
-        private = {s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Allocate)}
+        private = {s.buffer for s in walks.find([loop], nodes.Allocate)}
         self.compare(loop, [[t for t in ts if t.access.buffer not in private] for ts in iterations])
 
     def parallel_axes(self, loop: nodes.Foreach) -> range:
         if loop.ordered:
             return range(0)
-        has_barriers = any(isinstance(s, nodes.Barrier) for s in nodes.walk([loop]))
+        has_barriers = walks.find([loop], nodes.Barrier)
         return range(3 if has_barriers else len(loop.params))  # they order a block's threads
 
     def along(

@@ -164,7 +164,7 @@ class Trace:
         self.program.layout += sizes + (strides or [ir.const(0)] * len(sizes))
         self.program.arguments.append(buffer)
         self.result.tensors.append(tensor)
-        buffer.strides = strides or buffer.strides
+        buffer.strides = strides
         return whole_view(buffer, shape)
 
     def _return(self, value: Any) -> None:

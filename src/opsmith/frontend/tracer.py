@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.builder import index_below
 from ..ir.cost import cost
 from ..ir.expr import Expr
+from ..ir.indices import Element
 from ..ir.location import Location
 from ..ir.nodes import Body, Buffer, Program
 from ..ir.types import BOOL, I64, Type
@@ -20,7 +21,7 @@ from ..language.errors import Mistake, NeedsConstant, located
 from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
 from ..language.memory import MAX_LOCAL_BYTES
 from ..language.number import Number, truth
-from ..language.tensor import Size, View, contiguous_strides, size_expr
+from ..language.tensor import Size, View, size_expr
 from . import failures
 from .joins import Values, after_moves, merge_all, number_types, outline, with_types
 
@@ -47,12 +48,11 @@ class Junction:
 
 
 def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
-    number, writable = ir.const(buffer.number), buffer.role != "input"
-    strides = tuple(buffer.strides)
-    return View((buffer,), number, buffer.type, shape, strides, ir.const(0), writable, buffer.name)
+    view = View.of(buffer, buffer.number, buffer.type, shape, writable=buffer.role != "input")
+    return replace(view, name=buffer.name)
 
 
-class Tracer(Machine):
+class Tracer(Machine[View]):
     def __init__(self, program: Program, processor: Processor) -> None:
         self.program, self.processor = program, processor
         self.body = program.body
@@ -117,6 +117,14 @@ class Tracer(Machine):
 
     # Control flow
 
+    @contextmanager
+    def calling(self, name: str, operator: object) -> Iterator[None]:
+        """Makes a `Call` of what is emitted meanwhile."""
+        start, call = len(self.body), nodes.Call(name=name, operator=operator)
+        yield
+        if body := self.body[start:]:
+            call.bodies, self.body[start:] = [body], [call]
+
     def leave(self, junction: Junction, values: Values) -> NoReturn:
         junction.exits.append(nodes.Exit(target=junction.block))
         junction.paths.append(dict(values))
@@ -139,7 +147,7 @@ class Tracer(Machine):
         junction.block.bodies = [body]
         self.emit(junction.block)
         # A discarded trial of a loop may have left exits that are no longer in the program.
-        present = set(nodes.walk(body))
+        present = set(walks.walk(body))
         ways = [
             way for way in zip(junction.exits, junction.paths, strict=True) if way[0] in present
         ]
@@ -205,7 +213,7 @@ class Tracer(Machine):
         (holds,), (ended, rest) = statement.args, statement.bodies
         if ended[-1] is survivor:
             holds, ended, rest = ~holds, rest, ended
-        if len(ended) == 1 and nodes.always_fails(ended[0]):
+        if len(ended) == 1 and walks.always_fails(ended[0]):
             ended[0].args[0] = ~holds
             self.emit(ended[0])
         else:
@@ -218,34 +226,42 @@ class Tracer(Machine):
         count: Expr | None,
         run: Callable[[Expr, Values], Values],
         known_types: Values,
-    ) -> NoReturn:
+    ) -> Values:
         """Trace `run(counter, values)`, which gives the next values, until their types settle.
 
+        It gives the values after `count` iterations. Without a count, only an exit ends the loop.
         `known_types` has the types that settled when this loop was last traced on such values, and
         is given them otherwise. Without it, each loop of a nest would double the trials.
         """
         location, local_bytes, steps = self.program.pool.location, self._local_bytes, self._steps
         expected = {name: with_types(start[name], known_types.get(name)) for name in start}
         header, carried, columns = self._carry(start, expected)
-        trials = 0
+        if count is not None and count.hi <= 0:
+            return {name: with_types(start[name], number_types(header[name])) for name in start}
+        spent, trials = self.spent, 0
         while (trials := trials + 1) <= _SPARE_TRIALS + len(carried):
             self._local_bytes, self._steps = local_bytes, steps
-            counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else max(count.hi, 0)))
+            counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else count.hi))
             following = None
             with self.nested("loop") as body:
                 following = run(counter, header)
+            self.spent |= spent
+            last, results, columns = self._carry(
+                start, expected if following is None else following
+            )
             if following is not None:
-                merged, leaves, columns = self._carry(start, following)
-                if outline(list(merged.values()), leaves) != outline(
-                    list(header.values()), carried
-                ):
-                    header, carried, columns = self._carry(start, after_moves(header, following))
+                if outline(list(last.values()), results) != outline(list(header.values()), carried):
+                    expected = after_moves(header, following)
+                    header, carried, columns = self._carry(start, expected)
                     continue
-                body.append(nodes.Yield([last for _, last in columns], location=location))
+                body.append(nodes.Yield([value for _, value in columns], location=location))
                 known_types.update({name: number_types(value) for name, value in header.items()})
-            firsts = [first for first, _ in columns]
-            self.emit(nodes.Loop(firsts, [], [counter, *carried], [body], location, count=count))
-            raise Unreachable
+            firsts, params = [first for first, _ in columns], [counter, *carried]
+            if count is None:
+                self.emit(nodes.Loop(firsts, [], params, [body], location))
+                raise Unreachable
+            self.emit(nodes.For([*firsts, count], results, params, [body], location))
+            return last
         raise Mistake(
             "the types in this loop never settle",
             "Cast the numbers that it carries. An om.local array cannot outlive its iteration.",
@@ -280,7 +296,7 @@ class Tracer(Machine):
     def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
         extents = [size_expr(size) for size in shape]
         loop = self.foreach(extents, lambda index: self.emit(nodes.Yield([test(index)])))
-        loop.reduction, loop.results = "any", [ir.leaf(BOOL)]
+        loop.combiners, loop.results = (nodes.Combiner("any"),), [ir.leaf(BOOL)]
         return loop.results[0]
 
     # Kernels
@@ -431,7 +447,7 @@ class Tracer(Machine):
     def buffer(self, name: str, type: Type, role: nodes.Role, shape: tuple[Size, ...]) -> Buffer:
         self._buffers += 1
         sizes = [size_expr(size) for size in shape]
-        return Buffer(self._buffers, name, type, role, sizes, list(contiguous_strides(shape)))
+        return Buffer(self._buffers, name, type, role, sizes)
 
     def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
         buffer = self.buffer(UNNAMED, type, "local" if local else "workspace", shape)
@@ -445,7 +461,7 @@ class Tracer(Machine):
         elif self.loop_depth:
             raise self.only_at_top_level("tensors can be allocated")
         else:
-            buffer.strides = self.strides_of_allocation.get(len(self.allocations), buffer.strides)
+            buffer.strides = self.strides_of_allocation.get(len(self.allocations))
             self.allocations.append(buffer)
         self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer))
         return whole_view(buffer, shape)
@@ -456,43 +472,53 @@ class Tracer(Machine):
             "Move it before the loop. Inside one, use om.local and plain helper functions.",
         )
 
-    def _on_memory(self, view: View, run: Callable[[Buffer], list[Expr]], first: int = 0) -> Any:
-        buffer = view.memories[first]
-        if buffer is view.memories[-1]:
-            return run(buffer)
-        return [
-            number.expr
-            for number in self.branch(
-                view.which.eq(buffer.number),
-                lambda: {"": [Number([e]) for e in run(buffer)]},
-                lambda: {"": [Number([e]) for e in self._on_memory(view, run, first + 1)]},
-            )[""]
-        ]
+    def _access(
+        self, view: View, index: Sequence[Expr], run: Callable[[Buffer, Element], list[Expr]]
+    ) -> list[Expr]:
+        """Runs `run` on whichever memory the view shows."""
+        buffer, *others = view.memories
 
-    def load(self, view: View, offset: Expr) -> list[Expr]:
-        def run(buffer: Buffer) -> list[Expr]:
-            if (buffer, offset) in self._known:
-                return self._known[buffer, offset]
+        def on_first() -> list[Expr]:
+            indices, shape = view.element(index)
+            if buffer.strides:  # Such a buffer keeps its axes, but a join may have added more.
+                indices, shape = indices[-len(buffer.shape) :], tuple(buffer.shape)
+            return run(buffer, Element(indices, shape))
+
+        def on_others() -> list[Expr]:
+            return self._access(replace(view, memories=tuple(others)), index, run)
+
+        if not others:
+            return on_first()
+        joined = self.branch(
+            view.which.eq(buffer.number),
+            lambda: {"": [Number([part]) for part in on_first()]},
+            lambda: {"": [Number([part]) for part in on_others()]},
+        )
+        return [number.expr for number in joined[""]]
+
+    def load(self, view: View, index: Sequence[Expr]) -> list[Expr]:
+        def run(buffer: Buffer, element: Element) -> list[Expr]:
+            if (buffer, element) in self._known:
+                return list(self._known[buffer, element])
             parts = [ir.leaf(buffer.type.component) for _ in range(buffer.type.components)]
-            self.emit(nodes.Load([offset], list(parts), buffer=buffer))
+            self.emit(nodes.Load.at(buffer, element, results=list(parts)))
             if buffer.role == "input":
-                self._known[buffer, offset] = parts
+                self._known[buffer, element] = list(parts)
             return parts
 
-        return list(self._on_memory(view, run))
+        return self._access(view, index, run)
 
-    def store(self, view: View, offset: Expr, parts: list[Expr]) -> None:
-        def run(buffer: Buffer) -> list[Expr]:
-            self.emit(nodes.Store([offset, *parts], buffer=buffer))
+    def store(self, view: View, index: Sequence[Expr], parts: list[Expr]) -> None:
+        def run(buffer: Buffer, element: Element) -> list[Expr]:
+            self.emit(nodes.Store.at(buffer, element, parts))
             return []
 
-        self._on_memory(view, run)
+        self._access(view, index, run)
 
-    def atomic(self, op: AtomicOp, view: View, offset: Expr, value: Expr) -> Expr:
-        def run(buffer: Buffer) -> list[Expr]:
+    def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr:
+        def run(buffer: Buffer, element: Element) -> list[Expr]:
             old = ir.leaf(buffer.type)
-            self.emit(nodes.Atomic([offset, value], [old], buffer=buffer, op=op))
+            self.emit(nodes.Atomic.at(buffer, element, [value], results=[old], op=op))
             return [old]
 
-        old: Expr = self._on_memory(view, run)[0]
-        return old
+        return self._access(view, index, run)[0]

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import os
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..frontend.statements import is_explicit
+from ..ir.nodes import Program
 from ..ir.types import Type
 from ..language.dtypes import element_type
 from ..runtime.operator import Operator
 from ..runtime.stream import with_line
 from ..runtime.tensor import StoredTensor
 from ..runtime.tensor_type import TensorType
-
-if TYPE_CHECKING:
-    from .tracing import Traced
+from .tracing import Traced
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
@@ -87,6 +87,10 @@ class Stride:
     axis: int
 
 
+def real_word(value: float) -> Word:
+    return Word(struct.unpack("q", struct.pack("d", value))[0])
+
+
 # Where a parameter of a launch comes from. A string is a symbolic size.
 Source = str | Word | Given | Stride
 
@@ -105,6 +109,11 @@ class Call:
     is_tuple: bool = False
     traced: Traced | None = None  # None for a foreign operator
     is_declared: bool = False  # whether its types are the user's word, which plan checks
+
+    @property
+    def program(self) -> Program:
+        assert self.traced, "a foreign operator has no program"
+        return self.traced.program
 
     @property
     def written(self) -> list[Slot]:

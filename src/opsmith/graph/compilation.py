@@ -15,7 +15,7 @@ from ..runtime.devices import CPU, find_device, gpu_target, kind_of
 from ..runtime.operator import RUN
 from ..runtime.tensor import StoredTensor, tensor
 from .calls import Call, Slot
-from .fusion.grouping import Grouping
+from .grouping import Grouping
 from .inference import Inference, Snapshot
 from .pieces import Piece
 from .preparation import preparations

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.nodes import Body, Buffer, Statement
 from ..language.dtypes import DTYPES
 from ..runtime.tensor_type import TensorType
@@ -22,7 +22,7 @@ def preparations(piece: Piece) -> Iterator[Piece]:
         buffer, slots = allocation.buffer, {b: slot for slot, b in piece.buffers.items()}
         if buffer.role != "workspace" or buffer in slots:
             continue
-        writers = [s for s in piece.body if buffer in _touched([s], nodes.Store | nodes.Atomic)]
+        writers = [s for s in piece.body if buffer in _touched([s], nodes.Store, nodes.Atomic)]
         if not writers or not all(size.is_const and size.value > 0 for size in allocation.args):
             continue
         earlier = [s for s in piece.body[: piece.body.index(writers[-1])] if s not in writers]
@@ -43,26 +43,22 @@ def preparations(piece: Piece) -> Iterator[Piece]:
             buffers = {slot: piece.buffers[slot] for slot in inputs} | {made: buffer}
             body, shapes = [allocation, *writers], {made: [ir.const(size)]}
             yield replace(piece, body=body, buffers=buffers, shapes=shapes, parameters={})
+            buffer.role = "input"
             piece.body = [statement for statement in piece.body if statement not in body]
             unused = others - _touched(piece.body, nodes.Access)
             piece.buffers = {s: b for s, b in (piece.buffers | buffers).items() if b not in unused}
 
 
-def _touched(body: Body, kinds: object) -> set[Buffer]:
+def _touched(body: Body, *kinds: type[nodes.Access]) -> set[Buffer]:
     """The tensors, without the arrays that the statements make for themselves."""
-    inside = list(nodes.walk(body))
-    arrays = {
-        s.buffer for s in inside if isinstance(s, nodes.Allocate) and s.buffer.role == "local"
-    }
-    return {s.buffer for s in inside if isinstance(s, kinds)} - arrays  # type: ignore[arg-type, attr-defined]
+    arrays = {s.buffer for s in walks.find(body, nodes.Allocate) if s.buffer.role == "local"}
+    return {access.buffer for access in walks.find(body, *kinds)} - arrays
 
 
 def _is_self_contained(statement: Statement) -> bool:
-    reads = ir.dependencies(nodes.arguments([statement]))
-    is_plain = nodes.is_foreach(statement) and not statement.results
-    return is_plain and not reads & ~nodes.bound_in(statement)
+    return walks.is_foreach(statement) and not statement.results and not walks.free_in(statement)
 
 
 def _may_guard(statement: Statement) -> bool:
     """A check of a constant's elements may be what keeps later loops in range."""
-    return any(isinstance(s, nodes.Load) for s in nodes.walk([statement]))
+    return bool(walks.find([statement], nodes.Load))

@@ -9,15 +9,14 @@ import numpy as np
 
 from ..frontend.definition import Definition, Parameter, const_value
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..ir.types import Kind
 from ..language.dtypes import DTYPES, element_type
 from ..language.errors import CompileError
 from ..runtime.arguments import Arguments
 from ..runtime.tensor_type import TensorType
-from .calls import Call, Given, Slot, Source, flattened, type_text
-from .pieces import real_word
+from .calls import Call, Given, Slot, Source, flattened, real_word, type_text
 from .scope import NeedsValues, Scope
 from .tracing import RunTime, Symbol, Tensor, Traced
 
@@ -36,9 +35,8 @@ def traced_call(call: Call, definition: Definition, scope: Scope) -> list[Tensor
     program, call.traced, call.is_tuple = traced.program, traced, traced.is_tuple
     call.scalars = list(map(described.source, traced.scalars))
     sources = dict(zip(program.scalars, call.scalars, strict=True))
-    checks = (s for s in program.body if isinstance(s, nodes.Check))
-    static = ir.dependencies(s.args[0] for s in checks if s.failure.number == nodes.RESPECIALISE)
-    if static and not (scope.is_provisional and traced.shapes is not None):
+    static = program.static_leaves
+    if static and not (scope.is_provisional and program.result_shapes is not None):
         raise NeedsValues(
             call, scope.roots(s for leaf, s in sources.items() if leaf.depends & static)
         )
@@ -54,14 +52,14 @@ def traced_call(call: Call, definition: Definition, scope: Scope) -> list[Tensor
 
         return [
             TensorType(DTYPES[buffer.type], map(named, shape))
-            for (buffer, _), shape in zip(program.outputs, traced.shapes or (), strict=True)
+            for (buffer, _), shape in zip(program.outputs, program.result_shapes or (), strict=True)
         ]
 
 
 def _raise_if_it_must_fail(traced: Traced, names: dict[Expr, str]) -> None:
     body = traced.program.body
-    failing = list(filter(nodes.always_fails, nodes.walk(body)))
-    if traced.shapes is not None:
+    failing = list(filter(walks.always_fails, walks.walk(body)))
+    if traced.program.result_shapes is not None:
         return
     if not failing:
         raise ValueError(f"{traced.program.name} never returns for these arguments")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir.expr import Expr
-from ..ir.polynomial import polynomial
+from ..ir.polynomial import atom, polynomial
 from ..runtime.tensor_type import SymbolicSize, is_computed
 
 _LONGEST = 48
@@ -21,17 +21,17 @@ class SizeNames:
         self._short: dict[object, SymbolicSize] = {}
 
     def name(self, size: Expr, leaves: dict[Expr, str], roots: frozenset[object]) -> int | str:
-        terms = polynomial(size).terms
-        if not any(factors for factors, _ in terms):
-            return sum(coefficient for _, coefficient in terms)
-        is_one_factor = [(len(factors), times) for factors, times in terms] == [(1, 1)]
-        if is_one_factor and terms[0][0][0] in leaves:
-            return leaves[terms[0][0][0]]
+        expanded = polynomial(size)
+        if not expanded.atoms:
+            return expanded.constant
+        alone = expanded.atoms[0] if expanded == atom(expanded.atoms[0]) else None
+        if alone in leaves:
+            return leaves[alone]
         try:
             text = _text(size, leaves, 12)
         except _Nameless:
             return self.unknown(roots)
-        has_brackets = is_one_factor and terms[0][0][0].op in _SIGNS
+        has_brackets = alone and alone.op in _SIGNS
         text = text if has_brackets else f"({text})"
         name = self._shortened(text) if len(text) > _LONGEST else SymbolicSize(text)
         self.roots.setdefault(name, roots)
@@ -50,7 +50,7 @@ def _text(expr: Expr, leaves: dict[Expr, str], depth: int) -> str:
         return _atom(expr, leaves, depth)
     terms = [
         (sorted(_atom(factor, leaves, depth) for factor in factors), times)
-        for factors, times in polynomial(expr).terms
+        for factors, times in polynomial(expr).terms.items()
     ]
     text = ""
     for factors, times in sorted(terms, key=lambda term: (-len(term[0]), term)):

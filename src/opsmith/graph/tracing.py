@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from .. import _native
+from ..analysis.accesses import sites_of
+from ..analysis.coverage import final_stores
 from ..compiler import settings
 from ..frontend.capture import Guard, Pinned
 from ..frontend.definition import Definition, Parameter
@@ -25,7 +26,7 @@ from ..language.machine import Processor
 from ..language.memory import empty, zeros
 from ..language.number import Number, weak
 from ..language.tensor import View
-from .fusion.sites import final_stores, sites_of
+from ..passes.inline import inline_calls
 
 SAMPLE = 64  # what om.static is told of a value that is not known yet
 
@@ -57,7 +58,6 @@ class RunTime:
 class Traced:
     program: Program  # nothing changes it
     scalars: list[Symbol | tuple[int, int]]  # for each of its own: a size, or a number and a part
-    shapes: list[list[Expr]] | None  # None if it always fails
     is_tuple: bool
     guards: list[Any]
 
@@ -126,21 +126,18 @@ class _NodeTrace(Trace):
         super().__init__(
             definition, processor, arguments, None, settings.interpreting(), pinned=pinned
         )
+        inline_calls(self.program)
 
     def traced(self) -> Traced:
-        program, shapes = self.program, None
-        if program.body and isinstance(program.body[-1], nodes.Result):
-            sizes = iter(program.body[-1].args)
-            shapes = [list(islice(sizes, rank)) for _, rank in program.outputs]
         is_tuple = self.result.returns == "tuple"
-        return Traced(program, list(self._scalars), shapes, is_tuple, self.result.guards)
+        return Traced(self.program, list(self._scalars), is_tuple, self.result.guards)
 
     def exposes_fresh_memory(self) -> bool:
         """Whether it may read an element that the graph allocated, or leave one unwritten."""
         body = self.program.body
         with self.program.pool.active():
             return any(
-                not final_stores(body, buffer, buffer.shape)
+                not final_stores(body, buffer)
                 or any(isinstance(site.access, nodes.Load) for site in sites_of(body, buffer))
                 for buffer in (view.memories[0] for view in self._fresh)
             )

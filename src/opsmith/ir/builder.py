@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from . import expr as ir
 from . import nodes
 from .expr import Expr
+from .indices import Element
 from .nodes import Body, Buffer
 from .types import I64, Type
 
@@ -24,17 +25,14 @@ def foreach(
 
 def fold(
     count: Expr, start: list[Expr], step: Callable[[Expr, list[Expr]], tuple[Body, list[Expr]]]
-) -> nodes.Block:
-    """Run `step` in order, carrying values. The block's results are the last ones."""
+) -> nodes.For:
+    """Run `step` in order, carrying values."""
     counter, carried = ir.leaf(I64, "k", (0, max(count.hi, 0))), [ir.leaf(x.type) for x in start]
-    block = nodes.Block(results=[ir.leaf(x.type) for x in start])
-    guard = nodes.If([~(counter < count)], bodies=[[nodes.Exit(carried, target=block)], []])
     body, following = step(counter, carried)
-    loop = nodes.Loop(
-        start, [], [counter, *carried], [[guard, *body, nodes.Yield(following)]], count=count
+    results = [ir.leaf(x.type) for x in start]
+    return nodes.For(
+        [*start, count], results, [counter, *carried], [[*body, nodes.Yield(following)]]
     )
-    block.bodies = [[loop]]
-    return block
 
 
 def pieces(extent: Expr, length: Expr | int) -> Expr:
@@ -47,33 +45,23 @@ def piece(extent: Expr, length: Expr | int, number: Expr) -> Expr:
     return (extent - number * length).min(length)
 
 
-def unravelled(position: Expr, extents: Sequence[Expr]) -> list[Expr]:
-    """The indices at a position in row-major order, which must be one that there is."""
-    indices: list[Expr] = []
-    for extent in reversed(extents[1:]):
-        whole = position // extent.max(1)
-        indices.insert(0, position - whole * extent)
-        position = whole
-    return [position, *indices]
-
-
 class Scratch:
     """A local array of tuples, which starts with anything in it."""
 
     def __init__(self, name: str, types: Sequence[Type], length: int) -> None:
-        shape, strides = [ir.const(length)], [ir.const(1)]
+        self.shape = (ir.const(length),)
         self.buffers = [
-            Buffer(-ir.leaf(I64).serial, name, t, "local", shape, strides) for t in types
+            Buffer(-ir.leaf(I64).serial, name, t, "local", [*self.shape]) for t in types
         ]
 
     def allocate(self) -> Body:
         return [nodes.Allocate(list(b.shape), buffer=b, zeroed=False) for b in self.buffers]
 
-    def load(self, offset: Expr) -> tuple[Body, list[Expr]]:
-        loads: Body = [nodes.Load([offset], [ir.leaf(b.type)], buffer=b) for b in self.buffers]
+    def load(self, index: Expr) -> tuple[Body, list[Expr]]:
+        element = Element((index,), self.shape)
+        loads: Body = [nodes.Load.at(b, element, results=[ir.leaf(b.type)]) for b in self.buffers]
         return loads, [load.results[0] for load in loads]
 
-    def store(self, offset: Expr, values: Sequence[Expr]) -> Body:
-        return [
-            nodes.Store([offset, v], buffer=b) for b, v in zip(self.buffers, values, strict=True)
-        ]
+    def store(self, index: Expr, values: Sequence[Expr]) -> Body:
+        element = Element((index,), self.shape)
+        return [nodes.Store.at(b, element, [v]) for b, v in zip(self.buffers, values, strict=True)]

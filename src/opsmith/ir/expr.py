@@ -8,6 +8,7 @@ so common subexpressions and dead ones need no pass. A back end positions them a
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -30,6 +31,7 @@ class Pool:
         self.leaves = 0
         self.created = 0
         self.location = NOWHERE
+        self.memos: dict[object, dict[Expr, Any]] = defaultdict(dict)  # for each analysis
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 from . import expr as ir
@@ -67,9 +67,7 @@ class _Interpreter:
 
     def run(self, body: Body, lanes: list[Scope]) -> Steps:
         for statement in body:
-            passes_values = isinstance(statement, nodes.Exit | nodes.Loop | nodes.Across)
-            differs = self.by_lane.varies(*statement.args) and not passes_values
-            if differs or statement in self.by_lane.divergent:
+            if self.by_lane.runs_apart(statement):
                 for lane in lanes:
                     yield from self._step(statement, [lane])
             else:
@@ -89,7 +87,9 @@ class _Interpreter:
             case nodes.Exit():
                 _pass_on(statement.args, statement.target.results, lanes)
                 raise _Left(statement.target)
-            case nodes.Loop():
+            case nodes.Call():
+                yield from self.run(statement.bodies[0], lanes)
+            case nodes.Sequential():
                 yield from self._loop(statement, lanes)
             case nodes.Launch():
                 self._launch(statement, lanes)
@@ -115,25 +115,28 @@ class _Interpreter:
             case nodes.Result():
                 self.sizes = compute(statement.args, lanes[0])
 
-    def _loop(self, loop: nodes.Loop, lanes: list[Scope]) -> Steps:
-        (body,), (counter, *carried) = loop.bodies, loop.params
-        following, count = loop.args, 0
-        while True:
-            _pass_on(following, carried, lanes)
-            _bind([counter], [count], lanes)
+    def _loop(self, loop: nodes.Sequential, lanes: list[Scope]) -> Steps:
+        (body,), is_counted = loop.bodies, isinstance(loop, nodes.For)
+        _pass_on(loop.start, loop.carried, lanes)
+        for counter in range(*compute(loop.args[-1:], lanes[0])) if is_counted else count():
+            _bind([loop.counter], [counter], lanes)
             yield from self.run(body, lanes)
-            following, count = body[-1].args, count + 1
+            _pass_on(body[-1].args, loop.carried, lanes)
+        _pass_on(loop.carried, loop.results, lanes)
 
     def _foreach(self, loop: nodes.Foreach, lanes: list[Scope]) -> Steps:
-        (body,), terms = loop.bodies, []
+        rows = []
         for index in product(*map(range, compute(loop.args, lanes[0]))):
             _bind(loop.params, index, lanes)
-            yield from self.run(body, lanes)
-            if loop.reduction:
-                terms.append(tuple(compute(body[-1].args, lanes[0])))
-        if loop.reduction:
-            types = [term.type for term in body[-1].args]
-            _bind(loop.results, _reduced(loop.reduction, types, terms), lanes)
+            for _ in self.run(loop.bodies[0], lanes):
+                if loop.workers != "blocks":  # Here one thread stands for all of such a block.
+                    yield
+            rows.append(compute(loop.terms, lanes[0]))
+        first = 0
+        for name, parts in loop.combiners:
+            own, first = slice(first, first + parts), first + parts
+            types, terms = [x.type for x in loop.terms[own]], [tuple(row[own]) for row in rows]
+            _bind(loop.results[own], _reduced(name, types, terms), lanes)
 
     def _launch(self, launch: nodes.Launch, lanes: list[Scope]) -> None:
         sizes = compute(launch.args, lanes[0])
@@ -148,7 +151,7 @@ class _Interpreter:
     def _allocate(self, allocation: nodes.Allocate, scope: Scope) -> Memory:
         buffer, shape = allocation.buffer, compute(allocation.args, scope)
         offsets: Sequence[int] = range(math.prod(shape))
-        if buffer.role == "output" and buffer.strides:
+        if buffer.strides:
             offsets = offsets_of(shape, compute(buffer.strides, scope))
         memory = dict.fromkeys(offsets, (fit(0, buffer.type.component),) * buffer.type.components)
         return self.shared.setdefault(buffer, memory) if buffer.role == "shared" else memory
@@ -173,8 +176,21 @@ def _pass_on(values: list[Expr], receivers: list[Expr], lanes: list[Scope]) -> N
         _bind(receivers, compute(values, lane), [lane])
 
 
+def _offset(access: nodes.Access, scope: Scope) -> int:
+    if access.rank is None:
+        return int(compute([access.offset], scope)[0])
+    indices, shape = (compute(part, scope) for part in access.element)
+    if not all(0 <= index < size for index, size in zip(indices, shape, strict=True)):
+        raise InvalidProgram(f"{access.location}: {access.buffer.name} has no index {indices}")
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(access.rank)]
+    if access.buffer.strides:
+        strides = compute(access.buffer.strides, scope)
+    return sum(index * stride for index, stride in zip(indices, strides, strict=True))
+
+
 def _access(access: nodes.Access, scope: Scope) -> Element:
-    (offset, *given), memory = compute(access.args, scope), scope[access.buffer]
+    offset, memory = _offset(access, scope), scope[access.buffer]
+    given = compute(access.values, scope)
     if offset not in memory:
         raise InvalidProgram(f"{access.location}: {access.buffer.name} has no offset {offset}")
     old: Element = memory[offset]

@@ -2,16 +2,20 @@
 
 Every statement reads `args`, may bind `params` inside its `bodies`, and defines `results` for
 the statements after it. A value leaves a body only through an `Exit` or a `Yield`.
+
+The frontend keeps the structure that the source had: indices, counted loops and calls. The last
+passes lower those to offsets, `Loop` and inlined bodies, which is all that a back end prints.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, NamedTuple, Self
 
 from .expr import Expr, Pool, dependencies, pool
+from .indices import Element, row_major_strides
 from .location import Location
 from .types import Type
 
@@ -20,14 +24,14 @@ Role = Literal["input", "mutable", "output", "workspace", "local", "shared"]
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory. Views of it are arithmetic on offsets, which count elements."""
+    """A tensor's memory. It is row-major, unless it has `strides`, which count elements."""
 
     number: int
     name: str
     type: Type
     role: Role
     shape: list[Expr]
-    strides: list[Expr]
+    strides: list[Expr] | None = None
 
     @property
     def local_bytes(self) -> int:
@@ -53,6 +57,11 @@ class Statement:
     bodies: list[Body] = field(default_factory=list)
     location: Location = field(default_factory=lambda: pool().location)
 
+    @property
+    def operands(self) -> list[Expr]:
+        """The `args` that every execution needs. A check needs the others only if it fails."""
+        return self.args[:1] if isinstance(self, Check | Bounds) else self.args
+
 
 Body = list[Statement]
 
@@ -67,13 +76,39 @@ class Allocate(Statement):
 
 @dataclass(eq=False, kw_only=True)
 class Access(Statement):
-    """Touch the element of `buffer` at offset `args[0]`. A complex one has two values."""
+    """Touch one element of `buffer`. `args` are `rank` indices, `rank` sizes, and then `values`.
+
+    The sizes are the buffer's shape, or another one that `om.reshape` gave a row-major buffer.
+    Once the access has been flattened it has no rank, and an offset stands for indices and sizes.
+    """
 
     buffer: Buffer
+    rank: int | None = None
+
+    @classmethod
+    def at(cls, buffer: Buffer, element: Element, values: Sequence[Expr] = (), **more: Any) -> Self:
+        args = [*element.indices, *element.shape, *values]
+        return cls(args, buffer=buffer, rank=len(element.indices), **more)
+
+    @property
+    def element(self) -> Element:
+        assert self.rank is not None, "the access has been flattened"
+        indices, shape = self.args[: self.rank], self.args[self.rank : 2 * self.rank]
+        return Element(tuple(indices), tuple(shape))
+
+    @property
+    def values(self) -> list[Expr]:
+        """What is written. A complex number is two values."""
+        return self.args[1 if self.rank is None else 2 * self.rank :]
 
     @property
     def offset(self) -> Expr:
-        return self.args[0]
+        if self.rank is None:
+            return self.args[0]
+        element, outer, pool().location = self.element, pool().location, self.location
+        offset = element.offset(self.buffer.strides or row_major_strides(element.shape))
+        pool().location = outer
+        return offset
 
 
 class Load(Access):
@@ -81,12 +116,12 @@ class Load(Access):
 
 
 class Store(Access):
-    """Write `args[1:]`."""
+    """Write `values`."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Atomic(Access):
-    """Combine the element with `args[1]`; the result is its old value."""
+    """Combine the element with the one value; the result is its old value."""
 
     op: Literal["add", "min", "max"]
 
@@ -121,30 +156,84 @@ class Exit(Statement):
 
 
 class Yield(Statement):
-    """End an iteration, with a `Loop`'s next carried values or a reduction's term."""
+    """End an iteration, with the next carried values or with the terms of the reductions."""
+
+
+class Sequential(Statement):
+    """A loop that runs in order. `params` are a counter from 0, and then the carried values."""
+
+    @property
+    def counter(self) -> Expr:
+        return self.params[0]
+
+    @property
+    def carried(self) -> list[Expr]:
+        return self.params[1:]
+
+    @property
+    def start(self) -> list[Expr]:
+        """The first carried values."""
+        return self.args[: len(self.carried)]
+
+
+class For(Sequential):
+    """Repeat `count` times, unless an `Exit` ends it. `results` are the last carried values."""
+
+    @property
+    def count(self) -> Expr:
+        return self.args[-1]
 
 
 @dataclass(eq=False, kw_only=True)
-class Loop(Statement):
-    """Repeat until an `Exit`. `params` are a counter from 0, then values that start as `args`.
-
-    With a `count`, the body's first statement is an `If` that leaves when the counter reaches it.
-    """
+class Loop(Sequential):
+    """Repeat until an `Exit`. If it was lowered from a `For`, it keeps that `count` as a bound."""
 
     count: Expr | None = None
+
+
+class Combiner(NamedTuple):
+    """One reduction of a foreach, which has `parts` terms and results: two if they are complex."""
+
+    name: str  # as in `om.sum` or `om.argmax`
+    parts: int = 1
+
+    @property
+    def finds_position(self) -> bool:
+        return self.name.startswith("arg")
 
 
 @dataclass(eq=False, kw_only=True)
 class Foreach(Statement):
     """Independent iterations, with each of `params` below its extent in `args`.
 
-    With a `reduction`, `results` combine what the iterations yield. An extent may be negative.
+    With `combiners`, `results` combine what the iterations yield. An extent may be negative.
     """
 
-    reduction: str | None = None
+    combiners: tuple[Combiner, ...] = ()
     ordered: bool = False
-    remark: str = ""  # what a pass has done to it, for `op.explain`
-    is_alternative: bool = False  # another form of a loop, which some sizes choose
+    # A GPU's schedule may give each iteration to a block, or share the loop among its threads.
+    workers: Literal["blocks", "threads"] | None = None
+    remarks: tuple[str, ...] = ()  # what the passes have done to it, for `op.explain`
+    is_alternative: bool = False  # It is a second form of a loop, which some sizes choose.
+
+    @property
+    def terms(self) -> list[Expr]:
+        return self.bodies[0][-1].args if self.combiners else []
+
+    @property
+    def finds_position(self) -> bool:
+        return any(combiner.finds_position for combiner in self.combiners)
+
+
+@dataclass(eq=False, kw_only=True)
+class Call(Statement):
+    """The body of another operator, with the checks and the copies that calling it needs.
+
+    The body always runs to its end, so what it defines stays in scope after the call.
+    """
+
+    name: str
+    operator: object  # the frontend's definition
 
 
 class Launch(Foreach):
@@ -203,73 +292,20 @@ class Program:
     def parameters(self) -> int:
         return dependencies(self.layout + self.scalars)
 
+    @property
+    def static_leaves(self) -> int:
+        """The parameters that `om.static` has specialised the program on."""
+        checks = (s for s in self.body if isinstance(s, Check) and s.failure.number == RESPECIALISE)
+        return dependencies(check.args[0] for check in checks)
+
+    @property
+    def result_shapes(self) -> list[list[Expr]] | None:
+        """The shape of each output, or None if the program never ends well."""
+        if not self.body or not isinstance(self.body[-1], Result):
+            return None
+        sizes = iter(self.body[-1].args)
+        return [[next(sizes) for _ in range(rank)] for _, rank in self.outputs]
+
 
 # The number of the failure that asks for another specialisation, as `om.static` does.
 RESPECIALISE = -1
-
-
-def walk(body: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        for inner in statement.bodies:
-            yield from walk(inner)
-
-
-def is_loop(statement: Statement) -> bool:
-    return isinstance(statement, Foreach | Loop)
-
-
-def is_foreach(statement: Statement) -> TypeGuard[Foreach]:
-    """One whose axes a pass may rearrange."""
-    return type(statement) is Foreach
-
-
-def outermost_foreaches(body: Body) -> list[Foreach]:
-    found = []
-    for statement in body:
-        if is_foreach(statement):
-            found.append(statement)
-        elif not isinstance(statement, Launch):
-            found += [loop for inner in statement.bodies for loop in outermost_foreaches(inner)]
-    return found
-
-
-def replace_statement(body: Body, old: Statement, new: Statement) -> None:
-    bodies = [body, *(inner for statement in walk(body) for inner in statement.bodies)]
-    parent = next(candidate for candidate in bodies if old in candidate)
-    parent[parent.index(old)] = new
-
-
-def arguments(body: Body) -> list[Expr]:
-    return [arg for statement in walk(body) for arg in statement.args]
-
-
-def replace_arguments(body: Body, replacements: dict[Expr, Expr]) -> None:
-    for statement in walk(body):
-        statement.args = [replacements.get(arg, arg) for arg in statement.args]
-
-
-def bound_in(statement: Statement) -> int:
-    """The leaves that `statement` and all inside it define."""
-    return dependencies(value for s in walk([statement]) for value in s.params + s.results)
-
-
-def escapes(statement: Statement) -> list[Exit]:
-    """The exits that leave `statement` other than through its end."""
-    inside = list(walk([statement]))
-    blocks = {s for s in inside if isinstance(s, Block)}
-    return [s for s in inside if isinstance(s, Exit) and s.target not in blocks]
-
-
-def always_fails(statement: Statement) -> bool:
-    return isinstance(statement, Check) and statement.args[0].equals(False)
-
-
-def falls_through(body: Body) -> bool:
-    """False if control certainly does not reach the end of `body`."""
-    if not body:
-        return True
-    last = body[-1]
-    if isinstance(last, If):
-        return any(falls_through(arm) for arm in last.bodies)
-    return not (isinstance(last, Exit | Loop) or always_fails(last))

@@ -1,99 +1,218 @@
-"""Offsets and sizes as sums of products, so that equal ones compare equal in any form."""
+"""The algebra of indices and sizes: an integer expression as a sum of products of atoms.
+
+An atom is a subexpression that is not looked into. Each use makes its own choice of atoms:
+
+- `polynomial` expands all it can, so that equal offsets and sizes compare equal in any form.
+- `exact` stops at whatever might wrap, so that its result can be ordered.
+- `slopes` stops at whatever a loop leaves unchanged, to find how a value grows in that loop.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Sequence
 
 from . import expr as ir
 from .expr import Expr
+from .intervals import exact_interval
 from .types import I64
 
-Monomial = tuple[Expr, ...]  # in the order of their serials
+Monomial = tuple[Expr, ...]
+Expansion = Callable[[Expr], "Polynomial"]
 
-_MOST_TERMS = 64
-
-
-_serial = attrgetter("serial")
-
-
-def _rank(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
-    return len(term[0]), list(map(_serial, term[0]))
+_MOST_TERMS = 64  # A larger sum, or a longer product, stays an atom.
+_RING_OPERATIONS = ("add", "sub", "neg", "mul")
 
 
-@dataclass(frozen=True)
+def _age(atom: Expr) -> tuple[int, int]:
+    """An atom that reads an inner loop's index comes after those that do not."""
+    return atom.depends.bit_length(), atom.serial
+
+
 class Polynomial:
-    terms: tuple[tuple[Monomial, int], ...] = ()  # the highest degree first
+    """`terms` has the coefficient of each monomial, whose atoms are in the order of `_age`."""
 
-    @staticmethod
-    def of(terms: Iterable[tuple[Iterable[Expr], int]]) -> Polynomial:
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
         total: dict[Monomial, int] = {}
-        for factors, coefficient in terms:
-            monomial = tuple(sorted(factors, key=_serial))
+        for monomial, coefficient in terms:
             total[monomial] = total.get(monomial, 0) + coefficient
-        kept = [term for term in total.items() if term[1]]
-        return Polynomial(tuple(sorted(kept, key=_rank, reverse=True) if kept[1:] else kept))
+        self.terms = {monomial: value for monomial, value in total.items() if value}
 
-    def __add__(self, other: Polynomial) -> Polynomial:
-        return Polynomial.of(self.terms + other.terms)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
 
-    def __sub__(self, other: Polynomial) -> Polynomial:
-        return self + other * constant(-1)
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
 
-    def __mul__(self, other: Polynomial) -> Polynomial:
-        return Polynomial.of((a + b, x * y) for a, x in self.terms for b, y in other.terms)
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        more = [((), other)] if isinstance(other, int) else other.terms.items()
+        return Polynomial([*self.terms.items(), *more])
 
-    def __divmod__(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
-        """The remainder is what the divisor's first term does not divide."""
-        quotient, remainder, rest = Polynomial(), Polynomial(), self
-        while rest.terms and divisor.terms:
-            (factors, coefficient), (needed, size) = rest.terms[0], divisor.terms[0]
-            if Counter(needed) <= Counter(factors) and not (factors and coefficient % size):
-                left = (Counter(factors) - Counter(needed)).elements()
-                part = Polynomial.of([(left, coefficient // size)])
-                quotient, rest = quotient + part, rest - part * divisor
-            if rest.terms and rest.terms[0][0] == factors:
-                remainder, rest = remainder + Polynomial(rest.terms[:1]), Polynomial(rest.terms[1:])
-        return quotient, remainder + rest
+    def __neg__(self) -> Polynomial:
+        return self * -1
+
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
+        return self + -other
+
+    def __mul__(self, other: Polynomial | int) -> Polynomial:
+        if isinstance(other, int):
+            return Polynomial([(monomial, c * other) for monomial, c in self.terms.items()])
+        return Polynomial(
+            (tuple(sorted(a + b, key=_age)), x * y)
+            for a, x in self.terms.items()
+            for b, y in other.terms.items()
+        )
+
+    @property
+    def atoms(self) -> list[Expr]:
+        return [atom for monomial in self.terms for atom in monomial]
+
+    @property
+    def constant(self) -> int:
+        return self.terms.get((), 0)
 
     @property
     def is_natural(self) -> bool:
-        return all(c > 0 and all(x.lo >= 0 for x in factors) for factors, c in self.terms)
+        return all(c > 0 for c in self.terms.values()) and all(x.lo >= 0 for x in self.atoms)
+
+    def quotient(self, divisor: Polynomial) -> Polynomial | None:
+        """The exact quotient, if the divisor is a single term that divides each of these."""
+        if len(divisor.terms) != 1:
+            return None
+        ((factors, scale),) = divisor.terms.items()
+        found = Polynomial(
+            (tuple((Counter(monomial) - Counter(factors)).elements()), c // scale)
+            for monomial, c in self.terms.items()
+        )
+        return found if found * divisor == self else None
 
     def slope(self, index: Expr) -> Polynomial:
-        held = ((factors, factors.index(index), c) for factors, c in self.terms if index in factors)
-        return Polynomial.of((factors[:k] + factors[k + 1 :], c) for factors, k, c in held)
+        """What multiplies the atom `index`."""
+        places = ((m, m.index(index), c) for m, c in self.terms.items() if index in m)
+        return Polynomial((m[:k] + m[k + 1 :], c) for m, k, c in places)
 
     def expr(self) -> Expr:
-        products = (math.prod(factors, start=ir.const(1)) * c for factors, c in self.terms)
+        """The oldest atoms are combined first, so that those parts can leave inner loops."""
+        monomials = sorted(self.terms, key=lambda monomial: [*map(_age, reversed(monomial))])
+        products = (math.prod(m, start=ir.const(1)) * self.terms[m] for m in monomials)
         return sum(products, start=ir.const(0))
 
 
 def constant(value: int) -> Polynomial:
-    return Polynomial((((), value),) if value else ())
+    return Polynomial([((), value)])
+
+
+def atom(expr: Expr) -> Polynomial:
+    return Polynomial([((expr,), 1)])
+
+
+def expand_operation(expr: Expr, of: Expansion) -> Polynomial:
+    """One operation in unbounded integers, given the polynomials of its operands."""
+    first, last = of(expr.args[0]), of(expr.args[-1])
+    match expr.op:
+        case "add":
+            return first + last
+        case "sub":
+            return first - last
+        case "mul":
+            return first * last
+    return -first if expr.op == "neg" else first
+
+
+def _expand(
+    root: Expr,
+    known: dict[Expr, Polynomial],
+    is_open: Callable[[Expr], bool],
+    operation: Callable[[Expr, Expansion], Polynomial] = expand_operation,
+) -> Polynomial:
+    def of(expr: Expr) -> Polynomial:
+        if expr not in known:
+            known[expr] = constant(int(expr.lo)) if expr.lo == expr.hi else atom(expr)
+        return known[expr]
+
+    for expr in ir.operations([root], skip=lambda expr: expr in known or not is_open(expr)):
+        found = operation(expr, of)
+        is_small = max(len(found.terms), 0, *map(len, found.terms)) <= _MOST_TERMS
+        known[expr] = found if is_small else atom(expr)
+    return of(root)
+
+
+def _is_in_ring(expr: Expr) -> bool:
+    return expr.type is I64 and expr.op in _RING_OPERATIONS
 
 
 def polynomial(root: Expr) -> Polynomial:
-    known: dict[Expr, Polynomial] = {}
-
-    def of(expr: Expr) -> Polynomial:
-        if expr in known:
-            return known[expr]
-        return constant(expr.lo) if expr.lo == expr.hi else Polynomial((((expr,), 1),))
-
-    def is_opaque(expr: Expr) -> bool:
-        return expr.type is not I64 or expr.op not in ("add", "sub", "mul", "neg")
-
-    for expr in ir.operations([root], skip=is_opaque):
-        a, b = Polynomial() if expr.op == "neg" else of(expr.args[0]), of(expr.args[-1])
-        found = a * b if expr.op == "mul" else a + b if expr.op == "add" else a - b
-        if len(found.terms) <= _MOST_TERMS and all(len(f) <= _MOST_TERMS for f, _ in found.terms):
-            known[expr] = found
-    return of(root)
+    """A polynomial that equals `root` in wrapping int64 arithmetic."""
+    return _expand(root, ir.pool().memos[polynomial], _is_in_ring)
 
 
 def product(exprs: Iterable[Expr]) -> Polynomial:
     return math.prod(map(polynomial, exprs), start=constant(1))
+
+
+def are_equal(a: Expr, b: Expr) -> Expr:
+    """The condition `a == b`, which is the constant True if they only differ in form."""
+    return a.eq(a if polynomial(a) == polynomial(b) else b)
+
+
+def is_linear(expr: Expr) -> bool:
+    """Whether the operation is linear in its operands, so long as it does not wrap."""
+    if expr.op == "mul":
+        return expr.args[1].is_const
+    return expr.op in (*_RING_OPERATIONS, "cast") and not expr.args[0].type.is_float
+
+
+def exact(root: Expr) -> Polynomial:
+    """A linear polynomial that equals `root` in unbounded integers."""
+    return _expand(root, ir.pool().memos[exact], lambda e: is_linear(e) and bool(exact_interval(e)))
+
+
+def slopes(
+    root: Expr, indices: Sequence[Expr], changing: int, bends: list[Expr] | None = None
+) -> list[Expr] | None:
+    """How much `root` grows with each index, if no leaf in `changing` affects that or the base.
+
+    Given a list of `bends`, a clamped or wrapped index counts as linear, and is added to the list.
+    """
+
+    def slopes_of(value: Polynomial) -> list[Expr] | None:
+        is_affine = all(x in indices or not x.depends & changing for x in value.atoms)
+        return [value.slope(index).expr() for index in indices] if is_affine else None
+
+    def operation(expr: Expr, of: Expansion) -> Polynomial:
+        moving = [arg for arg in expr.args if arg.depends & changing]
+        if expr.op in _RING_OPERATIONS and (expr.op != "mul" or len(moving) == 1):
+            return expand_operation(expr, of)
+        if expr.op == "shl" and expr.args[1] not in moving:
+            return of(expr.args[0]) * of(ir.const(1) << expr.args[1])
+        if expr.op == "select" and expr.args[0] not in moving:
+            first, second = (slopes_of(of(arm)) for arm in expr.args[1:])
+            if first is not None and second is not None:
+                chosen = (
+                    ir.select(expr.args[0], *both) for both in zip(first, second, strict=True)
+                )
+                terms = (atom(index) * of(x) for index, x in zip(indices, chosen, strict=True))
+                return sum(terms, Polynomial())
+        elif bends is not None and _is_bend(expr, moving):
+            if (steps := slopes_of(of(moving[0]))) and steps[0].equals(1):
+                bends.append(expr)
+                return of(moving[0])
+        return atom(expr)
+
+    def is_open(expr: Expr) -> bool:
+        return expr.type is I64 and bool(expr.depends & changing)
+
+    return slopes_of(_expand(root, {index: atom(index) for index in indices}, is_open, operation))
+
+
+def _is_bend(expr: Expr, moving: list[Expr]) -> bool:
+    """Whether it clamps or wraps one moving operand."""
+    last = expr.args[-1]
+    if expr.op == "and":  # This is how a remainder by a power of two is built.
+        return last.is_const and last.value > 0 and (last.value + 1).bit_count() == 1
+    return len(moving) == 1 and (
+        expr.op in ("min", "max") or (expr.op == "mod" and last not in moving)
+    )

@@ -12,22 +12,17 @@ from .nodes import Body, Buffer, Program, Statement
 
 def format_program(program: Program) -> str:
     printer = _Printer()
-    layout, scalars = printer.declared(program.layout), printer.declared(program.scalars)
     printer.lines += [
-        f"{'strict ' * program.strict}operator {program.name}  # {program.location}",
-        f"layout {layout}",
-        f"scalars {scalars}",
-        *[f"vectors {printer.name(program.lane)} below {program.lane.hi + 1}"]
-        * bool(program.lane.hi),
-        *(f"argument {_declared(buffer)}" for buffer in program.arguments),
-        *(f"output {_declared(buffer)} rank {rank}" for buffer, rank in program.outputs),
+        f"{'strict ' if program.strict else ''}operator {program.name}  # {program.location}",
+        f"layout {printer.declared(program.layout)}",
+        f"scalars {printer.declared(program.scalars)}",
     ]
+    if program.lane.hi:
+        printer.lines.append(f"vectors {printer.name(program.lane)} below {program.lane.hi + 1}")
+    printer.lines += [f"argument {printer.buffer(buffer)}" for buffer in program.arguments]
+    printer.lines += [f"output {printer.buffer(b)} rank {rank}" for b, rank in program.outputs]
     printer.body(program.body, 0, set())
     return "\n".join(printer.lines) + "\n"
-
-
-def _declared(buffer: Buffer) -> str:
-    return f"@{buffer.name}.{buffer.number}: {buffer.role} {buffer.type}"
 
 
 def _position(location: Location) -> str:
@@ -51,6 +46,10 @@ class _Printer:
     def declared(self, exprs: Iterable[Expr]) -> str:
         return ", ".join(repr(e) if e.is_const else f"{self.name(e)}: {e.type}" for e in exprs)
 
+    def buffer(self, buffer: Buffer) -> str:
+        strides = f" strides ({self.names(buffer.strides)})" if buffer.strides else ""
+        return f"@{buffer.name}.{buffer.number}: {buffer.role} {buffer.type}{strides}"
+
     def body(self, body: Body, depth: int, shown: set[Expr]) -> None:
         indent = "  " * depth
         shown = set(shown)
@@ -68,25 +67,36 @@ class _Printer:
                 self.body(inner, depth + 1, shown)
 
     def header(self, statement: Statement) -> str:
-        words = [type(statement).__name__.lower()]
+        words, args = [type(statement).__name__.lower()], statement.args
         match statement:
-            case nodes.Atomic():
-                words += [statement.op, _declared(statement.buffer)]
             case nodes.Access():
-                words.append(f"@{statement.buffer.name}.{statement.buffer.number}")
+                words, args = [*words, self.access(statement)], statement.values
             case nodes.Across():
                 words.append(statement.op)
             case nodes.Allocate():
-                words.append(_declared(statement.buffer))
+                words.append(self.buffer(statement.buffer))
+            case nodes.Call():
+                words.append(statement.name)
             case nodes.Check() | nodes.Bounds():
-                words.append(f"!{statement.failure.number}" + "!" * statement.failure.explicit)
+                words.append(
+                    f"!{statement.failure.number}{'!' if statement.failure.explicit else ''}"
+                )
             case nodes.Block():
                 words.append(f"^{self.number(statement)}")
             case nodes.Exit():
                 words.append(f"^{self.number(statement.target)}")
             case nodes.Foreach():
-                words += ["ordered" * statement.ordered, statement.reduction or ""]
+                words += ["ordered" if statement.ordered else "", statement.workers or ""]
+                words += [combiner.name for combiner in statement.combiners]
         if statement.params:
             words.append(f"({self.declared(statement.params)})")
-        text = " ".join(filter(None, [*words, self.names(statement.args)]))
+        text = " ".join(filter(None, [*words, self.names(args)]))
         return f"{self.declared(statement.results)} = {text}" if statement.results else text
+
+    def access(self, access: nodes.Access) -> str:
+        op = f"{access.op} " if isinstance(access, nodes.Atomic) else ""
+        buffer = f"{op}@{access.buffer.name}.{access.buffer.number}"
+        if access.rank is None:
+            return f"{buffer}[+{self.name(access.offset)}]"
+        indices, shape = access.element
+        return f"{buffer}[{self.names(indices)}] of ({self.names(shape)})"

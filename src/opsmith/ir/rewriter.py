@@ -30,7 +30,8 @@ class Rewriter:
     """
 
     values: dict[Expr, Expr]
-    buffer: Callable[[Buffer], Buffer] = lambda buffer: buffer
+    # With this, the copy has buffers of its own. It gains the new one for each old one.
+    buffers: dict[Buffer, Buffer] | None = None
     failure: Callable[[Failure], Failure] = lambda failure: failure
     # This gives the values of a load that the copy should not make.
     loaded: Callable[[nodes.Load], list[Expr] | None] = lambda _: None
@@ -53,7 +54,15 @@ class Rewriter:
         return list(map(self._operand, roots))
 
     def body(self, body: Body) -> Body:
-        return [new for old in body for new in self._statement(old)]
+        return [new for old in body for new in self.statement(old)]
+
+    def buffer(self, old: Buffer) -> Buffer:
+        if self.buffers is None:
+            return old
+        if old not in self.buffers:
+            strides = old.strides and self.exprs(old.strides)
+            self.buffers[old] = replace(old, shape=self.exprs(old.shape), strides=strides)
+        return self.buffers[old]
 
     def _operand(self, expr: Expr) -> Expr:
         return ir.const(expr.value, expr.type) if expr.is_const else self.values.get(expr, expr)
@@ -70,7 +79,8 @@ class Rewriter:
     def _bind(self, leaves: list[Expr]) -> list[Expr]:
         return self._replace(leaves, list(map(like, leaves))) if self.binds_new_leaves else leaves
 
-    def _statement(self, old: Statement) -> Body:
+    def statement(self, old: Statement) -> Body:
+        """A subclass may drop the statement, or change its copy."""
         if isinstance(old, nodes.Load) and (known := self.loaded(old)):
             self._replace(old.results, known)
             return []

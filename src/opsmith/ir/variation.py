@@ -16,8 +16,8 @@ from .nodes import Body, Statement
 class Variation:
     def __init__(self, body: Body, leaves: int, is_source: Callable[[Statement], bool]) -> None:
         self.leaves = leaves
-        self.divergent: set[Statement] = set()  # an If or Block that lanes take different ways
-        self.leaky: set[Statement] = set()  # some lanes may exit from it while others go on
+        self.divergent: set[Statement] = set()  # Lanes take different ways through these.
+        self.leaky: set[Statement] = set()  # Some lanes may exit from these while others go on.
         self._is_source = is_source
         before = None
         while before != (before := (self.leaves, len(self.divergent), len(self.leaky))):
@@ -25,6 +25,12 @@ class Variation:
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(dependencies(exprs) & self.leaves)
+
+    def runs_apart(self, statement: Statement) -> bool:
+        """Whether each lane must run the statement alone, rather than just pass its values on."""
+        if isinstance(statement, nodes.Exit | nodes.Yield | nodes.Sequential | nodes.Across):
+            return statement in self.divergent
+        return self.varies(*statement.args) or statement in self.divergent
 
     def _flow(self, sources: Iterable[Expr], targets: Iterable[Expr]) -> None:
         for source, target in zip(sources, targets, strict=True):
@@ -39,10 +45,10 @@ class Variation:
                     self.divergent.add(statement)
                 case nodes.Exit():
                     self._exit(statement, enclosing)
-                case nodes.Loop():
-                    self._flow(statement.args, statement.params[1:])
-                case nodes.Yield() if isinstance(enclosing[-1] if enclosing else None, nodes.Loop):
-                    self._flow(statement.args, enclosing[-1].params[1:])
+                case nodes.Sequential():
+                    self._loop(statement)
+                case nodes.Yield() if enclosing and isinstance(enclosing[-1], nodes.Sequential):
+                    self._flow(statement.args, enclosing[-1].carried)
                 case nodes.Yield() if varies and enclosing:
                     self.leaves |= dependencies(enclosing[-1].results)
                 case nodes.Across() if not self._is_source(statement):
@@ -51,6 +57,14 @@ class Variation:
                     self.leaves |= dependencies(statement.results)
             for inner in statement.bodies:
                 self._visit(inner, [*enclosing, statement])
+
+    def _loop(self, loop: nodes.Sequential) -> None:
+        self._flow(loop.start, loop.carried)
+        if isinstance(loop, nodes.For):
+            self._flow(loop.carried, loop.results)
+            if self.varies(loop.count):
+                self.divergent.add(loop)
+                self.leaves |= dependencies(loop.results)
 
     def _exit(self, exit: nodes.Exit, enclosing: list[Statement]) -> None:
         partial = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import nodes
+from . import nodes, walks
 from .expr import COMPARISONS, Expr, dependencies, operations
 from .nodes import Body, Program, Statement
 from .types import BOOL, I64, Type
@@ -18,13 +18,13 @@ class OutOfScope(InvalidProgram):
 
 def verify(program: Program, body: Body) -> None:
     bound = program.parameters | program.lane.depends
-    for statement in nodes.walk(body):
+    for statement in walks.walk(body):
         for leaf in statement.params + statement.results:
             if leaf.depends & bound:
                 raise InvalidProgram(f"{statement.location}: {leaf} is bound twice")
             bound |= leaf.depends
     _body(body, program.parameters | program.lane.depends, [], None)
-    for expr in operations(nodes.arguments(body)):
+    for expr in operations(walks.arguments(body)):
         if not _well_typed(expr):
             raise InvalidProgram(f"{expr.location}: {expr.op} of {_types(expr.args)}")
 
@@ -50,7 +50,8 @@ def _well_typed(expr: Expr) -> bool:
     return len(set(types)) == 1 and expr.type is (BOOL if expr.op in COMPARISONS else types[0])
 
 
-def _body(body: Body, visible: int, blocks: list[Statement], yields: list[Type] | None) -> None:
+def _body(body: Body, visible: int, blocks: list[Statement], yields: list[Type] | None) -> int:
+    """Gives the leaves that are in scope at its end."""
     for statement in body:
         problem = _problem(statement, blocks, yields if statement is body[-1] else None)
         if dependencies(statement.args) & ~visible:
@@ -60,12 +61,15 @@ def _body(body: Body, visible: int, blocks: list[Statement], yields: list[Type] 
         inside = visible | dependencies(statement.params)
         for inner in statement.bodies:
             if isinstance(statement, nodes.Foreach):
-                _body(inner, inside, [], _types(inner[-1].args) if statement.reduction else None)
-            elif isinstance(statement, nodes.Loop):
-                _body(inner, inside, blocks, _types(statement.args))
+                _body(inner, inside, [], _types(statement.terms) or None)
+            elif isinstance(statement, nodes.Sequential):
+                _body(inner, inside, blocks, _types(statement.carried))
+            elif isinstance(statement, nodes.Call):
+                visible = _body(inner, inside, [], None)
             else:
                 _body(inner, inside, [*blocks, statement], None)
         visible |= dependencies(statement.results)
+    return visible
 
 
 def _problem(statement: Statement, blocks: list[Statement], yields: list[Type] | None) -> str:
@@ -80,14 +84,25 @@ def _problem(statement: Statement, blocks: list[Statement], yields: list[Type] |
                 return "is not at the end of a loop"
             expected = yields
         case nodes.Loop():
-            expected = _types(statement.params[1:])
-        case nodes.Load():
-            expected = [I64]
+            expected = _types(statement.carried)
+        case nodes.For():
+            if _types(statement.results) != _types(statement.carried):
+                return "has results that differ from its carried values"
+            expected = [*_types(statement.carried), I64]
         case nodes.Access():
-            if statement.buffer.role == "input":
-                return "writes an input"
-            element = statement.buffer.type
-            expected = [I64] + [element.component] * element.components
+            buffer, rank = statement.buffer, statement.rank
+            if buffer.strides and rank not in (None, len(buffer.strides)):
+                return "reshapes a buffer that is not row-major"
+            expected = [I64] * (1 if rank is None else 2 * rank)
+            if not isinstance(statement, nodes.Load):
+                if buffer.role == "input":
+                    return "writes an input"
+                expected += [buffer.type.component] * buffer.type.components
+        case nodes.Foreach() if statement.combiners:
+            parts = sum(combiner.parts for combiner in statement.combiners)
+            if not parts == len(statement.terms) == len(statement.results):
+                return "does not have a term and a result for each part of its reductions"
+            expected = [I64] * len(given)
         case nodes.If() | nodes.Check():
             expected = [BOOL, *given[1:]]
         case nodes.Foreach() | nodes.Allocate() | nodes.Bounds() | nodes.Result():

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ..ir.expr import Expr
+from ..ir.types import Type
 
-if TYPE_CHECKING:
-    from ..ir.types import Type
-    from .tensor import Size, View
-
+View = TypeVar("View")  # a tensor, whose class is written in terms of the machine
+Size = Any  # an int if it is known at compile time, and otherwise a weak integer Number
 AtomicOp = Literal["add", "min", "max"]
 INDEX_MESSAGE = "index {} is out of range for axis {} of {}, which has shape {}"
 
@@ -44,7 +43,7 @@ class Place(NamedTuple):
     thread_idx: list[Expr]
 
 
-class Machine(ABC):
+class Machine(ABC, Generic[View]):
     processor: Processor
     place: Place | None = None  # in a kernel
 
@@ -56,13 +55,13 @@ class Machine(ABC):
     def check_index(self, index: Expr, view: View, axis: int) -> None: ...
 
     @abstractmethod
-    def load(self, view: View, offset: Expr) -> list[Expr]: ...
+    def load(self, view: View, index: Sequence[Expr]) -> list[Expr]: ...
 
     @abstractmethod
-    def store(self, view: View, offset: Expr, parts: list[Expr]) -> None: ...
+    def store(self, view: View, index: Sequence[Expr], parts: list[Expr]) -> None: ...
 
     @abstractmethod
-    def atomic(self, op: AtomicOp, view: View, offset: Expr, value: Expr) -> Expr: ...
+    def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr: ...
 
     @abstractmethod
     def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View: ...
@@ -107,7 +106,7 @@ class Machine(ABC):
     @abstractmethod
     def stop_range(self, id: int) -> None: ...
 
-    def note_rounding(self, result: Expr, text: str) -> None:  # noqa: B027
+    def note_rounding(self, result: Expr, text: str) -> None:
         """An implicit conversion gave `result`, and may have rounded."""
 
     @contextmanager
@@ -120,13 +119,13 @@ class Machine(ABC):
 
 
 class _ThreadState(threading.local):
-    machine: Machine | None = None
+    machine: Machine[Any] | None = None
 
 
 _thread = _ThreadState()
 
 
-def machine() -> Machine:
+def machine() -> Machine[Any]:
     if _thread.machine is None:
         raise outside_operator()
     return _thread.machine

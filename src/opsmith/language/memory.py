@@ -32,7 +32,7 @@ def full(shape: Any, value: Any, dtype: Any) -> Any:
     """A new C-contiguous tensor filled with `value`."""
     view = empty(shape, dtype)
     parts = stored_parts(value, view.type)
-    machine().each(view.shape, lambda index: machine().store(view, view.address(index), parts))
+    machine().each(view.shape, lambda index: machine().store(view, index, parts))
     return view
 
 
@@ -70,8 +70,7 @@ def local(shape: Any, dtype: Any) -> Any:
 
 def copy_into(target: View, source: View) -> View:
     def copy(index: list[ir.Expr]) -> None:
-        parts = machine().load(source, source.address(index))
-        machine().store(target, target.address(index), parts)
+        machine().store(target, index, machine().load(source, index))
 
     machine().each(source.shape, copy)
     return target
@@ -93,8 +92,8 @@ def _atomic(op: AtomicOp, tensor: Any, index: Any, value: Any) -> Any:
             f"om.atomic_{op} does not work on {view.type}",
             "Use a tensor of 32- or 64-bit integers or floats.",
         )
-    offset = view.writable_element(index)
-    return Number([machine().atomic(op, view, offset, stored_parts(value, view.type)[0])])
+    element = view.writable_element(index)
+    return Number([machine().atomic(op, element, [], stored_parts(value, view.type)[0])])
 
 
 def atomic_add(tensor: Any, index: Any, value: Any) -> Any:

@@ -69,7 +69,7 @@ def first(count: Any, lanes: Any) -> Any:
 
 
 def _access(
-    view: View, index: Any, lanes: int, mask: Any, run: Callable[[int, View, Expr], list[Expr]]
+    view: View, index: Any, lanes: int, mask: Any, run: Callable[..., list[Expr]]
 ) -> list[list[Expr]]:
     """Run on the element of each lane that is on. The others give zeros."""
     *row, start = index if isinstance(index, tuple) and index else (index,)
@@ -98,7 +98,7 @@ def _element(
     line = view[*row, :]
     if mask is not None:
         machine().check_index(column, view, len(row))
-    return run(line, line.address([column]))
+    return run(line, [column])
 
 
 def load(tensor: Any, index: Any, lanes: Any, mask: Any = None) -> Any:
@@ -115,8 +115,8 @@ def store(tensor: Any, index: Any, value: Any, mask: Any = None) -> None:
     view, vector = as_view(tensor, "om.simd.store"), _vector(value, "what om.simd.store writes")
     view.require_writable()
 
-    def write(k: int, line: View, offset: Expr) -> list[Expr]:
-        machine().store(line, offset, stored_parts(vector.numbers[k], view.type))
+    def write(k: int, line: View, at: list[Expr]) -> list[Expr]:
+        machine().store(line, at, stored_parts(vector.numbers[k], view.type))
         return []
 
     _access(view, index, vector.lanes, mask, write)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.indices import Element, Index, dot, row_major_strides
 from ..ir.types import MAX_RANK, Type
 from .dtypes import DTYPES, DType, loaded
 from .errors import Mistake
 from .loops import trip_count
+from .machine import Size as Size
 from .machine import machine, require
 from .maths import maximum, minimum, where
 from .number import (
@@ -26,8 +29,6 @@ from .number import (
     type_of,
     weak,
 )
-
-Size = Any  # an int if it is known at compile time, else a weak integer Number
 
 
 class Tensor:
@@ -68,33 +69,51 @@ def as_size(value: Any, what: str = "a size") -> Size:
     return weak(expr) if isinstance(value, Number) else int(value)
 
 
-def contiguous_strides(shape: Sequence[Size]) -> tuple[Expr, ...]:
-    strides = [ir.const(1)]
-    for size in shape[:0:-1]:
-        strides.insert(0, strides[0] * size_expr(size))
-    return tuple(strides[: len(shape)])
+def size_exprs(shape: Sequence[Size]) -> Index:
+    return tuple(map(size_expr, shape))
+
+
+def identity_steps(rank: int, frame_rank: int) -> tuple[Index, ...]:
+    """The steps of a view whose axes are the last ones of its frame."""
+    axes = range(frame_rank)
+    return tuple(tuple(ir.const(int(k == own)) for k in axes) for own in axes[frame_rank - rank :])
+
+
+def scaled(step: Index, factor: Expr) -> Index:
+    return tuple(part * factor for part in step)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Tensor):
-    """`memories` are the machine's; `which` picks one, by its number, where paths have joined.
+    """An affine map from its own indices to those of a `frame`.
 
-    With a `base`, offsets are not in memory but positions in the row-major order of that view.
-    That is how any layout is reshaped without a copy.
+    The frame is the shape of the memory, or another that `om.reshape` gave it. Index 0 is at
+    `origin` there, and each axis moves by one of the `steps`. With a `base`, the frame holds the
+    elements of that view in row-major order, which is how any layout is reshaped without a copy.
+
+    `memories` are the machine's. Where paths have joined, `which` picks one by its number.
     """
 
     memories: tuple[Any, ...]
     which: Expr
     type: Type
     shape: tuple[Size, ...]
-    strides: tuple[Expr, ...]
-    offset: Expr
+    frame: Index
+    origin: Index
+    steps: tuple[Index, ...]
     writable: bool
     name: str = "a tensor"
     base: View | None = None
     covers_memory: bool = True  # whether it shows each element of its memory exactly once
 
     _noun = "tensor"
+
+    @staticmethod
+    def of(memory: Any, number: int, type: Type, shape: tuple[Size, ...], writable: bool) -> View:
+        """The whole of one memory."""
+        frame, rank = size_exprs(shape), len(shape)
+        origin, steps = (ir.const(0),) * rank, identity_steps(rank, rank)
+        return View((memory,), ir.const(number), type, shape, frame, origin, steps, writable)
 
     def __post_init__(self) -> None:
         if self.ndim > MAX_RANK:
@@ -113,10 +132,21 @@ class View(Tensor):
         return math.prod(self.shape)
 
     @property
+    def offset(self) -> Expr:
+        """The row-major position of its first element in the frame."""
+        return dot(self.origin, row_major_strides(self.frame))
+
+    @property
+    def strides(self) -> Index:
+        """How far each axis moves in the frame's row-major order."""
+        return tuple(dot(step, row_major_strides(self.frame)) for step in self.steps)
+
+    @property
     def is_contiguous(self) -> bool:
-        """Whether the strides are known to be row-major."""
-        axes = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
-        return all(size_expr(n).equals(1) or a.eq(b).equals(True) for n, a, b in axes)
+        """Whether its elements are known to be adjacent in the frame, in row-major order."""
+        shape = size_exprs(self.shape)
+        axes = zip(shape, self.strides, row_major_strides(shape), strict=True)
+        return all(n.equals(1) or a.eq(b).equals(True) for n, a, b in axes)
 
     def __repr__(self) -> str:
         return f"<tensor {self.dtype} {self.shape}>"
@@ -129,25 +159,25 @@ class View(Tensor):
             raise Mistake("a tensor of rank 0 cannot be iterated", "Read its element with x[()].")
         return (self[k] for k in range(known_integer(self.shape[0], "this tensor's length")))
 
-    def address(self, index: Sequence[Expr]) -> Expr:
-        """The offset in memory of an index that is in range."""
-        offset = self.offset
-        for position, stride in zip(index, self.strides, strict=True):
-            offset = offset + position * stride
+    def element(self, index: Sequence[Expr]) -> Element:
+        """Where in its memory an index that is in range leads."""
+        columns = ([step[axis] for step in self.steps] for axis in range(len(self.frame)))
+        indices = (dot(index, c, start) for c, start in zip(columns, self.origin, strict=True))
+        element = Element(tuple(indices), self.frame)
         if self.base is None:
-            return offset
-        unravelled: list[Expr] = []
-        for size in map(size_expr, self.base.shape[:0:-1]):
-            unravelled.insert(0, offset % size)
-            offset = offset // size
-        return self.base.address([offset, *unravelled])
+            return element
+        position, in_base = element.position(), list[Expr]()
+        for size in size_exprs(self.base.shape[:0:-1]):
+            in_base.insert(0, position % size)
+            position = position // size
+        return self.base.element([position, *in_base])
 
     def __getitem__(self, key: Any) -> Any:
         view, is_element = self._select(key)
-        return loaded(machine().load(view, view.address([]))) if is_element else view
+        return loaded(machine().load(view, [])) if is_element else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        machine().store(self, self.writable_element(key), stored_parts(value, self.type))
+        machine().store(self.writable_element(key), [], stored_parts(value, self.type))
 
     def require_writable(self) -> None:
         if not self.writable:
@@ -157,7 +187,7 @@ class View(Tensor):
                 "A broadcast view is always read-only.",
             )
 
-    def writable_element(self, key: Any) -> Expr:
+    def writable_element(self, key: Any) -> View:
         self.require_writable()
         view, is_element = self._select(key)
         if not is_element:
@@ -165,7 +195,7 @@ class View(Tensor):
                 f"only single elements can be assigned, and {self.name} has {self.ndim} axes",
                 "Give an integer for each axis, in a loop over om.foreach.",
             )
-        return view.address([])
+        return view
 
     def _select(self, key: Any) -> tuple[View, bool]:
         keys = list(key) if isinstance(key, tuple) else [key]
@@ -180,22 +210,22 @@ class View(Tensor):
             )
         rest = dots[0] if dots else len(keys)
         keys[rest : rest + 1] = [slice(None)] * (self.ndim - used)
-        axes: list[tuple[Size, Expr]] = []
-        offset, axis = self.offset, 0
+        axes: list[tuple[Size, Index]] = []
+        origin, axis = self.origin, 0
         for k in keys:
             if k is None:
-                axes.append((1, ir.const(0)))
+                axes.append((1, self.no_step))
                 continue
             if isinstance(k, slice):
                 start, count, step = _sliced(k, self.shape[axis])
-                axes.append((count, self.strides[axis] * size_expr(step)))
+                axes.append((count, scaled(self.steps[axis], size_expr(step))))
                 position = size_expr(start)
             else:
                 position = self._position(k, axis)
-            offset = offset + position * self.strides[axis]
+            origin = tuple(map(operator.add, origin, scaled(self.steps[axis], position)))
             axis += 1
         whole = self.covers_memory and all(k is None or _is_full_slice(k) for k in keys)
-        view = replace(self.with_axes(axes), offset=offset, covers_memory=whole)
+        view = replace(self.with_axes(axes), origin=origin, covers_memory=whole)
         return view, not axes and not dots
 
     def _position(self, key: Any, axis: int) -> Expr:
@@ -212,8 +242,19 @@ class View(Tensor):
         machine().check_index(ir.select(from_start < 0, index, from_start), self, axis)
         return from_start
 
-    def with_axes(self, axes: Sequence[tuple[Size, Expr]]) -> View:
-        return replace(self, shape=tuple(a[0] for a in axes), strides=tuple(a[1] for a in axes))
+    @property
+    def no_step(self) -> Index:
+        return (ir.const(0),) * len(self.frame)
+
+    def with_axes(self, axes: Sequence[tuple[Size, Index]]) -> View:
+        """`axes` are the new sizes, each with its step."""
+        return replace(self, shape=tuple(a[0] for a in axes), steps=tuple(a[1] for a in axes))
+
+    def with_frame_rank(self, rank: int) -> View:
+        """The same view, with axes of size 1 before those of its frame."""
+        zeros, ones = ((ir.const(value),) * (rank - len(self.frame)) for value in (0, 1))
+        steps = tuple(zeros + step for step in self.steps)
+        return replace(self, frame=ones + self.frame, origin=zeros + self.origin, steps=steps)
 
 
 def _is_full_slice(key: Any) -> bool:

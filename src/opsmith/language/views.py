@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.indices import row_major_strides
 from ..ir.polynomial import product
 from ..ir.types import BOOL, F64, MAX_SIZE
 from .machine import require
 from .maths import maximum, where
 from .number import is_literal, known_integer, truth, weak
-from .tensor import Size, View, as_shape, as_view, contiguous_strides, size_expr
+from .tensor import Size, View, as_shape, as_view, identity_steps, scaled, size_expr, size_exprs
 
 
 def valid_shape(shape: tuple[Size, ...]) -> Expr:
@@ -42,15 +44,15 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Any:
     order = [axis for axis in range(view.ndim) if axis not in sources]
     for to, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(to, axis)
-    return view.with_axes([(view.shape[axis], view.strides[axis]) for axis in order])
+    return view.with_axes([(view.shape[axis], view.steps[axis]) for axis in order])
 
 
 def expand_dims(x: Any, axis: Any) -> Any:
     """A view of x with a new axis of size 1 at `axis`, or at each of a tuple of axes."""
     view = as_view(x, "om.expand_dims")
-    axes = list(zip(view.shape, view.strides, strict=True))
+    axes = list(zip(view.shape, view.steps, strict=True))
     for new in sorted(_axes(axis, view.ndim + len(as_shape(axis)), view)):
-        axes.insert(new, (1, ir.const(0)))
+        axes.insert(new, (1, view.no_step))
     return view.with_axes(axes)
 
 
@@ -79,11 +81,12 @@ def broadcast_to(x: Any, shape: Any) -> Any:
     view, sizes = as_view(x, "om.broadcast_to"), as_shape(shape)
     added = len(sizes) - view.ndim
     fits = valid_shape(sizes) & (added >= 0)
-    axes = [(size, ir.const(0)) for size in sizes[: max(added, 0)]]
-    for new, old, stride in zip(sizes[len(axes) :], view.shape, view.strides, strict=False):
+    axes = [(size, view.no_step) for size in sizes[: max(added, 0)]]
+    for new, old, step in zip(sizes[len(axes) :], view.shape, view.steps, strict=False):
         same = size_expr(old).eq(size_expr(new))
         fits &= same | size_expr(old).eq(1)
-        axes.append((new, ir.select(same & (not size_expr(old).equals(1)), stride, 0)))
+        moves = same & (not size_expr(old).equals(1))
+        axes.append((new, tuple(ir.select(moves, part, 0) for part in step)))
     message = "cannot broadcast {}, which has shape {}, to {}"
     require(fits, ValueError, message, view.name, view.shape, sizes)
     return replace(view.with_axes(axes), writable=False, covers_memory=False)
@@ -94,9 +97,8 @@ def _quotient(shape: Sequence[Size], others: Sequence[Size]) -> Size:
     quotient = math.prod(shape) // maximum(math.prod(others), 1)
     if size_expr(quotient).is_const:
         return quotient
-    divisor = product(map(size_expr, others))
-    whole, rest = divmod(product(map(size_expr, shape)), divisor)
-    return quotient if rest.terms or len(divisor.terms) != 1 else weak(whole.expr())
+    whole = product(size_exprs(shape)).quotient(product(size_exprs(others)))
+    return quotient if whole is None else weak(whole.expr())
 
 
 def reshape(x: Any, shape: Any) -> Any:
@@ -117,9 +119,38 @@ def reshape(x: Any, shape: Any) -> Any:
     unwrapped = math.prod((ir.cast(size_expr(n), F64) for n in sizes), start=ir.const(1, F64))
     message = "cannot reshape {}, which has shape {}, to {}"
     require(fits & (unwrapped < 2.0**63), ValueError, message, view.name, view.shape, asked)
-    reshaped = view.with_axes(list(zip(sizes, contiguous_strides(sizes), strict=True)))
-    if view.is_contiguous:
-        return reshaped
-    if view.ndim == 1:
-        return replace(reshaped, strides=tuple(s * view.strides[0] for s in reshaped.strides))
-    return replace(reshaped, offset=ir.const(0), base=view)
+    return _reshaped(view, tuple(sizes))
+
+
+def _reshaped(view: View, shape: tuple[Size, ...]) -> View:
+    """It takes the first of these forms that it can, as each tells the passes less."""
+    sizes, outer = size_exprs(shape), len(view.frame) - view.ndim
+    strides = row_major_strides(sizes)
+    can_reframe = view.base is not None or not any(memory.strides for memory in view.memories)
+    if can_reframe and _fills_last_axes(view):
+        frame, origin = (
+            view.frame[:outer] + sizes,
+            view.origin[:outer] + (ir.const(0),) * len(sizes),
+        )
+        steps = identity_steps(len(shape), len(frame))
+        return replace(view, shape=shape, frame=frame, origin=origin, steps=steps)
+    if view.ndim <= 1:
+        step = view.steps[0] if view.ndim else view.no_step
+        return replace(view, shape=shape, steps=tuple(scaled(step, stride) for stride in strides))
+    if can_reframe and view.is_contiguous:
+        frame, origin = (math.prod(view.frame, start=ir.const(1)),), (view.offset,)
+        steps = tuple((stride,) for stride in strides)
+        return replace(view, shape=shape, frame=frame, origin=origin, steps=steps)
+    origin, steps = (ir.const(0),) * len(shape), identity_steps(len(shape), len(shape))
+    return replace(view, shape=shape, frame=sizes, origin=origin, steps=steps, base=view)
+
+
+def _fills_last_axes(view: View) -> bool:
+    """Whether it is the whole of its frame's last axes, as `x` and `x[i]` are."""
+    outer = len(view.frame) - view.ndim
+    if outer < 0:
+        return False
+    given = chain(view.frame[outer:], *view.steps, view.origin[outer:])
+    steps = identity_steps(view.ndim, len(view.frame))
+    wanted = chain(size_exprs(view.shape), *steps, view.no_step[outer:])
+    return all(a.eq(b).equals(True) for a, b in zip(given, wanted, strict=True))

@@ -11,7 +11,10 @@ from typing import NamedTuple
 from ..ir.nodes import Program
 from .constants import propagate_constants
 from .dead_code import remove_dead_code
+from .flatten import flatten_accesses
 from .hoist import hoist_checks
+from .inline import inline_calls
+from .lower_loops import lower_loops
 from .prove import remove_proved_checks
 
 
@@ -20,14 +23,20 @@ class Pass(NamedTuple):
     run: Callable[[Program], None]
 
 
+INLINE = Pass("inline", inline_calls)
+FLATTEN = Pass("flatten", flatten_accesses)
+
 # These come first on every target.
-CHECK_PASSES = (
+FIRST_PASSES = (
+    INLINE,
     Pass("constants", propagate_constants),
     Pass("dead_code", remove_dead_code),
     Pass("prove", remove_proved_checks),
     Pass("hoist", hoist_checks),
     Pass("dead_code", remove_dead_code),
 )
+# These come last, and leave only what a back end prints.
+LAST_PASSES = (FLATTEN, Pass("lower_loops", lower_loops))
 
 
 def run_passes(program: Program, passes: Iterable[Pass]) -> Iterator[str]:
@@ -36,3 +45,8 @@ def run_passes(program: Program, passes: Iterable[Pass]) -> Iterator[str]:
         with program.pool.active():
             run(program)
         yield name
+
+
+def run_all(program: Program, passes: Iterable[Pass]) -> None:
+    for _ in run_passes(program, passes):
+        pass

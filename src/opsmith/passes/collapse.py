@@ -2,6 +2,7 @@
 
 If a step on an axis moves every access as far as a whole row of the last axis does, the last
 axis can simply run on past its end. Where strides decide that, so do the extents, at run time.
+The accesses must have been flattened.
 
     foreach i < m, j < n:       ->      foreach j < m * n:
         store y[i * n + j]                  store y[j]
@@ -10,16 +11,17 @@ axis can simply run on past its end. Where strides decide that, so do the extent
 from __future__ import annotations
 
 from ..ir import expr as ir
-from ..ir import nodes
-from ..ir.affine import slopes
+from ..ir import nodes, walks
 from ..ir.builder import index_below
 from ..ir.expr import Expr
 from ..ir.nodes import Program
+from ..ir.polynomial import are_equal, slopes
+from ..ir.types import BOOL
 
 
 def collapse_axes(program: Program) -> None:
-    for loop in nodes.walk(program.body):
-        if nodes.is_foreach(loop) and len(loop.params) > 1:
+    for loop in walks.walk(program.body):
+        if walks.is_foreach(loop) and len(loop.params) > 1:
             ir.pool().location = loop.location
             _collapse(loop)
 
@@ -27,7 +29,7 @@ def collapse_axes(program: Program) -> None:
 def _collapse(loop: nodes.Foreach) -> None:
     last, extents = loop.params[-1], list(loop.args)
     replacements: dict[Expr, Expr] = {}
-    merged = ir.all_of([])
+    merged = ir.const(True, BOOL)
     for axis in reversed(range(len(extents) - 1)):
         merged &= _continues(loop, loop.params[axis], last, extents[-1])
         if merged.equals(False):
@@ -39,9 +41,9 @@ def _collapse(loop: nodes.Foreach) -> None:
     if extents == loop.args:
         return
     replacements[last] = index_below(extents[-1])  # its bounds have grown
-    old = nodes.arguments(loop.bodies[0])
+    old = walks.arguments(loop.bodies[0])
     new = ir.substitute(old, replacements)
-    nodes.replace_arguments(loop.bodies[0], dict(zip(old, new, strict=True)))
+    walks.replace_arguments(loop.bodies[0], dict(zip(old, new, strict=True)))
     indices = [replacements.get(index, index) for index in loop.params]
     loop.args = [n for n, index in zip(extents, indices, strict=True) if not index.is_const]
     loop.params = [index for index in indices if not index.is_const]
@@ -49,15 +51,15 @@ def _collapse(loop: nodes.Foreach) -> None:
 
 def _continues(loop: nodes.Foreach, index: Expr, last: Expr, row: Expr) -> Expr:
     """The condition for one step of `index` to equal `row` steps of `last`, in all their uses."""
-    both, inside = index.depends | last.depends, nodes.bound_in(loop)
-    holds = ir.all_of([])
-    for statement in nodes.walk(loop.bodies[0]):
-        is_access = isinstance(statement, nodes.Access)
-        if ir.dependencies(statement.args[is_access:]) & both:
-            return ~ir.all_of([])
-        if is_access:
-            steps = slopes(statement.args[0], [index, last], both)
+    both, inside = index.depends | last.depends, walks.bound_in(loop)
+    holds, never = ir.const(True, BOOL), ir.const(False, BOOL)
+    for statement in walks.walk(loop.bodies[0]):
+        values = statement.values if isinstance(statement, nodes.Access) else statement.args
+        if ir.dependencies(values) & both:
+            return never
+        if isinstance(statement, nodes.Access):
+            steps = slopes(statement.offset, [index, last], both)
             if steps is None or ir.dependencies(steps) & inside:
-                return ~ir.all_of([])
-            holds &= steps[0].eq(steps[1] * row)
+                return never
+            holds &= are_equal(steps[0], steps[1] * row)
     return holds

@@ -1,9 +1,9 @@
 """Substitutes the sizes that `om.static` or an `assert` has fixed, in all that follows the check.
 
-Strides that are made of such a size then become constants.
+Extents and strides that are made of such a size then become constants.
 
     check n == 3                check n == 3
-    load x[i * n]        ->     load x[i * 3]
+    foreach i < n        ->     foreach i < 3
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import walks
 from ..ir.expr import Expr
 from ..ir.nodes import Program
 
@@ -19,7 +19,7 @@ from ..ir.nodes import Program
 def fuse_multiply_add(program: Program) -> None:
     if program.strict:
         return
-    roots = nodes.arguments(program.body)
+    roots = walks.arguments(program.body)
     operations = ir.operations(roots)
     uses = Counter([*roots, *(arg for expr in operations for arg in expr.args)])
     done: dict[Expr, Expr] = {}
@@ -33,4 +33,4 @@ def fuse_multiply_add(program: Program) -> None:
             if expr.op == "sub":
                 b, other = (-b, other) if side else (b, -other)
             done[expr] = ir.apply("muladd", a, b, other)
-    nodes.replace_arguments(program.body, done)
+    walks.replace_arguments(program.body, done)

@@ -12,10 +12,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..ir import expr as ir
-from ..ir import nodes
-from ..ir.affine import slopes
+from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..ir.polynomial import slopes
+from ..ir.types import BOOL
 
 Axes = list[tuple[Expr, Expr]]  # indices and their extents
 
@@ -25,11 +26,12 @@ def hoist_checks(program: Program) -> None:
 
 
 def _hoist_in(body: Body) -> None:
+    """Outer loops come first, so that a check goes as far out as it can."""
     result: Body = []
     for statement in body:
-        if nodes.is_loop(statement):
-            hoister = _Hoister(nodes.bound_in(statement))
-            hoister.enter(statement, [], ir.all_of([]))
+        if walks.is_loop(statement):
+            hoister = _Hoister(walks.bound_in(statement))
+            hoister.enter(statement, [], ir.const(True, BOOL))
             result += hoister.hoisted.values()
         for inner in statement.bodies:
             _hoist_in(inner)
@@ -37,17 +39,11 @@ def _hoist_in(body: Body) -> None:
     body[:] = result
 
 
-def _has_explicit_check(statement: Statement) -> bool:
-    return any(isinstance(s, nodes.Check) and s.failure.explicit for s in nodes.walk([statement]))
-
-
-def runs_in_full(loop: nodes.Loop) -> bool:
-    """Whether only its count can end the loop. The user's own check may be how it ends."""
-    guard = loop.bodies[0][0] if loop.bodies[0] else None
-    if loop.count is None or not isinstance(guard, nodes.If) or _has_explicit_check(loop):
-        return False
-    is_guard = guard.args[0] is ~(loop.params[0] < loop.count) and not guard.bodies[1]
-    return is_guard and set(nodes.escapes(loop)) <= set(nodes.escapes(guard))
+def _reaches_every_iteration(statement: Statement) -> bool:
+    """Whether it is a counted loop in which no iteration can keep another from running."""
+    if isinstance(statement, nodes.Foreach):
+        return not (statement.ordered and walks.has_explicit_check(statement))
+    return isinstance(statement, nodes.For) and walks.runs_in_full(statement)
 
 
 class _Hoister:
@@ -66,15 +62,10 @@ class _Hoister:
         elif isinstance(statement, nodes.If) and self.is_invariant(args):
             self.take(bodies[0], axes, reached & args[0])
             self.take(bodies[1], axes, reached & ~args[0])
-        elif isinstance(statement, nodes.Foreach) and self.is_invariant(args):
-            if not (statement.ordered and _has_explicit_check(statement)):
-                inner = axes + list(zip(statement.params, args, strict=True))
-                self.take(bodies[0], inner, reached & ir.all_of(n > 0 for n in args))
-        elif isinstance(statement, nodes.Loop) and statement.count and runs_in_full(statement):
-            if self.is_invariant([statement.count]):
-                inner, rest = [*axes, (statement.params[0], statement.count)], bodies[0][1:]
-                self.take(rest, inner, reached & (statement.count > 0))
-                bodies[0][1:] = rest
+        elif _reaches_every_iteration(statement):
+            own = walks.axes(statement)
+            if self.is_invariant(extents := [extent for _, extent in own]):
+                self.take(bodies[0], axes + own, reached & ir.all_of(n > 0 for n in extents))
 
     def take(self, body: Body, axes: Axes, reached: Expr) -> None:
         for statement in list(body):
@@ -83,14 +74,14 @@ class _Hoister:
                 body.remove(statement)
                 continue
             self.enter(statement, axes, reached)
-            if nodes.escapes(statement) or _has_explicit_check(statement):
+            if walks.escapes(statement) or walks.has_explicit_check(statement):
                 return
 
     def hoist(self, statement: Statement, axes: Axes, reached: Expr) -> bool:
         if not isinstance(statement, nodes.Check | nodes.Bounds):
             return False
         first, *rest = statement.args
-        if not self.is_invariant(rest) or nodes.always_fails(statement):
+        if not self.is_invariant(rest) or walks.always_fails(statement):
             return False
         if isinstance(statement, nodes.Check):
             if not self.is_invariant([first]):

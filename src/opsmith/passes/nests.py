@@ -2,16 +2,16 @@
 
 foreach j < n:
     foreach i < m:          ->      foreach i < m, j < n:
-        store y[i * n + j]              store y[i * n + j]
+        store y[i, j]                   store y[i, j]
 """
 
 from __future__ import annotations
 
 from ..ir import expr as ir
-from ..ir import nodes
-from ..ir.affine import slopes
+from ..ir import nodes, walks
 from ..ir.expr import Expr
-from ..ir.nodes import Body, Program
+from ..ir.nodes import Body, Program, Statement
+from ..ir.polynomial import slopes
 from ..ir.types import I64
 
 _INNER_LOOP_WEIGHT = 16
@@ -19,48 +19,40 @@ _INNER_LOOP_WEIGHT = 16
 
 def merge_nests(program: Program) -> None:
     """Afterwards every foreach has at least one axis."""
-    _merge_in(program.body)
+    walks.rewrite(program.body, _merged)
 
 
-def _merge_in(body: Body) -> None:
-    result: Body = []
-    for statement in body:
-        for inner in statement.bodies:
-            _merge_in(inner)
-        if isinstance(statement, nodes.Foreach):
-            if not statement.params and not statement.reduction:
-                result += statement.bodies[0]
-                continue
-            if not statement.params:
-                statement.args, statement.params = [ir.const(1)], [ir.leaf(I64, "i", (0, 0))]
-            _absorb_inner(statement)
-        result.append(statement)
-    body[:] = result
+def _merged(loop: Statement) -> Body:
+    if not isinstance(loop, nodes.Foreach):
+        return [loop]
+    if not loop.params and not loop.combiners:
+        return loop.bodies[0]
+    if not loop.params:
+        loop.args, loop.params = [ir.const(1)], [ir.leaf(I64, "i", (0, 0))]
+    inner = _only_loop_in(loop)
+    if inner and inner.combiners == loop.combiners and _can_reorder(loop) and _can_reorder(inner):
+        if not ir.dependencies(inner.args) & ir.dependencies(loop.params):
+            loop.args, loop.params = loop.args + inner.args, loop.params + inner.params
+            loop.bodies = inner.bodies
+    return [loop]
 
 
-def _absorb_inner(outer: nodes.Foreach) -> None:
-    inner, rest = next(iter(outer.bodies[0]), None), outer.bodies[0][1:]
-    if not isinstance(inner, nodes.Foreach) or inner.reduction != outer.reduction:
-        return
-    if not _can_reorder(outer) or not _can_reorder(inner):
-        return
-    passes_on = [(type(s), s.args) for s in rest] == [(nodes.Yield, inner.results)] * bool(
-        outer.results
-    )
-    if passes_on and not ir.dependencies(inner.args) & ir.dependencies(outer.params):
-        outer.args, outer.params = outer.args + inner.args, outer.params + inner.params
-        outer.bodies = inner.bodies
+def _only_loop_in(outer: nodes.Foreach) -> nodes.Foreach | None:
+    match outer.bodies[0]:
+        case [nodes.Foreach() as inner] if not outer.combiners:
+            return inner
+        case [nodes.Foreach() as inner, nodes.Yield(args=terms)] if terms == inner.results:
+            return inner
+    return None
 
 
 def _can_reorder(loop: nodes.Foreach) -> bool:
-    return (
-        nodes.is_foreach(loop) and not loop.ordered and loop.reduction not in ("argmin", "argmax")
-    )
+    return walks.is_foreach(loop) and not loop.ordered and not loop.finds_position
 
 
 def order_axes(program: Program) -> None:
-    for loop in nodes.walk(program.body):
-        if isinstance(loop, nodes.Foreach) and len(loop.params) > 1 and _can_reorder(loop):
+    for loop in walks.find(program.body, nodes.Foreach):
+        if len(loop.params) > 1 and _can_reorder(loop):
             axes = reversed(range(len(loop.params)))  # a tie keeps the user's order
             best = min(axes, key=lambda axis: jumps(loop.bodies[0], loop.params[axis]))
             if not loop.args[best].equals(1):
@@ -76,6 +68,6 @@ def jumps(body: Body, index: Expr) -> int:
             step = slopes(statement.offset, [index], index.depends, bends=[])
             if step is None or step[0].lo < -1 or step[0].hi > 1:
                 total += 1 if isinstance(statement, nodes.Load) else 2
-        weight = _INNER_LOOP_WEIGHT if nodes.is_loop(statement) else 1
+        weight = _INNER_LOOP_WEIGHT if walks.is_loop(statement) else 1
         total += weight * sum(jumps(inner, index) for inner in statement.bodies)
     return total

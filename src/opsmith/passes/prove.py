@@ -7,9 +7,9 @@ foreach i < n:              foreach i < n:
 
 from __future__ import annotations
 
-from ..ir import nodes
+from ..analysis.facts import Facts
+from ..ir import nodes, walks
 from ..ir.nodes import Body, Program
-from .inequalities import Facts
 
 
 def remove_proved_checks(program: Program) -> None:
@@ -30,7 +30,7 @@ def _prove(body: Body, facts: Facts, in_loop: bool) -> None:
         if isinstance(statement, nodes.Check) and in_loop and facts.imply(args[0]):
             continue
         for inner in statement.bodies:
-            _prove(inner, facts.inside(statement, inner), in_loop or nodes.is_loop(statement))
+            _prove(inner, facts.inside(statement, inner), in_loop or walks.is_loop(statement))
         facts.go_past(statement)
         kept.append(statement)
     body[:] = kept

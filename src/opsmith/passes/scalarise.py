@@ -24,7 +24,7 @@ class _Scalariser:
     def __init__(self, program: Program) -> None:
         self.lanes = Variation(program.body, program.lane.depends, lambda _: False)
         self.values = [{program.lane: ir.const(k)} for k in range(program.lane.hi + 1)]
-        self.receivers: dict[Statement, list[Expr]] = {}  # of each Block and Loop, as they were
+        self.receivers: dict[Statement, list[Expr]] = {}  # of each block and loop, as they were
 
     def in_lanes(self, expr: Expr) -> list[Expr]:
         return [ir.substitute([expr], values)[0] for values in self.values]
@@ -35,10 +35,11 @@ class _Scalariser:
         return [values[old] for values in self.values]
 
     def spread(self, exprs: list[Expr], receivers: list[Expr]) -> list[Expr]:
-        pairs = zip(exprs, receivers, strict=True)
-        return [
-            x for e, to in pairs for x in self.in_lanes(e)[: None if self.lanes.varies(to) else 1]
-        ]
+        spread: list[Expr] = []
+        for expr, receiver in zip(exprs, receivers, strict=True):
+            copies = self.in_lanes(expr)
+            spread += copies if self.lanes.varies(receiver) else copies[:1]
+        return spread
 
     def widened(self, leaves: list[Expr]) -> list[Expr]:
         return [
@@ -51,18 +52,13 @@ class _Scalariser:
             ir.pool().location = statement.location
             if isinstance(statement, nodes.Across):
                 self.combine(statement)
-            elif self.is_for_each_lane(statement):
+            elif self.lanes.runs_apart(statement):
                 for values in self.values:
                     result += Rewriter(values).body([statement])
             else:
                 self.rewrite_shared(statement, parent)
                 result.append(statement)
         body[:] = result
-
-    def is_for_each_lane(self, statement: Statement) -> bool:
-        if isinstance(statement, nodes.Exit | nodes.Yield | nodes.Loop):
-            return False
-        return self.lanes.varies(*statement.args) or statement in self.lanes.divergent
 
     def combine(self, across: nodes.Across) -> None:
         parts = self.in_lanes(across.args[0])
@@ -77,14 +73,15 @@ class _Scalariser:
         if isinstance(statement, nodes.Block):
             self.receivers[statement] = statement.results
             statement.results = self.widened(statement.results)
-        elif isinstance(statement, nodes.Loop):
-            self.receivers[statement] = carried = statement.params[1:]
-            statement.args = self.spread(args, carried)
-            statement.params = statement.params[:1] + self.widened(carried)
-            statement.count = statement.count and self.in_lanes(statement.count)[0]
+        elif isinstance(statement, nodes.Sequential):
+            self.receivers[statement] = carried = statement.carried
+            count = ir.substitute(args[len(carried) :], self.values[0])
+            statement.args = self.spread(statement.start, carried) + count
+            statement.params = [statement.counter, *self.widened(carried)]
+            statement.results = self.widened(statement.results)
         elif isinstance(statement, nodes.Exit):
             statement.args = self.spread(args, self.receivers[statement.target])
-        elif isinstance(statement, nodes.Yield) and isinstance(parent, nodes.Loop):
+        elif isinstance(statement, nodes.Yield) and isinstance(parent, nodes.Sequential):
             statement.args = self.spread(args, self.receivers[parent])
         else:
             statement.args = ir.substitute(args, self.values[0])

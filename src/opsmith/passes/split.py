@@ -11,12 +11,14 @@ Sizes choose at run time between the new form and the old.
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 from typing import NamedTuple
 
-from ..ir import builder, nodes
+from ..ir import builder, nodes, walks
 from ..ir import expr as ir
 from ..ir.expr import Expr
-from ..ir.nodes import Body, Program
+from ..ir.indices import Element
+from ..ir.nodes import Body, Program, Statement
 from ..ir.rewriter import duplicated, substituted
 from ..ir.types import F64, I64
 from ..tuning import Split, Tuning
@@ -36,25 +38,29 @@ class Around(NamedTuple):
     def of(loop: nodes.Foreach, same_length_along: list[Expr] | None = None) -> Around | None:
         """The reduction's length may not change along those axes; by default, along any."""
         free = set(loop.params) - set(same_length_along or loop.params)
-        body, inside = loop.bodies[0], nodes.bound_in(loop) & ~ir.dependencies(free)
-        reads = [isinstance(s, nodes.Load) and s.buffer.role == "input" for s in body]
-        first = [*reads, False].index(False)
-        inner = body[first] if first < len(body) and not loop.reduction else None
-        if not isinstance(inner, nodes.Foreach) or not inner.reduction or len(inner.args) > 1:
+        body, inside = loop.bodies[0], walks.bound_in(loop) & ~ir.dependencies(free)
+        before = list(takewhile(_reads_an_input, body))
+        inner, after = next(iter(body[len(before) :]), None), body[len(before) + 1 :]
+        if loop.combiners or not isinstance(inner, nodes.Foreach) or not inner.combiners:
             return None
-        if inner.args[0].depends & inside or any(map(nodes.is_loop, nodes.walk(body[first + 1 :]))):
+        if len(inner.args) > 1 or inner.args[0].depends & inside:
             return None
-        effects = nodes.Store | nodes.Atomic | nodes.Allocate | nodes.Loop | nodes.Foreach
-        if any(isinstance(statement, effects) for statement in nodes.walk(inner.bodies[0])):
+        if walks.has_loops(inner.bodies[0] + after):
             return None
-        return Around(body[:first], inner, body[first + 1 :])
+        if walks.find(inner.bodies[0], nodes.Store, nodes.Atomic, nodes.Allocate):
+            return None
+        return Around(before, inner, after)
+
+
+def _reads_an_input(statement: Statement) -> bool:
+    return isinstance(statement, nodes.Load) and statement.buffer.role == "input"
 
 
 def split_reductions(program: Program, tuning: Tuning, merges_in_order: bool) -> None:
     if program.lane.hi:
         return  # Code with explicit vectors has made its own choices.
-    for loop in nodes.outermost_foreaches(program.body):
-        if around := Around.of(loop):
+    for loop in walks.outermost_foreaches(program.body):
+        if (around := Around.of(loop)) and _can_merge_pieces(around.reduction):
             ir.pool().location = loop.location
             most, fewest = _limits(loop, around.reduction, tuning)
             results = math.prod((ir.cast(n.max(0), F64) for n in loop.args), start=ir.const(1, F64))
@@ -62,7 +68,12 @@ def split_reductions(program: Program, tuning: Tuning, merges_in_order: bool) ->
             if not is_narrow.equals(False):
                 steps = _in_two_steps(loop, around, most, tuning.split_granule, merges_in_order)
                 split = nodes.If([is_narrow], bodies=[steps, [loop]])
-                nodes.replace_statement(program.body, loop, split)
+                walks.replace_statement(program.body, loop, [split])
+
+
+def _can_merge_pieces(reduction: nodes.Foreach) -> bool:
+    """Finding a position takes a second look at the terms, which other reductions cannot share."""
+    return not reduction.finds_position or len(reduction.combiners) == 1
 
 
 def _limits(outer: nodes.Foreach, inner: nodes.Foreach, tuning: Tuning) -> Split:
@@ -78,15 +89,12 @@ def _in_two_steps(
     (extent,), (k,), (body,) = whole.args, whole.params, whole.bodies
     length = builder.pieces(extent, _PIECES * granule).max(1) * granule
     count = builder.pieces(extent, length).min(_PIECES)
-    finds_position = whole.reduction in ("argmin", "argmax")
     partials = builder.Scratch("partial results", [x.type for x in whole.results], most * _PIECES)
-    position = ir.const(0)
-    for index, size in zip(loop.params, loop.args, strict=True):
-        position = position * size + index
+    position = Element(tuple(loop.params), tuple(loop.args)).position()
 
     def reduction(over: Expr, index: Expr, terms: Body, results: list[Expr]) -> nodes.Foreach:
         return nodes.Foreach(
-            [over], results, [index], [terms], whole.location, reduction=whole.reduction
+            [over], results, [index], [terms], whole.location, combiners=whole.combiners
         )
 
     piece = builder.index_below(count)
@@ -95,11 +103,11 @@ def _in_two_steps(
     first = [
         *before,
         reduction(size, offset, substituted(body, {k: piece * length + offset}), found),
-        *partials.store(slot, [found[0] + piece * length] if finds_position else found),
+        *partials.store(slot, [found[0] + piece * length] if whole.finds_position else found),
     ]
 
     loads, values = partials.load(slot)
-    if finds_position:  # the best of each piece is looked at again
+    if whole.finds_position:  # the best of each piece is looked at again
         winner = ir.leaf(I64, bounds=(0, _PIECES - 1))
         (chosen,), _ = partials.load(winner * most + position)
         chosen.results = whole.results
@@ -116,7 +124,7 @@ def _in_two_steps(
             [],
             [piece, *loop.params],
             [first],
-            remark=remark,
+            remarks=(remark,),
             is_alternative=True,
         ),
         nodes.Foreach(

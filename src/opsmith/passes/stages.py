@@ -1,11 +1,17 @@
-"""Splits a program into its two stages: what needs no tensor data goes to plan."""
+"""Splits a lowered program into its two stages: what needs no tensor data goes to plan.
+
+check n > 0                         plan:   check n > 0; allocate y (n); result n
+allocate y (n)              ->      launch: foreach i < n: store y[i], 1
+foreach i < n: store y[i], 1
+result n
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..ir import expr as ir
-from ..ir import nodes
+from ..ir import nodes, walks
 from ..ir.nodes import Body, Buffer, Program, Statement
 from ..ir.variation import Variation
 from ..language.errors import Mistake
@@ -31,58 +37,43 @@ class _Splitter:
         self.data = Variation(
             program.body, program.lane.depends, lambda s: isinstance(s, nodes.Access | nodes.Across)
         )
-        self.planned: set[Statement] = set()  # these leave the launch
-        self.copies: dict[Statement, Statement] = {}
-        self.workspaces: list[Buffer] = []
+        self.known: set[Statement] = set()  # These run, or do not, whatever the tensors hold.
+        self.planned: set[Statement] = set()  # These leave the launch.
 
     def stages(self) -> Stages:
         program = self.program
-        known = self.known_part(program.body, in_loop=False)
-        for statement in nodes.walk(program.body):
+        self.find_known(program.body, in_loop=False)
+        for statement in walks.walk(program.body):
             if _belongs_in_plan(statement) and statement not in self.planned:
                 raise self.misplaced(statement).at(statement.location)
-        plan = sliced(known, self.planned.__contains__)
         # A loop that computes a size keeps its checks: one of them may be what ends it.
-        counters = {s.params[0] for s in nodes.walk(plan) if isinstance(s, nodes.Loop)}
-        loops = [s for s in nodes.walk(known) if s.params and s.params[0] in counters]
-        wanted = self.planned | {s for s in nodes.walk(loops) if isinstance(s, nodes.Check)}
-        plan = sliced(known, wanted.__contains__)
+        counters = {loop.counter for loop in walks.find(self.plan(self.planned), nodes.Loop)}
+        loops = [loop for loop in walks.find(program.body, nodes.Loop) if loop.counter in counters]
+        plan = self.plan(self.planned.union(walks.find(loops, nodes.Check)))
         launch = sliced(program.body, lambda s: has_effect(s) and s not in self.planned)
-        read = ir.dependencies(nodes.arguments(plan))
+        read = ir.dependencies(walks.arguments(plan))
         scalars = [k for k, scalar in enumerate(program.scalars) if scalar.depends & read]
-        return Stages(plan, launch, self.workspaces, scalars)
+        allocated = (allocation.buffer for allocation in walks.find(plan, nodes.Allocate))
+        return Stages(plan, launch, [b for b in allocated if b.role == "workspace"], scalars)
 
-    def known_part(self, body: Body, in_loop: bool) -> Body:
-        """The statements that run, or do not, whatever the tensors hold."""
-        part: Body = []
+    def plan(self, wanted: set[Statement]) -> Body:
+        return sliced(self.program.body, wanted.__contains__, self.known.__contains__)
+
+    def find_known(self, body: Body, in_loop: bool) -> None:
         for statement in body:
-            leaky = statement in self.data.leaky
-            is_loop = nodes.is_loop(statement)
+            is_leaky, is_loop = statement in self.data.leaky, walks.is_loop(statement)
+            if is_leaky and is_loop:
+                break
             passes_values = isinstance(statement, nodes.Exit | nodes.Yield | nodes.Loop)
-            if leaky and is_loop:
-                break
             if passes_values or not self.data.varies(*statement.args):
-                part.append(self.keep(statement, in_loop, in_loop or is_loop))
-            if leaky:
+                self.known.add(statement)
+                is_check = isinstance(statement, nodes.Check | nodes.Bounds)
+                if _belongs_in_plan(statement) or (is_check and not in_loop):
+                    self.planned.add(statement)
+                for inner in statement.bodies:
+                    self.find_known(inner, in_loop or is_loop)
+            if is_leaky:
                 break
-        return part
-
-    def keep(self, statement: Statement, in_loop: bool, body_in_loop: bool) -> Statement:
-        if isinstance(statement, nodes.Exit):
-            target = self.copies[statement.target]
-            assert isinstance(target, nodes.Block)
-            return replace(statement, target=target)
-        if statement.bodies:
-            copy = self.copies[statement] = replace(statement)
-            copy.bodies = [self.known_part(inner, body_in_loop) for inner in statement.bodies]
-            return copy
-        if _belongs_in_plan(statement) or (
-            isinstance(statement, nodes.Check | nodes.Bounds) and not in_loop
-        ):
-            self.planned.add(statement)
-            if isinstance(statement, nodes.Allocate) and statement.buffer.role == "workspace":
-                self.workspaces.append(statement.buffer)
-        return statement
 
     def misplaced(self, statement: Statement) -> Mistake:
         if self.data.varies(*statement.args):

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..ir import builder, nodes
+from ..ir import builder, nodes, walks
 from ..ir import expr as ir
-from ..ir.affine import slopes
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
+from ..ir.polynomial import slopes
 from ..ir.rewriter import duplicated
 from ..tuning import Tuning
 
@@ -25,20 +25,19 @@ _MOST_STAGED = 3
 
 def tile_loops(program: Program, tuning: Tuning) -> None:
     side, pitch = tuning.tile_side, tuning.tile_side + tuning.tile_padding
-    for loop in nodes.outermost_foreaches(program.body):
-        if not loop.reduction and not any(map(nodes.is_loop, nodes.walk(loop.bodies[0]))):
-            accesses = [s for s in nodes.walk(loop.bodies[0]) if isinstance(s, nodes.Access)]
-            axes = [
-                axis for access in accesses if (axis := _preferred_axis(access, loop)) is not None
-            ]
-            if axes and min(loop.args[axes[0]].hi, loop.args[-1].hi) > side:
-                ir.pool().location = loop.location
-                _tile(loop, axes[0], side, pitch)
+    for loop in walks.outermost_foreaches(program.body):
+        if loop.combiners or walks.has_loops(loop.bodies[0]):
+            continue
+        preferred = (_preferred_axis(access, loop) for access in walks.find([loop], nodes.Access))
+        axis = next((axis for axis in preferred if axis is not None), None)
+        if axis is not None and min(loop.args[axis].hi, loop.args[-1].hi) > side:
+            ir.pool().location = loop.location
+            _tile(loop, axis, side, pitch)
 
 
 def _preferred_axis(access: nodes.Access, loop: nodes.Foreach) -> int | None:
     """An axis along which the access is contiguous, if it jumps along the last."""
-    steps = slopes(access.offset, loop.params, nodes.bound_in(loop))
+    steps = slopes(access.offset, loop.params, walks.bound_in(loop))
     if steps is None or -8 <= steps[-1].lo <= steps[-1].hi <= 8:
         return None
     return next((axis for axis, step in enumerate(steps) if abs(step).equals(1)), None)
@@ -87,10 +86,10 @@ def _tile(loop: nodes.Foreach, axis: int, side: int, pitch: int) -> None:
         return at(statements, i, j)
 
     inside = [allocation for tile in staged.values() for allocation in tile.allocate()]
-    inside += [builder.foreach(sides[::-1], stage)] * bool(staged) + [
-        builder.foreach(sides, compute)
-    ]
+    if staged:
+        inside.append(builder.foreach(sides[::-1], stage))
+    inside.append(builder.foreach(sides, compute))
     loop.bodies, loop.params, loop.args = [inside], list(loop.params), list(loop.args)
     for k, count, tile in zip(tiled, counts, tiles, strict=True):
         loop.args[k], loop.params[k] = count, tile
-    loop.remark = f"is cut into tiles of {side} x {side}, as its accesses disagree on strides"
+    loop.remarks += (f"is cut into tiles of {side} x {side}, as its accesses disagree on strides",)

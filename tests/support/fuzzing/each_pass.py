@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opsmith.backends.gpu.schedule import launch_passes
 from opsmith.compiler import driver
 from opsmith.ir.evaluate import numpy_dtype
 from opsmith.ir.interpreter import interpret, offsets_of
@@ -51,6 +52,8 @@ def check_each_pass(operator, arguments, compare, outs=None):
     given = operator._arguments(tuple(arguments), {"out": outs}, runs=False)
     program = operator._specialise(given).program
     passes = driver.passes_for(given.target or driver.host_target())
+    if given.target:
+        passes += launch_passes(given.target)
 
     def steps():
         yield "the frontend"

@@ -11,7 +11,7 @@ from .memory import Access
 @handles(nodes.Atomic)
 def _atomic(e: Emitter, statement: nodes.Atomic) -> None:
     f, values, access = e.f, e.values, Access(e, statement)
-    type, element, operand = access.type, access.element, statement.args[1]
+    type, element, operand = access.type, access.element, statement.values[0]
     op = {"add": "fadd", "min": "fminimum", "max": "fmaximum"}[statement.op]
     if type.is_int:
         op = statement.op if type.signed or statement.op == "add" else f"u{statement.op}"
@@ -39,4 +39,4 @@ def _atomic(e: Emitter, statement: nodes.Atomic) -> None:
     remaining.set(f.let(f"and i64 {bits}, {f.let(f'sub i64 {bits}, 1')}"))
     f.jump_if(f.let(f"icmp ne i64 {remaining.get()}, 0"), head)
     starts = (f.element(element, array, part * values.many.lanes) for part in range(values.parts))
-    values.bind(statement.results[0], [access.move(access.vector, at, None, None) for at in starts])
+    values.bind(statement.results[0], [access.load(access.vector, at) for at in starts])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...ir import expr as ir
-from ...ir import nodes
-from ...ir.affine import slopes
+from ...ir import nodes, walks
 from ...ir.cost import cost
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Statement, is_loop
+from ...ir.nodes import Body, Statement
+from ...ir.polynomial import slopes
 from ...ir.types import BOOL, I64
 from .emitter import Emitter, handles
 from .function import Variable
@@ -19,9 +19,9 @@ _CHEAP_EXIT = 12
 
 def ends_soon(body: Body, index: Expr, most_trips: float) -> bool:
     """An innermost loop that is short, or that walks through memory, need not poll."""
-    if any(map(is_loop, nodes.walk(body))):
+    if walks.has_loops(body):
         return False
-    changing = nodes.bound_in(nodes.Block(params=[index], bodies=[body]))
+    changing = walks.bound_in(nodes.Block(params=[index], bodies=[body]))
     offsets = (s.offset for s in body if isinstance(s, nodes.Access))
     steps = (slopes(offset, [index], changing) for offset in offsets)
     return most_trips <= _SHORT_LOOP or any(s and not s[0].lo <= 0 <= s[0].hi for s in steps)
@@ -71,7 +71,8 @@ def _skip_if_no_lanes(e: Emitter) -> None:
 def _block(e: Emitter, block: nodes.Block) -> None:
     meeting = e.blocks[block] = _Meeting(e, block)
     with e.f.scope():
-        e.resumptions += [meeting.label] * e.is_divergent(block)
+        if e.is_divergent(block):
+            e.resumptions.append(meeting.label)
         if e.run(block.bodies[0]):
             meeting.arrive()
         if e.is_divergent(block):

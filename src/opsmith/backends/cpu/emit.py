@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Program
@@ -71,7 +71,7 @@ def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
 def _find_streams(launch: Emitter, body: Body) -> None:
     """An output that is large, and that nothing here reads, need not pass through the cache."""
     program = launch.unit.program
-    read = {s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Load | nodes.Atomic)}
+    read = {access.buffer for access in walks.find(body, nodes.Load, nodes.Atomic)}
     for position, (buffer, _) in enumerate(program.outputs, len(program.layout + program.scalars)):
         if buffer not in read and launch.target.is_x86:
             size = launch.f.let(f"load i64, ptr {launch.f.element('i64', '%parameters', position)}")

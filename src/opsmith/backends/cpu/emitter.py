@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Buffer, Program, Statement
@@ -63,7 +63,7 @@ class Emitter:
         self.pointers: dict[Buffer, str] = {}
         self.planned: list[Buffer] | None = None  # in plan: the buffers whose bytes it reports
         self.may_use_threads = False
-        self.partials = ""  # one array serves all the reductions that threads share
+        self.partials: dict[int, str] = {}  # by size; one serves every reduction on threads
         self.lanes: Lanes | None = None
         self.first_lane: Expr | None = None  # its index
         self.row: nodes.Foreach | None = None  # the foreach that has the lanes
@@ -93,7 +93,7 @@ class Emitter:
             self.probe(statement)
             _handlers[type(statement)](self, statement)
         self.f.location = pool.location = outer
-        return nodes.falls_through(body)
+        return walks.falls_through(body)
 
     def probe(self, statement: Statement) -> None:
         if probes := self.unit.probes:

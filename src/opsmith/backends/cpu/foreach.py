@@ -6,14 +6,14 @@ import math
 from contextlib import ExitStack
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
-from ...ir.nodes import Body, is_loop
+from ...ir.nodes import Body
 from ...ir.types import F64, I64
 from ..reducers import State
 from .emitter import Emitter, handles
 from .function import FAILED
-from .lanes import Layout, extents
+from .lanes import Layout
 from .llvm_text import scalar_type
 from .rows import Rows, reducer_of, within_extent
 from .values import Register, assign
@@ -26,8 +26,7 @@ _UNKNOWN_TRIPS = 256
 
 @handles(nodes.Foreach)
 def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
-    vectors_from_outside = ir.dependencies(nodes.arguments([loop])) & e.values.varying
-    vectors_from_outside &= ~(nodes.bound_in(loop) | e.unit.program.lane.depends)
+    vectors_from_outside = walks.free_in(loop) & e.values.varying & ~e.unit.program.lane.depends
     threaded = e.may_use_threads and not loop.ordered and not vectors_from_outside
     _explain(e, loop, threaded)
     notes = dict(e.unit.notes) if loop.is_alternative else None
@@ -39,29 +38,30 @@ def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
 
 
 def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
-    gets = ["the threads"] * threaded
+    gets = ["the threads"] if threaded else []
     if lanes := e.unit.layout.lanes.get(loop):
         gets.append(f"the lanes ({lanes.parts} x {lanes.width}, {e.target.simd})")
-    what = f"om.{loop.reduction}" if loop.reduction else "foreach"
-    order = "runs in order" + " in each lane" * (e.lanes is not e.unit.layout.explicit)
-    if loop.remark:
-        e.note(f"{what} {loop.remark}")
+    what = " and ".join(f"om.{combiner.name}" for combiner in loop.combiners) or "foreach"
+    order = "runs in order" if e.lanes is e.unit.layout.explicit else "runs in order in each lane"
+    for remark in loop.remarks:
+        e.note(f"{what} {remark}")
     if loop.is_alternative:
         return
     e.note(f"{what} {'gets ' + ' and '.join(gets) if gets else order}")
-    if lanes and lanes.parts > 1 and loop.reduction:
+    if lanes and lanes.parts > 1 and loop.combiners:
         e.note(f"{what} keeps {lanes.parts} vectors of accumulators")
     if threaded and _is_uneven(loop):
         e.note("iterations may be uneven, so threads that finish early take others' chunks")
 
 
 def _is_uneven(loop: nodes.Foreach) -> bool:
-    own = nodes.bound_in(loop)
-    inner = filter(is_loop, nodes.walk(loop.bodies[0]))
+    own = walks.bound_in(loop)
+    inner = filter(walks.is_loop, walks.walk(loop.bodies[0]))
     varies = (
-        nodes.escapes(s)[1:] or any(n is None or n.depends & own for n in extents(s)) for s in inner
+        walks.escapes(s)[1:] or any(n is None or n.depends & own for n in walks.extents(s))
+        for s in inner
     )
-    return not loop.remark and any(varies)
+    return not loop.remarks and any(varies)
 
 
 def _nest(e: Emitter, loop: nodes.Foreach) -> State:
@@ -75,7 +75,7 @@ def _nest(e: Emitter, loop: nodes.Foreach) -> State:
             e.poll(4)
         rows.run(ir.const(0), _longest(e, loop.args[-1]))
     e.may_use_threads = may_use_threads
-    return rows.total() if loop.reduction else []
+    return rows.total() if loop.combiners else []
 
 
 def _longest(e: Emitter, extent: Expr) -> Expr:
@@ -105,7 +105,7 @@ def _work(layout: Layout, body: Body, unknown: int, width: int) -> Expr:
             _work(layout, b, unknown, lanes.width if lanes else width) for b in statement.bodies
         )
         inner = sum(parts, ir.const(0, F64))
-        for extent in extents(statement) if is_loop(statement) else []:
+        for extent in walks.extents(statement):
             known = extent is not None and not extent.depends & unknown
             inner *= ir.cast(extent.max(0), F64) if extent and known else _guess(extent)
         total += inner * (1 / lanes.width if lanes else 1) + layout.costs[statement]
@@ -124,12 +124,10 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
         count = ir.select(too_many, 1 << 62, count)
     lanes, reducer = layout.lanes.get(loop), reducer_of(e, loop)
     width = lanes.width if lanes else 1
-    work = (_work(layout, loop.bodies[0], nodes.bound_in(loop), width) + 1) * (1 / width)
+    work = (_work(layout, loop.bodies[0], walks.bound_in(loop), width) + 1) * (1 / width)
     if least := e.target.tuning.least_iteration_cost:
         work = work.max(least)
-    if reducer and not e.partials:
-        e.partials = f.array(8 * _MAX_CHUNKS * _PARTIAL_WORDS)
-    partials = e.partials if reducer else "null"
+    partials = _partials(e, len(reducer.empty())) if reducer else "null"
     chunks = f.service(
         "parallel",
         "i64",
@@ -145,9 +143,24 @@ def _share(e: Emitter, loop: nodes.Foreach) -> State:
     assign(totals, reducer.empty())
     with f.counting("0", chunks) as chunk:
         words = f.element(f"[{_PARTIAL_WORDS} x i64]", partials, chunk)
-        partial = [values.fresh(r.type, _word(e, r.text, words, k)) for k, r in enumerate(totals)]
+        partial = [
+            values.fresh(r.type, _word(e, r.text, words, _slot(k))) for k, r in enumerate(totals)
+        ]
         assign(totals, reducer.merge([register.read() for register in totals], partial))
     return [register.read() for register in totals]
+
+
+def _slot(word: int) -> int:
+    """Where a word of a chunk's total lies. Those past the runtime's few go into further tables."""
+    table, position = divmod(word, _PARTIAL_WORDS)
+    return table * _MAX_CHUNKS * _PARTIAL_WORDS + position
+
+
+def _partials(e: Emitter, words: int) -> str:
+    tables = -(-words // _PARTIAL_WORDS)
+    if tables not in e.partials:
+        e.partials[tables] = e.f.array(8 * tables * _MAX_CHUNKS * _PARTIAL_WORDS)
+    return e.partials[tables]
 
 
 def _word(e: Emitter, type: str, array: str, position: int) -> str:
@@ -160,17 +173,19 @@ def _set_word(e: Emitter, type: str, array: str, position: int, value: str) -> N
 
 def _outline(e: Emitter, loop: nodes.Foreach) -> tuple[str, str]:
     """Make the function that runs a range of iterations, and the array of what it reads."""
-    used = [s.buffer for s in nodes.walk([loop]) if isinstance(s, nodes.Access)]
+    used = [access.buffer for access in walks.find([loop], nodes.Access)]
     buffers = list(dict.fromkeys(buffer for buffer in used if buffer in e.pointers))
     parameters = "ptr noalias readonly %environment, i64 %begin, i64 %end, ptr %partial"
     task = Emitter(e.unit, e.f.label("task"), parameters, loop.location)
     e.unit.tasks[task.f.name] = loop.location
-    read = ir.dependencies([*nodes.arguments([loop]), *e.unit.streams.values()])
-    task.values.outside = read & ~(nodes.bound_in(loop) | e.unit.program.lane.depends)
+    read = ir.dependencies([*walks.arguments([loop]), *e.unit.streams.values()])
+    task.values.outside = read & ~(walks.bound_in(loop) | e.unit.program.lane.depends)
     for position, buffer in enumerate(buffers, 1):  # addresses lie before the values
         task.pointers[buffer] = _word(task, "ptr", "%environment", -position)
     for position, value in enumerate(_run_range(task, loop)):
-        _set_word(task, scalar_type(value.type), "%partial", position, task.values.scalar(value))
+        _set_word(
+            task, scalar_type(value.type), "%partial", _slot(position), task.values.scalar(value)
+        )
     task.f.finish("internal")
 
     array = e.f.slot(f"[{len(buffers) + len(task.values.captured)} x i64]")
@@ -188,7 +203,7 @@ def _run_range(e: Emitter, loop: nodes.Foreach) -> State:
     begin, end = (values.fresh(I64, name, (0, 1 << 62)) for name in ("%begin", "%end"))
     if len(loop.params) == 1:
         rows.run(begin, end.min(loop.args[0].hi))
-        return rows.total() if loop.reduction else []
+        return rows.total() if loop.combiners else []
     remaining, *indices = (Register(values, I64, vector=False) for _ in range(1 + len(loop.params)))
     start: list[Expr] = []
     rest = begin
@@ -215,4 +230,4 @@ def _run_range(e: Emitter, loop: nodes.Foreach) -> State:
         assign([remaining, *indices], [left - length, *following])
         e.poll(4)
         f.jump_if(values.scalar(left > length), head)
-    return rows.total() if loop.reduction else []
+    return rows.total() if loop.combiners else []

@@ -1,4 +1,9 @@
-"""Chooses which foreach of each nest gets the lanes, and how many."""
+"""Chooses which foreach of each nest gets the lanes, and how many vectors it works on at once.
+
+The choice goes from the inside out. An innermost foreach always takes the lanes. One around it
+takes them over if the whole nest is then cheaper, as when it walks memory and the inner loop does
+not. Costs are in simple instructions, for extents of a usual size.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +12,26 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...ir import expr as ir
-from ...ir import nodes
-from ...ir.affine import slopes
+from ...ir import nodes, walks
 from ...ir.cost import cost
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Buffer, Statement, is_loop
+from ...ir.nodes import Body, Buffer, Statement
+from ...ir.polynomial import slopes
 from ...ir.variation import Variation
 from .target import Target
 
 _USUAL_TRIPS = 64
 _PRIVATE_BYTES = 512 * 1024  # the most that all lanes' om.local arrays may take
-_SCALAR_ADVANTAGE = 0.75  # a core has more scalar units than vector ones
+_SCALAR_ADVANTAGE = 0.75  # A core has more scalar units than vector ones.
 _ACROSS_LANES = 16  # the cost of finishing a reduction
+
+# These are the costs for each lane of an access that cannot move whole vectors.
+_ATOMIC, _STRIDED, _IRREGULAR, _EXTRA_TO_STORE = 4, 3, 4, 2
+
+# A body up to these costs works on four vectors at once, and on two.
+_LIGHT, _MODERATE = 60, 160
+_MODERATE_INNER_LOOPS = 120
+_BOUND_BY_GATHERS = 3  # A body whose vector form costs this many times its scalar form is that.
 
 
 class Stride(NamedTuple):
@@ -41,9 +54,9 @@ class Stride(NamedTuple):
 class Lanes:
     index: Expr
     variation: Variation
-    private: set[Buffer]  # each lane has its own copy of these
-    width: int
-    parts: int = 1
+    private: set[Buffer]  # Each lane has its own copy of these.
+    width: int  # the lanes in one vector
+    parts: int = 1  # the vectors
 
     def stride(self, offset: Expr) -> Stride | None:
         bends: list[Expr] = []
@@ -51,8 +64,11 @@ class Lanes:
         return Stride(steps[0], bends) if steps else None
 
 
-def extents(loop: Statement) -> list[Expr | None]:
-    return [loop.count] if isinstance(loop, nodes.Loop) else list(loop.args)
+class _Choice(NamedTuple):
+    """The loops of some statements that have the lanes, and what the statements then cost."""
+
+    cost: float
+    lanes: dict[Statement, Lanes]
 
 
 @dataclass
@@ -69,114 +85,133 @@ class Layout:
             width = min(lane.hi + 1, self.target.vector_bits // 32)
             variation = Variation(body, lane.depends, lambda _: False)
             self.explicit = Lanes(lane, variation, set(), width, (lane.hi + 1) // width)
-        self._count(body, -1, set())
-        self._local_bytes = sum(
-            s.buffer.local_bytes
-            for s in nodes.walk(body)
-            if isinstance(s, nodes.Allocate) and s.buffer.role == "local"
-        )
-        self.lanes = self._best(body)[1]
-
-    def is_explicit(self, statement: Statement) -> bool:
-        varies = self.explicit is not None and self.explicit.variation.varies(*statement.args)
-        return varies or isinstance(statement, nodes.Across)
+        self._count_costs(body)
+        arrays = (allocation.buffer for allocation in walks.find(body, nodes.Allocate))
+        self._local_bytes = sum(array.local_bytes for array in arrays if array.role == "local")
+        self.lanes = self._best(body).lanes
 
     def flat_cost(self, body: Body) -> int:
         """Of one pass through `body`, without its inner loops."""
-        inner = (self.flat_cost(b) for s in body if not is_loop(s) for b in s.bodies)
+        inner = (self.flat_cost(b) for s in body if not walks.is_loop(s) for b in s.bodies)
         return sum(self.costs[statement] for statement in body) + sum(inner)
 
-    def _count(self, body: Body, changing: int, seen: set[Expr]) -> None:
-        for statement in body:
-            reports = isinstance(statement, nodes.Check | nodes.Bounds)
-            args = statement.args[:1] if reports else statement.args
-            new = ir.operations(args, skip=lambda e: e in seen or not e.depends & changing)
-            seen.update(new)
-            is_address = isinstance(statement, nodes.Access)
-            self.costs[statement] = 1 + cost(
-                e for e in new if not (is_address and _is_addressing(e))
-            )
-            for inner in statement.bodies:
-                self._count(
-                    inner, nodes.bound_in(statement) if is_loop(statement) else changing, seen
-                )
+    def _count_costs(self, body: Body) -> None:
+        """A statement pays for what it is the first to need, if its loop changes that."""
+        counted: set[Expr] = set()
 
-    def _best(self, body: Body) -> tuple[float, dict[Statement, Lanes]]:
-        """The cost of `body` outside any lanes, and the choices within it."""
-        total = 0.0
-        chosen: dict[Statement, Lanes] = {}
-        for statement in body:
-            inner = [self._best(inner) for inner in statement.bodies]
-            price = _trips(statement) * sum(price for price, _ in inner)
-            within = {loop: lanes for _, found in inner for loop, lanes in found.items()}
-            if isinstance(statement, nodes.Foreach) and (lanes := self._candidate(statement)):
-                last = _usual(statement.args[-1])
-                each = self._vector_cost(statement.bodies[0], lanes)
-                row = math.ceil(last / lanes.width) * each + _ACROSS_LANES * bool(
-                    statement.reduction
+        def visit(body: Body, changing: int) -> None:
+            for statement in body:
+                new = ir.operations(
+                    statement.operands, skip=lambda e: e in counted or not e.depends & changing
                 )
-                has_loops = any(map(is_loop, nodes.walk(statement.bodies[0])))
-                if not has_loops or row * _trips(statement) / last <= price * (
-                    1 if within else _SCALAR_ADVANTAGE
-                ):
-                    lanes.parts = self._parts(statement, lanes, each)
-                    price, within = row * _trips(statement) / last, {statement: lanes}
-            total += self.costs[statement] + price
-            chosen |= within
-        return total, chosen
+                counted.update(new)
+                if isinstance(statement, nodes.Access):
+                    new = [expr for expr in new if not _is_addressing(expr)]
+                self.costs[statement] = 1 + cost(new)
+                for inner in statement.bodies:
+                    visit(
+                        inner, walks.bound_in(statement) if walks.is_loop(statement) else changing
+                    )
+
+        visit(body, changing=-1)
+
+    def _best(self, body: Body) -> _Choice:
+        """The cheapest choice, where no loop around `body` has the lanes."""
+        total, chosen = 0.0, dict[Statement, Lanes]()
+        for statement in body:
+            arms = list(map(self._best, statement.bodies))
+            inside = {loop: lanes for arm in arms for loop, lanes in arm.lanes.items()}
+            choice = _Choice(_trips(statement) * sum(arm.cost for arm in arms), inside)
+            if isinstance(statement, nodes.Foreach):
+                choice = self._taking_the_lanes(statement, choice) or choice
+            total += self.costs[statement] + choice.cost
+            chosen |= choice.lanes
+        return _Choice(total, chosen)
+
+    def _taking_the_lanes(self, loop: nodes.Foreach, otherwise: _Choice) -> _Choice | None:
+        """None if the loop cannot have them, or is cheaper without."""
+        if (lanes := self._candidate(loop)) is None:
+            return None
+        length, step_cost = _usual(loop.args[-1]), self._vector_cost(loop.bodies[0], lanes)
+        row_cost = math.ceil(length / lanes.width) * step_cost
+        if loop.combiners:
+            row_cost += _ACROSS_LANES
+        total = row_cost * _trips(loop) / length
+        to_beat = otherwise.cost * (1 if otherwise.lanes else _SCALAR_ADVANTAGE)
+        if walks.has_loops(loop.bodies[0]) and total > to_beat:
+            return None
+        lanes.parts = max(
+            min(self._useful_parts(loop, step_cost), self._most_parts(loop, lanes)), 1
+        )
+        return _Choice(total, {loop: lanes})
 
     def _vector_cost(self, body: Body, lanes: Lanes) -> float:
         total = 0.0
         for statement in body:
             total += self.costs[statement]
             total += _trips(statement) * sum(self._vector_cost(b, lanes) for b in statement.bodies)
-            if isinstance(statement, nodes.Atomic):
-                total += 4 * lanes.width
-            elif isinstance(statement, nodes.Access):
-                stride = lanes.stride(statement.offset)
-                if stride and stride.is_short and isinstance(statement, nodes.Load):
-                    total += 2 * stride.step.value
-                elif stride is None or not stride.may_be_contiguous:
-                    total += lanes.width * (
-                        3 + (stride is None) + 2 * isinstance(statement, nodes.Store)
-                    )
+            if isinstance(statement, nodes.Access):
+                total += _extra_cost(statement, lanes)
         return total
 
     def _candidate(self, loop: nodes.Foreach) -> Lanes | None:
-        inside = list(nodes.walk(loop.bodies[0]))
-        if loop.ordered or loop.args[-1].hi <= 1 or any(map(self.is_explicit, inside)):
+        """The lanes that it would have, on its last axis."""
+        body, index = loop.bodies[0], loop.params[-1]
+        if loop.ordered or loop.args[-1].hi <= 1 or any(map(self._is_explicit, walks.walk(body))):
             return None
-        private = {s.buffer for s in inside if isinstance(s, nodes.Allocate)}
+        private = {allocation.buffer for allocation in walks.find(body, nodes.Allocate)}
 
         def differs(statement: Statement) -> bool:
             is_private = isinstance(statement, nodes.Load) and statement.buffer in private
             return is_private or isinstance(statement, nodes.Atomic)
 
-        variation = Variation(loop.bodies[0], loop.params[-1].depends, differs)
-        data = [s.buffer.type.component for s in inside if isinstance(s, nodes.Access)]
-        data += [
-            e.type
-            for e in ir.operations(nodes.arguments(loop.bodies[0]))
-            if e.type.is_float and variation.varies(e)
-        ]
-        width = self.target.vector_bits // max(min((type.bits for type in data), default=64), 32)
+        variation = Variation(body, index.depends, differs)
+        width = self.target.vector_bits // _lane_bits(body, variation)
         if private and self._local_bytes * width > _PRIVATE_BYTES:
             return None
-        return Lanes(loop.params[-1], variation, private, width)
+        return Lanes(index, variation, private, width)
 
-    def _parts(self, loop: nodes.Foreach, lanes: Lanes, each: float) -> int:
+    def _is_explicit(self, statement: Statement) -> bool:
+        varies = self.explicit is not None and self.explicit.variation.varies(*statement.args)
+        return varies or isinstance(statement, nodes.Across)
+
+    def _useful_parts(self, loop: nodes.Foreach, step_cost: float) -> int:
         """Several vectors hide latency and share the loop's overhead, but cost registers."""
-        loops = [s for s in nodes.walk(loop.bodies[0]) if is_loop(s)]
-        if loops:
-            size = sum(self.flat_cost(inner.bodies[0]) for inner in loops)
-            if each > 3 * self._best(loop.bodies[0])[0]:
-                size = 1000  # gathers bound it
-            parts = 4 if size <= 2 * self.target.registers else 2 if size <= 120 else 1
-        else:
-            parts = 4 if each <= 60 else 2 if each <= 160 else 1
-        private_bytes = self._local_bytes * lanes.width * bool(lanes.private)
-        most = min(loop.args[-1].hi // lanes.width, _PRIVATE_BYTES // max(16 * private_bytes, 1))
-        return max(min(parts, most), 1)
+        inner_loops = list(filter(walks.is_loop, walks.walk(loop.bodies[0])))
+        if not inner_loops:
+            return 4 if step_cost <= _LIGHT else 2 if step_cost <= _MODERATE else 1
+        if step_cost > _BOUND_BY_GATHERS * self._best(loop.bodies[0]).cost:
+            return 1
+        size = sum(self.flat_cost(inner.bodies[0]) for inner in inner_loops)
+        return 4 if size <= 2 * self.target.registers else 2 if size <= _MODERATE_INNER_LOOPS else 1
+
+    def _most_parts(self, loop: nodes.Foreach, lanes: Lanes) -> int:
+        """The loop must be able to fill them, and their private arrays must stay in the cache."""
+        most = loop.args[-1].hi // lanes.width
+        if lanes.private:
+            most = min(most, _PRIVATE_BYTES // max(16 * self._local_bytes * lanes.width, 1))
+        return most
+
+
+def _lane_bits(body: Body, variation: Variation) -> int:
+    """The narrowest data fills a vector, though no lane has fewer than 32 bits."""
+    types = [access.buffer.type.component for access in walks.find(body, nodes.Access)]
+    computed = filter(variation.varies, ir.operations(walks.arguments(body)))
+    types += [expr.type for expr in computed if expr.type.is_float]
+    return max(min((type.bits for type in types), default=64), 32)
+
+
+def _extra_cost(access: nodes.Access, lanes: Lanes) -> int:
+    """Beyond that of moving one whole vector."""
+    if isinstance(access, nodes.Atomic):
+        return _ATOMIC * lanes.width
+    stride, is_store = lanes.stride(access.offset), isinstance(access, nodes.Store)
+    if stride and stride.is_short and not is_store:
+        return 2 * stride.step.lo  # There is a load and a shuffle for each vector that it spans.
+    if stride and stride.may_be_contiguous:
+        return 0
+    each = _STRIDED if stride else _IRREGULAR
+    return lanes.width * (each + _EXTRA_TO_STORE if is_store else each)
 
 
 def _is_addressing(expr: Expr) -> bool:
@@ -186,8 +221,8 @@ def _is_addressing(expr: Expr) -> bool:
 def _usual(extent: Expr | None) -> int:
     if extent is None:
         return _USUAL_TRIPS
-    return max(extent.value if extent.is_const else min(extent.hi, _USUAL_TRIPS), 1)
+    return max(extent.lo if extent.is_const else min(extent.hi, _USUAL_TRIPS), 1)
 
 
 def _trips(statement: Statement) -> float:
-    return math.prod(map(float, map(_usual, extents(statement)))) if is_loop(statement) else 1
+    return math.prod(float(_usual(extent)) for extent in walks.extents(statement))

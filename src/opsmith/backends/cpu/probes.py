@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.location import Location
 from ...ir.nodes import Statement
 from .emitter import Emitter
@@ -33,12 +33,12 @@ class Probes:
     _partings: dict[Statement, Location] = field(default_factory=dict)
 
     def statement(self, e: Emitter, statement: Statement) -> None:
-        parts = e.is_leaky(statement) if nodes.is_loop(statement) else e.is_divergent(statement)
+        parts = e.is_leaky(statement) if walks.is_loop(statement) else e.is_divergent(statement)
         if isinstance(statement, nodes.Foreach):
             parts = parts or e.values.varies(*statement.args)
         if parts and not isinstance(statement, nodes.Block):
             for body in statement.bodies:
-                self._partings |= dict.fromkeys(nodes.walk(body), statement.location)
+                self._partings |= dict.fromkeys(walks.walk(body), statement.location)
         is_explicit = e.lanes is not None and e.lanes is e.unit.layout.explicit
         site = Site(len(self.sites), is_explicit, self._partings.get(statement))
         first = self.sites.setdefault(statement, site).number * COUNTERS_EACH
@@ -63,7 +63,7 @@ class Probes:
             pointer = access.pointer(access.first)
             if isinstance(statement, nodes.Store) and e.mask is None and stride.step.equals(1):
                 streams = access.may_stream(pointer)
-            if stride.is_short and not writes and access.components == 1:
+            if access.is_shuffled and not writes:
                 self.shuffled.add(statement)
         size = access.buffer.type.size
         words = [

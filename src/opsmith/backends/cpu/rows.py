@@ -18,8 +18,7 @@ from .values import Register, assign
 
 
 def reducer_of(e: Emitter, loop: nodes.Foreach) -> Reducer | None:
-    types = [term.type for term in loop.bodies[0][-1].args] if loop.reduction else []
-    return reducer_for(loop.reduction, types, e.unit.program.strict) if loop.reduction else None
+    return reducer_for(loop, e.unit.program.strict) if loop.combiners else None
 
 
 class Rows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...passes import CHECK_PASSES, Pass
+from ...passes import FIRST_PASSES, FLATTEN, LAST_PASSES, Pass
 from ...passes.collapse import collapse_axes
 from ...passes.fma import fuse_multiply_add
 from ...passes.nests import merge_nests, order_axes
@@ -16,13 +16,15 @@ from .target import Target
 
 def passes_for(target: Target) -> list[Pass]:
     return [
-        *CHECK_PASSES,
+        *FIRST_PASSES,
         Pass("merge_nests", merge_nests),
         Pass("order_axes", order_axes),
         Pass("tile", partial(tile_loops, tuning=target.tuning)),
+        FLATTEN,
         Pass("collapse", collapse_axes),
         Pass("fma", fuse_multiply_add),
         # Few pieces are left to merge, which one thread does sooner than several.
         Pass("split", partial(split_reductions, tuning=target.tuning, merges_in_order=True)),
         Pass("sweep", partial(sweep_rows, target=target)),
+        *LAST_PASSES,
     ]

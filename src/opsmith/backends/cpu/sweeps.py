@@ -13,11 +13,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir import builder, nodes
+from ...ir import builder, nodes, walks
 from ...ir import expr as ir
-from ...ir.affine import slopes
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Program, Statement
+from ...ir.polynomial import slopes
 from ...ir.rewriter import duplicated
 from ...ir.types import F64
 from ...passes.split import Around
@@ -29,7 +29,7 @@ _WIDEST, _ROWS_AT_ONCE = 2048, 8
 
 
 def sweep_rows(program: Program, target: Target) -> None:
-    loops = nodes.outermost_foreaches(program.body)
+    loops = walks.outermost_foreaches(program.body)
     candidates = [(loop, around) for loop in loops if (around := Around.of(loop))]
     if not candidates:
         return
@@ -46,14 +46,13 @@ def sweep_rows(program: Program, target: Target) -> None:
             )
             if not is_large.equals(False):
                 swept = _swept(loop, around, program.strict, tuning.sweep_narrowest)
-                nodes.replace_statement(
-                    program.body, loop, nodes.If([is_large], bodies=[[swept], [loop]])
-                )
+                choice = nodes.If([is_large], bodies=[[swept], [loop]])
+                walks.replace_statement(program.body, loop, [choice])
 
 
 def _walks_down(reduction: nodes.Foreach, lanes: Lanes, fewest_columns: int) -> bool:
-    for load in nodes.walk(reduction.bodies[0]):
-        if isinstance(load, nodes.Load) and (along := lanes.stride(load.offset)):
+    for load in walks.find([reduction], nodes.Load):
+        if along := lanes.stride(load.offset):
             down = slopes(load.offset, reduction.params, reduction.params[0].depends)
             if abs(along.step).equals(1) and down and down[0].hi >= fewest_columns:
                 return True
@@ -62,9 +61,8 @@ def _walks_down(reduction: nodes.Foreach, lanes: Lanes, fewest_columns: int) -> 
 
 def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) -> Statement:
     before, whole, after = around
-    *terms, last = whole.bodies[0]
     rows, columns, column = whole.args[0], loop.args[-1], loop.params[-1]
-    reducer = reducer_for(whole.reduction or "", [term.type for term in last.args], strict)
+    reducer = reducer_for(whole, strict)
     states = builder.Scratch("running results", [x.type for x in reducer.start()], _WIDEST)
     totals = builder.Scratch("running totals", [x.type for x in reducer.empty()], _WIDEST)
     # Narrower tiles are slower to read, but leave enough of them for the threads.
@@ -84,7 +82,7 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         def add_rows(group: Expr, j: Expr) -> Body:
             def step(row: Expr, state: list[Expr]) -> tuple[Body, list[Expr]]:
                 tick = group * _ROWS_AT_ONCE + row
-                *body, end = duplicated([*terms, last], {whole.params[0]: number * block + tick})
+                *body, end = duplicated(whole.bodies[0], {whole.params[0]: number * block + tick})
                 return body, reducer.step(state, end.args, tick)
 
             loads, state = states.load(j)
@@ -120,6 +118,6 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         params=[*loop.params[:-1], tile],
         bodies=[inside],
         is_alternative=True,
-        remark="sweeps whole rows, if the tensor is large",
+        remarks=("sweeps whole rows, if the tensor is large",),
     )
     return duplicated([swept])[0]

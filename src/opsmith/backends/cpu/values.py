@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import walks
 from ...ir.expr import Expr
 from ...ir.nodes import Body
 from ...ir.types import BOOL, Type
@@ -33,15 +33,10 @@ def find_homes(body: Body, lower: Lowering) -> dict[Expr, int]:
         if other is not path:
             paths[expr] = tuple(a for a, b in zip(path, other, strict=False) if a == b)
 
-    def visit(body: Body, path: tuple[int, ...]) -> None:
-        for statement in body:
-            reports = isinstance(statement, nodes.Check | nodes.Bounds)
-            for arg in statement.args[:1] if reports else statement.args:
-                use(lower(arg), path)
-            for inner in statement.bodies:
-                visit(inner, (*path, id(inner)))
-
-    visit(body, (id(body),))
+    for place in walks.places(body):
+        path = tuple(id(step.body) for step in place.path)
+        for operand in place.statement.operands:
+            use(lower(operand), path)
     for expr in reversed(ir.operations(list(paths))):
         for arg in expr.args:
             use(arg, paths[expr])

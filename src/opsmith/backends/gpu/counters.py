@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.nodes import Body, Buffer, Program
 from ...ir.types import U64
 from ..workload import Work, itemise
@@ -24,12 +24,12 @@ def add_counters(program: Program, launch: Body) -> list[list[Work]]:
                     body.insert(body.index(statement), add)
                     counted.append([])
                 counted[-1] += own
-            shares = (shares or bool(own)) and not nodes.escapes(statement)
+            shares = (shares or bool(own)) and not walks.escapes(statement)
             for inner in statement.bodies:
                 visit(inner)
 
     with program.pool.active():
-        counters = Buffer(-ir.leaf(U64).serial, "counts", U64, "mutable", [], [])
+        counters = Buffer(-ir.leaf(U64).serial, "counts", U64, "mutable", [])
         program.arguments.append(counters)
         visit(launch)
     return counted

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
-from ...ir import builder, nodes
+from ...ir import builder, nodes, walks
 from ...ir import expr as ir
-from ...ir.affine import slopes
 from ...ir.expr import Expr
+from ...ir.indices import unravelled
 from ...ir.location import Location
 from ...ir.nodes import Body
+from ...ir.polynomial import slopes
 from ...ir.types import U64
 from ...language.errors import Mistake
 from ..reducers import Reducer, State
-from . import c_text, loops, runs, teams
+from . import c_text, inner_loops, loops, runs, teams
 from .host import Host
 from .loops import Chunks, Share, Total
 from .statements import Kernel, find_collective
+from .target import WARP, Gpu
 
 _KERNEL_LOCAL_BYTES = 4096  # the limit on an om.kernel's local arrays, which are always private
 _LARGE_LOCALS_BYTES = 64 << 20  # for all threads, where they are kept in a workspace instead
@@ -27,7 +28,7 @@ _FEW_CHUNKS = 1 << 16  # with fewer, smaller blocks reach more of the device
 
 def _kernel(host: Host, location: Location) -> Kernel:
     ir.pool().location = location
-    return Kernel(host.unit, host.leaves, location, teams.foreach)
+    return Kernel(host.unit, host.leaves, location, inner_loops.foreach)
 
 
 def _launch(host: Host, k: Kernel, grid: Sequence[Expr], block: Sequence[Expr]) -> None:
@@ -41,8 +42,7 @@ def _launch(host: Host, k: Kernel, grid: Sequence[Expr], block: Sequence[Expr]) 
 
 
 def _locals(body: Body) -> set[nodes.Buffer]:
-    found = (s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Allocate))
-    return {buffer for buffer in found if buffer.role == "local"}
+    return {s.buffer for s in walks.find(body, nodes.Allocate) if s.buffer.role == "local"}
 
 
 def _most_threads(k: Kernel, body: Body, wanted: int) -> int:
@@ -86,7 +86,7 @@ def manual(host: Host, launch: nodes.Launch) -> None:
     places = [f"{kind}({axis})" for kind in ("BLOCK", "THREAD") for axis in "xyz"]
     for index, text in zip(launch.params, places, strict=True):
         k.bind(index, text)
-    k.collective = find_collective(body, lambda s: isinstance(s, nodes.Barrier))
+    k.collective = find_collective(body, teams.is_meeting)
     k.body(body)
     _launch(host, k, launch.args[:3], launch.args[3:])
 
@@ -96,19 +96,14 @@ def parallel(host: Host, loop: nodes.Foreach) -> None:
     for extent in loop.args:
         host.value(extent)  # which fetches those that come from data
     notes = host.unit.notes
-    notes += [(loop.location, loop.remark)] * bool(loop.remark)
-    if loop.reduction:
+    notes += [(loop.location, remark) for remark in loop.remarks]
+    told = len(notes)
+    if loop.combiners:
         _in_two_steps(host, loop)
-        return
-    team, told = teams.Team(loop, host.unit.target, host.leaves), len(notes)
-
-    def by_threads() -> None:
-        before = len(notes)
+    elif loop.workers == "blocks":
+        _by_blocks(host, loop)
+    else:
         _by_threads(host, loop)
-        if not team.pays.is_const:  # then this is the form for short loops
-            del notes[before:]
-
-    host.branch(team.pays, partial(_by_blocks, host, team), by_threads)
     if loop.is_alternative:
         del notes[told:]
 
@@ -116,8 +111,8 @@ def parallel(host: Host, loop: nodes.Foreach) -> None:
 def _note_strides(k: Kernel, loop: nodes.Foreach) -> None:
     """Adjacent threads have adjacent indices on the loop's last axis."""
     index = loop.params[-1]
-    for access in nodes.walk(loop.bodies[0]):
-        if isinstance(access, nodes.Access) and access.buffer.role not in ("local", "shared"):
+    for access in walks.find([loop], nodes.Access):
+        if access.buffer.role not in ("local", "shared"):
             step = slopes(access.offset, [index], index.depends, bends=[])
             if step is None or step[0].lo < -1 or step[0].hi > 1:
                 k.unit.note(access.location, f"reaches {access.buffer.name} uncoalesced")
@@ -140,28 +135,34 @@ def _by_threads(host: Host, loop: nodes.Foreach) -> None:
     )
 
 
-def _by_blocks(host: Host, team: teams.Team) -> None:
-    loop, k = team.loop, _kernel(host, team.loop.location)
-    otherwise = "" if team.pays.is_const else ", or to threads where the sizes suit that"
-    k.note(f"gives its iterations to blocks{otherwise}")
-    body, k.distributed = team.body()
-    k.shared, k.is_redundant = set(team.arrays), True
-    k.collective = find_collective(
-        body, lambda s: isinstance(s, nodes.Barrier) or (s in k.distributed and bool(s.results))
-    )
-    for inner in k.distributed:
-        assert isinstance(inner, nodes.Foreach)
+def _by_blocks(host: Host, loop: nodes.Foreach) -> None:
+    k, (body,) = _kernel(host, loop.location), loop.bodies
+    k.shared, k.is_redundant = teams.own_arrays(loop), True
+    k.collective = find_collective(body, teams.is_meeting)
+    shared = [inner for inner in walks.outermost_foreaches(body) if inner.workers]
+    for inner in shared:
         _note_strides(k, inner)
-    size = k.target.block_size
-    blocks = team.count.min(_most_threads(k, body, k.target.tuning.most_blocks * size) // size)
-    with k.braces(f"for (i64 row = BLOCK(x); row < {k.value(team.count)}; row += BLOCKS)"):
-        for index, value in zip(
-            loop.params, builder.unravelled(k.count("row"), loop.args), strict=True
-        ):
+    size, count = k.target.block_size, teams.iterations(loop, unknown=0)
+    blocks = count.min(_most_threads(k, body, k.target.tuning.most_blocks * size) // size)
+    with k.braces(f"for (i64 row = BLOCK(x); row < {k.value(count)}; row += BLOCKS)"):
+        for index, value in zip(loop.params, unravelled(k.count("row"), loop.args), strict=True):
             k.bind(index, k.value(value))
         k.body(body)
         k.vote()
-    _launch(host, k, [blocks], [team.threads])
+    _launch(host, k, [blocks], [_team_size(shared, k.target, unknown=~host.leaves)])
+
+
+def _team_size(shared: list[nodes.Foreach], target: Gpu, unknown: int) -> Expr:
+    """Enough threads that each has two chunks or so of the longest loop."""
+    chunks, threads = ir.const(0), ir.const(WARP)
+    for loop in shared:
+        if ir.dependencies(loop.args) & unknown:
+            chunks = chunks.max(teams.iterations(loop, unknown) // 2)
+        else:
+            chunks = chunks.max(Chunks(loop, target).count)
+    for power in range(WARP.bit_length(), target.block_size.bit_length()):
+        threads = ir.select(chunks > 1 << power, 1 << power, threads)
+    return threads
 
 
 def _in_two_steps(host: Host, loop: nodes.Foreach) -> None:
@@ -172,7 +173,8 @@ def _in_two_steps(host: Host, loop: nodes.Foreach) -> None:
     size = target.block_size if target.cooperates else 1
     most = _most_threads(k, loop.bodies[0], target.tuning.most_partial_results * size) // size
     blocks = builder.pieces(chunks.count, 4 * target.block_size).min(most).max(1)
-    partials = host.unit.workspace("partial results", U64, 2 * most)
+    width = len(reducer.start())
+    partials = host.unit.workspace("partial results", U64, width * most)
     thread = k.count(k.constant("BLOCK(x) * THREADS + THREAD(x)"))
     share = Share(thread, chunks.count, k.count("(BLOCKS * THREADS)"))
     if not target.cooperates:
@@ -187,21 +189,21 @@ def _in_two_steps(host: Host, loop: nodes.Foreach) -> None:
     with k.braces("if (!THREAD(x))"):
         for field, part in enumerate(state):
             word = c_text.to_word(k.value(part), part.type)
-            k.line(f"{k.pointer(partials)}[2 * BLOCK(x) + {field}] = {word};")
+            k.line(f"{k.pointer(partials)}[{width} * BLOCK(x) + {field}] = {word};")
     _launch(host, k, [blocks], [ir.const(size)])
 
     k = _kernel(host, loop.location)
     total = Total(k, reducer.empty())
     with k.braces(f"for (i64 part = THREAD(x); part < {k.value(blocks)}; part += THREADS)"):
-        words = (f"{k.pointer(partials)}[2 * part + {field}]" for field in range(len(state)))
+        words = (f"{k.pointer(partials)}[{width} * part + {field}]" for field in range(len(state)))
         found = [k.unpacked(word, x.type) for word, x in zip(words, state, strict=True)]
         total.update(reducer.merge, reducer.widen(found, ir.const(0)))
     state = _of_block(k, reducer, total)
     with k.braces("if (!THREAD(x))"):
-        _keep(k, loop.results, state[reducer.finds_position :])
+        _keep(k, loop.results, reducer.results(state))
     _launch(host, k, [ir.const(1)], [ir.const(size)])
 
 
 def _of_block(k: Kernel, reducer: Reducer, total: Total) -> State:
-    state = teams.condensed(reducer, total.now())
-    return teams.combine(k, reducer, state) if k.target.cooperates else state
+    state = reducer.condensed(total.now())
+    return inner_loops.combine(k, reducer, state) if k.target.cooperates else state

@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...ir import builder, nodes
+from ...ir import builder, nodes, walks
 from ...ir import expr as ir
-from ...ir.affine import slopes
 from ...ir.expr import Expr
+from ...ir.indices import unravelled
 from ...ir.nodes import Access
+from ...ir.polynomial import slopes
 from ..reducers import Reducer, State, reducer_for
 from . import c_text
 from .statements import Kernel, has_checks
@@ -46,7 +47,7 @@ class Chunks:
 
     def start_of(self, chunk: Expr) -> tuple[list[Expr], Expr]:
         """Its first iteration's indices, and their position in row-major order."""
-        *outer, last = builder.unravelled(chunk, [*self.extents[:-1], self.in_row])
+        *outer, last = unravelled(chunk, [*self.extents[:-1], self.in_row])
         row = chunk // self.in_row.max(1) if outer else ir.const(0)
         return [*outer, last * self.lanes], row * self.extents[-1] + last * self.lanes
 
@@ -54,16 +55,16 @@ class Chunks:
 def _wide_accesses(loop: nodes.Foreach) -> dict[Access, Expr]:
     """Loads that can go first and stores that can go last, each with its step of 1 or 0."""
     (body,), index = loop.bodies, loop.params[-1]
-    if any(nodes.is_loop(s) or isinstance(s, nodes.Allocate) for s in nodes.walk(body)):
+    if walks.has_loops(body) or walks.find(body, nodes.Allocate):
         return {}
-    changing = nodes.bound_in(loop) & ~ir.dependencies(loop.params[:-1])
+    changing = walks.bound_in(loop) & ~ir.dependencies(loop.params[:-1])
     found: dict[Access, Expr] = {}
     for position, access in enumerate(body):
         if not isinstance(access, nodes.Load | nodes.Store) or access.buffer.type.components > 1:
             continue
         is_load = isinstance(access, nodes.Load)
         passed = body[:position] if is_load else body[position + 1 :]
-        others = [s for s in nodes.walk(passed) if isinstance(s, Access)]
+        others = walks.find(passed, Access)
         is_held = (is_load and has_checks(passed)) or any(
             s.buffer is access.buffer and not (is_load and isinstance(s, nodes.Load))
             for s in others
@@ -83,8 +84,7 @@ def run(k: Kernel, chunks: Chunks, share: Share) -> None:
 
 
 def reducer_of(k: Kernel, loop: nodes.Foreach) -> Reducer:
-    types = [term.type for term in loop.bodies[0][-1].args]
-    return reducer_for(str(loop.reduction), types, k.unit.program.strict, widens=False)
+    return reducer_for(loop, k.unit.program.strict, widens=False)
 
 
 class Total:

@@ -25,7 +25,8 @@ def allocate(k: Kernel, statement: nodes.Allocate) -> None:
         start = f"{k.pointer(k.homes[buffer])} + (BLOCK(x) * THREADS + THREAD(x)) * {length}"
         k.at_top(f"GLOBAL {element} *{name} = {start};")
     else:
-        k.at_top(f"{'SHARED ' * (buffer in k.shared)}{element} {name}[{max(length, 1)}];")
+        space = "SHARED " if buffer in k.shared else ""
+        k.at_top(f"{space}{element} {name}[{max(length, 1)}];")
     k.arrays[buffer] = name
     if statement.zeroed:
         k.line(f"for (int at = 0; at < {length}; ++at) {name}[at] = 0;")
@@ -44,12 +45,13 @@ def access(k: Kernel, statement: nodes.Access) -> None:
         for result, place in zip(statement.results, places, strict=True):
             k.line(f"{k.value(result)} = {place};")
     else:
-        for value, place in zip(statement.args[1:], places, strict=True):
-            k.line(f"{'if (!THREAD(x)) ' * k.is_redundant}{place} = {k.value(value)};")
+        guard = "if (!THREAD(x)) " if k.is_redundant else ""
+        for value, place in zip(statement.values, places, strict=True):
+            k.line(f"{guard}{place} = {k.value(value)};")
 
 
 def _atomic(k: Kernel, atomic: nodes.Atomic, place: str) -> None:
-    buffer, (old,), operand = atomic.buffer, atomic.results, atomic.args[1]
+    buffer, (old,), operand = atomic.buffer, atomic.results, atomic.values[0]
     type, result = buffer.type, k.value(old)
     if buffer in k.arrays and buffer not in k.shared:  # no other thread can reach it
         k.line(f"{result} = {place};")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.location import Location
 from ...ir.nodes import Body, Statement
@@ -22,7 +22,7 @@ from .writer import Writer
 
 
 def has_checks(body: Body) -> bool:
-    return any(isinstance(s, nodes.Check | nodes.Bounds) for s in nodes.walk(body))
+    return bool(walks.find(body, nodes.Check, nodes.Bounds))
 
 
 class Kernel(Writer):
@@ -35,7 +35,6 @@ class Kernel(Writer):
     ) -> None:
         super().__init__(unit, host_leaves, location)
         self.collective: set[Statement] = set()  # all threads of a block take these together
-        self.distributed: set[Statement] = set()  # the threads share these loops' iterations
         self.is_redundant = False  # whether they are all computing the same
         self.homes: dict[nodes.Buffer, nodes.Buffer] = {}  # of local arrays that are too large
         self._foreach = foreach
@@ -155,28 +154,24 @@ class Kernel(Writer):
 
 def find_collective(body: Body, is_meeting: Callable[[Statement], bool]) -> set[Statement]:
     """The statements that hold a meeting of the block's threads, or that may skip one."""
-    order = {statement: position for position, statement in enumerate(nodes.walk(body))}
+    order = {statement: position for position, statement in enumerate(walks.walk(body))}
     found: set[Statement] = set()
 
     def meetings(statement: Statement) -> list[Statement]:
-        return list(filter(is_meeting, nodes.walk([statement])))
+        return list(filter(is_meeting, walks.walk([statement])))
 
-    def visit(statement: Statement, path: list[Statement]) -> None:
-        matters, start = is_meeting(statement), 0
+    if not any(map(is_meeting, order)):
+        return found
+    for place in walks.places(body):
+        statement, around = place.statement, place.enclosing
+        matters = is_meeting(statement)
         if isinstance(statement, nodes.Yield):
-            matters = bool(path) and isinstance(path[-1], nodes.Loop) and bool(meetings(path[-1]))
+            matters = bool(around and isinstance(around[-1], nodes.Loop) and meetings(around[-1]))
         elif isinstance(statement, nodes.Exit):
-            start = path.index(statement.target)
-            loops = [s for s in path[start:] if isinstance(s, nodes.Loop)]
+            around = around[around.index(statement.target) :]
+            loops = [s for s in around if isinstance(s, nodes.Loop)]
             later = [m for m in meetings(statement.target) if order[m] > order[statement]]
             matters = bool(later) or any(map(meetings, loops))
         if matters:
-            found.update([*path[start:], statement])
-        for inner in statement.bodies:
-            for child in inner:
-                visit(child, [*path, statement])
-
-    if any(map(is_meeting, order)):
-        for statement in body:
-            visit(statement, [])
+            found.update([*around, statement])
     return found

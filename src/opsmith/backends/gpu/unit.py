@@ -29,7 +29,7 @@ class Unit:
     scratch: list[Buffer] = field(default_factory=list)  # workspaces of constant size
 
     # A small workspace, with a word for each of `flags` and `cells`.
-    state: Buffer = field(default_factory=lambda: Buffer(0, "state", U64, "workspace", [], []))
+    state: Buffer = field(default_factory=lambda: Buffer(0, "state", U64, "workspace", []))
     state_words: int = REPORT_WORDS
     flags: list[int] = field(default_factory=list)  # one for each kernel that can fail
     cells: dict[Expr, int] = field(default_factory=dict)  # values that pass between kernels
@@ -53,7 +53,7 @@ class Unit:
         return self.cells[leaf]
 
     def workspace(self, name: str, type: Type, length: int) -> Buffer:
-        self.scratch.append(Buffer(0, name, type, "workspace", [ir.const(length)], []))
+        self.scratch.append(Buffer(0, name, type, "workspace", [ir.const(length)]))
         return self.scratch[-1]
 
     def note(self, location: Location, text: str) -> None:

@@ -28,9 +28,7 @@ from .rewrite import HOOKS
 
 
 def view_of(array: np.ndarray[Any, Any], shape: tuple[Size, ...], writable: bool) -> View:
-    memory = Memory(array, writable)
-    strides, origin = tuple(map(ir.const, memory.strides)), ir.const(memory.origin)
-    return View((memory,), ir.const(0), element_type(array.dtype), shape, strides, origin, writable)
+    return View.of(Memory(array, writable), 0, element_type(array.dtype), shape, writable)
 
 
 class _KernelThread(threading.local):
@@ -40,7 +38,7 @@ class _KernelThread(threading.local):
     asked: int
 
 
-class EagerMachine(Machine):
+class EagerMachine(Machine[View]):
     def __init__(self, processor: Processor, has_barriers: bool) -> None:
         self.has_barriers = has_barriers
         self._thread = _KernelThread()
@@ -94,26 +92,28 @@ class EagerMachine(Machine):
             message = INDEX_MESSAGE.format(index.value, axis, self._name(view), view.shape)
             raise located(IndexError, message, self.location())
 
-    def _touch(self, view: View, offset: Expr, action: str) -> Any:
+    def _touch(self, view: View, index: Sequence[Expr], action: str) -> Any:
+        """Gives the element, as an array of rank 0."""
         memory = view.memories[0]
+        offset = memory.offset_of(view.element(index))
         if self.clock.loops and memory.writable:
             here, name = self.location(callers=False), partial(self._name, view)
-            memory.touch(offset.value, action, name, here, self.clock, self.place)
-        return memory.flat
+            memory.touch(offset, action, name, here, self.clock, self.place)
+        return memory.flat[offset, ...]
 
-    def load(self, view: View, offset: Expr) -> list[Expr]:
-        value, type = self._touch(view, offset, "reads")[offset.value].item(), view.type
+    def load(self, view: View, index: Sequence[Expr]) -> list[Expr]:
+        value, type = self._touch(view, index, "reads").item(), view.type
         parts = (value.real, value.imag) if type.kind is Kind.COMPLEX else (value,)
         return [ir.const(part, type.component) for part in parts]
 
-    def store(self, view: View, offset: Expr, parts: list[Expr]) -> None:
+    def store(self, view: View, index: Sequence[Expr], parts: list[Expr]) -> None:
         value = complex(parts[0].value, parts[1].value) if parts[1:] else parts[0].value
-        self._touch(view, offset, "writes")[offset.value] = value
+        self._touch(view, index, "writes")[()] = value
 
-    def atomic(self, op: AtomicOp, view: View, offset: Expr, value: Expr) -> Expr:
-        flat = self._touch(view, offset, "atomically updates")
-        old = ir.const(flat[offset.value].item(), view.type)
-        flat[offset.value] = ir.apply(op, old, value).value
+    def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr:
+        element = self._touch(view, index, "atomically updates")
+        old = ir.const(element.item(), view.type)
+        element[()] = ir.apply(op, old, value).value
         return old
 
     def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:

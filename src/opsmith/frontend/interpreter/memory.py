@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ...ir import expr as ir
+from ...ir.indices import Element, dot, row_major_strides
 from ...ir.location import Location
 from ...language.errors import race_text
 from ...language.machine import Place
@@ -78,8 +80,13 @@ def span_of(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], int, lis
 class Memory:
     def __init__(self, array: np.ndarray[Any, Any], writable: bool) -> None:
         self.writable = writable
-        self.flat, self.origin, self.strides = span_of(array)
+        self.flat, self.origin, strides = span_of(array)
+        self.strides = None if array.flags.c_contiguous else strides
         self._touches: dict[tuple[int, str], Touch] = {}
+
+    def offset_of(self, element: Element) -> int:
+        strides = list(map(ir.const, self.strides or ())) or row_major_strides(element.shape)
+        return self.origin + int(dot(element.indices, strides).value)
 
     def touch(
         self,

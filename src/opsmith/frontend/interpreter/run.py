@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.evaluate import numpy_dtype
 from ...language import builtin
 from ...language.loops import Space, as_range
@@ -42,7 +42,7 @@ def interpret(
     definition: Definition, processor: Processor, arguments: Sequence[Any], traced: Specialisation
 ) -> list[Any]:
     """Run an operator on checked arguments, with NumPy arrays as its tensors."""
-    has_barriers = any(isinstance(s, nodes.Barrier) for s in nodes.walk(traced.program.body))
+    has_barriers = bool(walks.find(traced.program.body, nodes.Barrier))
     hooks = _Hooks(EagerMachine(processor, has_barriers), traced.hints)
     with hooks.machine.running():
         given = zip(definition.parameters, arguments, strict=True)

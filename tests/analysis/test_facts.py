@@ -1,10 +1,10 @@
 import itertools
 import random
 
+from opsmith.analysis.facts import Facts
 from opsmith.ir import expr as ir
 from opsmith.ir.evaluate import evaluate
 from opsmith.ir.types import I64
-from opsmith.passes.inequalities import Facts
 
 VALUES = range(-4, 6)
 

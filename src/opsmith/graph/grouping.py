@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import accumulate
 
-from ..calls import Call, Slot
-from ..pieces import Piece
-from .merging import NotElementwise, Unfusable, into_reader, into_writer
+from ..ir import expr as ir
+from ..passes.fusion.into_reader import into_reader
+from ..passes.fusion.into_writer import into_writer
+from ..passes.fusion.maps import Map, NotElementwise, Unfusable
+from ..passes.fusion.shared_loads import with_shared_loads
+from .calls import Call, Slot
+from .pieces import Piece
 
 # Bounded groups keep loading linear in the graph's size, and fit a GPU kernel's parameters.
 MOST_CALLS, _MOST_WORDS = 32, 64
@@ -41,7 +45,7 @@ class Grouping:
             if readers := self._readers[slot]:
                 first, is_last_use = min(readers), len(readers) == 1 and slot not in self._outputs
                 try:
-                    merged = into_reader(*self._pair(position, first), slot, is_last_use)
+                    merged = _merged_into_reader(*self._pair(position, first), slot, is_last_use)
                 except Unfusable as refusal:
                     self._refuse([slot], refusal)
                 else:
@@ -55,7 +59,7 @@ class Grouping:
             if writer != writers[0] and min(readers) < position:
                 continue  # the writer cannot wait, and the reader cannot come sooner
             try:
-                merged = into_writer(*self._pair(writer, position))
+                merged = _merged_into_writer(*self._pair(writer, position))
             except Unfusable as refusal:
                 self._refuse([slot for slot in inputs if self._writer[slot] == writer], refusal)
             else:
@@ -73,8 +77,8 @@ class Grouping:
         a, b = self.units[first], self.units[second]
         if not (isinstance(a, Piece) and isinstance(b, Piece)):
             raise Unfusable("an operator that is not written in Python fuses with none")
-        if obstacle := a.obstacle or b.obstacle:
-            raise Unfusable(obstacle)
+        _require_fusable(a.calls[0])  # Any later calls of a piece have passed this test.
+        _require_fusable(b.calls[0])
         if self._epochs[first] != self._epochs[second]:
             raise Unfusable("an update in place comes between")
         if a.is_strict != b.is_strict:
@@ -92,3 +96,49 @@ class Grouping:
         self._writer.update(dict.fromkeys(merged.outputs, at))
         for slot in merged.inputs:
             self._readers[slot].add(at)
+
+
+def _require_fusable(call: Call) -> None:
+    program, name = call.program, call.operator.name
+    if call.written:
+        raise Unfusable(f"{name} updates a tensor in place")
+    if call.is_declared:
+        raise Unfusable(f"the out_types of {name} are checked at run time")
+    if program.lane.hi:
+        raise Unfusable(f"{name} uses om.simd")
+    sizes = (size for shape in program.result_shapes or () for size in shape)
+    if ir.dependencies(sizes) & ~program.parameters:
+        raise Unfusable(f"{name} computes its sizes in a loop or a branch")
+
+
+def _is_map(piece: Piece) -> bool:
+    with piece.pool.active():
+        found = Map.of(piece.body)
+    return found is not None and [found.result] == [piece.buffers[s] for s in piece.outputs]
+
+
+def _merged_into_reader(producer: Piece, reader: Piece, slot: Slot, is_last_use: bool) -> Piece:
+    if not _is_map(producer):
+        raise NotElementwise
+    piece, first, second = Piece.joined(producer, reader)
+    sizes = [leaf for source, leaf in piece.parameters.items() if isinstance(source, str)]
+    with piece.pool.active():
+        if (source := Map.of(first)) is None:
+            raise NotElementwise
+        merged = into_reader(source, second, is_last_use, piece.recomputed, sizes)
+        piece.body, piece.recomputed = with_shared_loads(merged.body), merged.recomputed
+    if not merged.stores:
+        piece.forget(slot)
+    return piece
+
+
+def _merged_into_writer(writer: Piece, consumer: Piece) -> Piece:
+    if not _is_map(consumer):
+        raise NotElementwise
+    piece, first, second = Piece.joined(writer, consumer)
+    read = [piece.buffers[slot] for slot in consumer.inputs if slot in writer.shapes]
+    with piece.pool.active():
+        if (sink := Map.of(second)) is None:
+            raise NotElementwise
+        piece.body = with_shared_loads(into_writer(first, sink, read))
+    return piece

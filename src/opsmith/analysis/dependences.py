@@ -1,0 +1,109 @@
+"""Which iterations of a loop may touch the same element.
+
+Two accesses meet only where all their indices are equal. Each index gives one equation between an
+iteration and a second one, which a copy of the loop stands for. The answer may include a meeting
+that never happens, but never leaves one out.
+
+    for i < n:
+        a = load x[i - 2, j]        The load meets the store of 2 iterations before,
+        store x[i, j]               so the distance from the store to the load is 2.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..ir import nodes, walks
+from ..ir.expr import Expr
+from ..ir.nodes import Statement
+from ..ir.polynomial import Polynomial, exact, polynomial
+from ..ir.rewriter import duplicated
+from .accesses import Site, sites
+from .facts import Facts, lowest
+
+# For each axis of a loop: the second iteration's index less the first's, or None if it may vary.
+Distance = tuple[int | None, ...]
+
+
+class Dependences:
+    """Those of one `Foreach` or `For`, within a single iteration of any loops around it."""
+
+    def __init__(self, loop: Statement) -> None:
+        (other,) = duplicated([loop])
+        self._sites = {
+            site.access: (site, copy)
+            for site, copy in zip(sites([loop]), sites([other]), strict=True)
+        }
+        counters = zip(walks.axes(loop), walks.axes(other), strict=True)
+        self._steps = [exact(second) - exact(first) for (first, _), (second, _) in counters]
+        self._private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
+
+    def is_carried(self, first: nodes.Access, second: nodes.Access) -> bool:
+        """Whether they may touch one element in different iterations."""
+        distance = self.distance(first, second)
+        return distance is not None and any(along != 0 for along in distance)
+
+    def distance(self, first: nodes.Access, second: nodes.Access) -> Distance | None:
+        """How far apart the iterations are in which they meet. None says that they never do."""
+        if first.buffer is not second.buffer:
+            return None
+        if first.buffer in self._private:
+            return (0,) * len(self._steps)
+        here, there = self._sites[first][0], self._sites[second][1]
+        gaps, facts = _gaps(here, there), Facts().on_reaching(here).on_reaching(there)
+        if any(_is_never_zero(gap, facts) for gap in gaps):
+            return None
+        distance = [_constant_step(step, gaps) for step in self._steps]
+        # Knowing one axis may settle another, as in x[4 * i + j].
+        for _ in self._steps:
+            for axis, step in enumerate(self._steps):
+                if distance[axis] is None and _is_always_zero(step, gaps, facts):
+                    distance[axis] = 0
+                if (known := distance[axis]) is not None:
+                    facts.add(step - known)
+                    facts.add(-step + known)
+        return tuple(distance)
+
+
+def _gaps(first: Site, second: Site) -> list[Polynomial]:
+    """Linear polynomials that are all zero where the two touch one element."""
+    if first.element.shape != second.element.shape:
+        return [_gap(first.element.position(), second.element.position())]
+    return list(map(_gap, first.element.indices, second.element.indices))
+
+
+def _gap(first: Expr, second: Expr) -> Polynomial:
+    """What both add cancels even if it might wrap, so long as the rest is too small to."""
+    gap = polynomial(second) - polynomial(first)
+    is_linear = all(len(monomial) <= 1 for monomial in gap.terms)
+    if is_linear and min(lowest(gap), lowest(-gap)) > -(2**64):
+        return gap
+    return exact(second) - exact(first)
+
+
+def _is_never_zero(gap: Polynomial, facts: Facts) -> bool:
+    divisor = math.gcd(*(factor for monomial, factor in gap.terms.items() if monomial))
+    if divisor and gap.constant % divisor:
+        return True
+    return facts.show(gap - 1) or facts.show(-gap - 1)
+
+
+def _constant_step(step: Polynomial, gaps: list[Polynomial]) -> int | None:
+    """The value of `step`, if one of the gaps is a multiple of it plus a constant."""
+    if not step.terms:
+        return 0
+    later = max(step.terms, key=step.terms.__getitem__)
+    for gap in gaps:
+        if (scale := gap.terms.get(later)) and not (gap - step * scale).atoms:
+            return -gap.constant // scale
+    return None
+
+
+def _is_always_zero(step: Polynomial, gaps: list[Polynomial], facts: Facts) -> bool:
+    """Whether the accesses miss each other if `step` is positive, and also if it is negative."""
+    for direction in (step, -step):
+        supposing = Facts(facts)
+        supposing.add(direction - 1)
+        if not any(_is_never_zero(gap, supposing) for gap in gaps):
+            return False
+    return True
