@@ -2,7 +2,11 @@
 //
 // On Linux, x86-64 and AArch64 both pass integers in one set of registers, floats in another, and
 // whatever is left in 8-byte stack slots, in order; a callee ignores what it does not expect. So
-// one signature serves for every function, and building needs no libffi.
+// one signature serves for every function.
+//
+// libffi would do this, but neither Python nor the cffi wheel comes with its headers. To borrow
+// their copies we would have to retype its structs and constants for each CPU, and the native
+// tests, which run without Python, would have no copy to borrow.
 #pragma once
 
 #include <cstdint>
