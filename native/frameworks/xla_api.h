@@ -1,5 +1,8 @@
 // XLA's foreign function interface. Its C structs only grow, so this declares the parts that are
 // needed, and one build serves every release of JAX.
+//
+// XLA's own header comes only with jaxlib, which is too large for every build to download.
+// native/tests/xla_api_check.cpp compares the two.
 #pragma once
 
 #include "tensors.h"
