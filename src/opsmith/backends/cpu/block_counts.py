@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from .circulation import Arc, cheapest_circulation
 from .listing import Listing
 from .target import Target
 
@@ -41,7 +42,7 @@ def _instrumented(
     function, is_due = "", False
     for line in module.splitlines():
         if line.startswith("target "):
-            line = f'target triple = "{host.triple}"' * ("triple" in line)  # noqa: PLW2901
+            line = f'target triple = "{host.triple}"' if "triple" in line else ""  # noqa: PLW2901
         elif found := _DEFINE.match(line):
             function, is_due = found[1], True
             counted.names.append((function, ""))
@@ -86,24 +87,25 @@ def flow_through(
 
     These are the counts nearest to `wanted` with which a block is left as often as it is entered.
     """
-    import networkx
-
-    graph, entries = networkx.MultiDiGraph(), [k for k in entries if wanted[k]]
+    entries = [k for k in entries if wanted[k]]
+    if not entries:
+        return Counter()
+    arcs = [Arc(("in", OUTSIDE), ("in", k)) for k in entries]
+    exits: list[tuple[int, int, int]] = []  # Each has a block, what follows it, and a cost.
     for k in _passable(successors, wanted):
         trust = _MISMATCH * (len(wanted) if k in entries else 1)
-        graph.add_edge(("in", k), ("out", k), weight=_STEP if wanted[k] is None else trust)
+        arcs.append(Arc(("in", k), ("out", k), _STEP if wanted[k] is None else trust))
         if wanted[k]:
-            graph.add_edge(("in", k), ("out", k), weight=-trust, capacity=wanted[k])
-        for other in successors[k] or [OUTSIDE]:
-            graph.add_edge(("out", k), ("in", other))
+            arcs.append(Arc(("in", k), ("out", k), -trust, capacity=wanted[k]))
+        exits += [(k, other, 0) for other in successors[k] or [OUTSIDE]]
         # A run that was cut short may have ended anywhere.
-        graph.add_edge(("out", k), ("in", OUTSIDE), weight=_MISMATCH * len(wanted) // 2)
-    graph.add_edges_from((("in", OUTSIDE), ("in", k)) for k in entries)
-    flows = networkx.network_simplex(graph)[1] if entries else {}
-    leaving = ((k, onward) for (side, k), onward in flows.items() if side == "out")
-    return +Counter(
-        {(k, j): sum(n.values()) for k, onward in leaving for (_, j), n in onward.items()}
-    )
+        exits.append((k, OUTSIDE, _MISMATCH * len(wanted) // 2))
+    between = [Arc(("out", k), ("in", other), cost) for k, other, cost in exits]
+    counts = cheapest_circulation(between + arcs)[: len(between)]
+    flow: Counter[tuple[int, int]] = Counter()
+    for (k, other, _), count in zip(exits, counts, strict=True):
+        flow[k, other] += count
+    return +flow
 
 
 def _passable(successors: Sequence[Sequence[int]], wanted: Sequence[int | None]) -> list[int]:
