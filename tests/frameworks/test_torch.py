@@ -240,6 +240,16 @@ def test_cpp_and_aclnn_operators(builder, compiled):
     assert total.tolist() == [3] * 4
 
 
+@pytest.mark.parametrize("size", [lambda n: 2 * n - n, lambda n: f"2 * {n} + -{n}"])
+def test_a_rule_may_compute_a_size_or_spell_it_out(builder, compiled, size):
+    own = builder("own").load()
+    flip = register(own.reversed, infer=lambda x: om.TensorType(x.dtype, [size(x.shape[0])]))
+    function, counter = compiled(lambda x: flip(x) + 1)
+    for x in (random(5).detach(), random(9).detach()):
+        torch.testing.assert_close(function(x), x.flip(0) + 1)
+    assert counter.frame_count == 1
+
+
 def test_an_operator_whose_types_change_after_it_is_compiled(compiled):
     dtype = om.float32
 

@@ -6,6 +6,7 @@ then reuses its compiled program only for that value.
 
 from __future__ import annotations
 
+import ast
 import operator as python
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -25,6 +26,12 @@ from ..runtime.tensor_type import SymbolicSize, TensorType
 from .arguments import Values, each_tensor
 
 _NUMBER_TYPES = {"SymBool": bool, "SymInt": int, "SymFloat": float}
+_SIGNS = {
+    ast.Add: python.add,
+    ast.Sub: python.sub,
+    ast.Mult: python.mul,
+    ast.FloorDiv: python.floordiv,
+}
 _SAME_IN_PYTHON = "add sub mul neg lt le eq ne".split()
 _SIZE_BITS = 48
 
@@ -168,9 +175,20 @@ def ruled_types(operator: Operator, rule: Callable[..., Any], values: Values) ->
             return size
         if formula := size.formula:
             return formula.function(size_of(formula.left), size_of(formula.right))
-        if size not in symbols:
-            raise ValueError(f"{operator.name}: infer= gives the unknown size {size}")
-        return symbols[size]
+        return symbols[size] if size in symbols else spelled_out(ast.parse(size, mode="eval").body)
+
+    def spelled_out(node: ast.expr) -> Any:
+        """A rule may also write a formula as text, as in f"2 * {n}"."""
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return -spelled_out(operand)
+            case ast.Name(name) if name in symbols:
+                return symbols[name]
+            case ast.BinOp(left, sign, right) if type(sign) in _SIGNS:
+                return _SIGNS[type(sign)](spelled_out(left), spelled_out(right))
+        raise ValueError(f"{operator.name}: infer= gives the unknown size {ast.unparse(node)}")
 
     typed = each_tensor(operator, values, lambda t: TensorType(t.dtype, map(named, t.shape)))
     arguments = {p.name: named(value) for p, value in zip(operator._declared, typed, strict=True)}

@@ -125,7 +125,8 @@ class _Described:
     def _symbol(self, size: int | str) -> int | Symbol:
         if not isinstance(size, str):
             return size
-        self.symbols += [size] * (size not in self.symbols)
+        if size not in self.symbols:
+            self.symbols.append(size)
         return Symbol(self.symbols.index(size))
 
     def _tensor(self, parameter: Parameter, value: Any) -> Tensor:
@@ -152,7 +153,8 @@ class _Described:
                 raise self._mismatch(parameter, value, "; a scalar is a constant or an input")
             value = self.scope.number(value)
         if isinstance(value, Slot):
-            self.numbers += [value] * (value not in self.numbers)
+            if value not in self.numbers:
+                self.numbers.append(value)
             return RunTime(value.element, self.numbers.index(value))
         number = self.checker.number(f"`{parameter.name}`", type, value)
         if number is None:
