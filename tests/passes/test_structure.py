@@ -5,7 +5,6 @@ import numpy as np
 import opsmith as om
 from opsmith.compiler import driver
 from opsmith.ir import nodes, walks
-from opsmith.passes import run_all
 
 
 @om.op
@@ -41,7 +40,7 @@ def test_a_trace_keeps_calls_counted_loops_and_indices():
 
 def test_the_passes_leave_only_offsets_and_plain_loops():
     program = traced(down_the_columns, np.ones((3, 4)))
-    run_all(program, driver.passes_for(driver.host_target()))
+    driver.transform(program, driver.passes_for(driver.host_target()))
     assert not walks.find(program.body, nodes.Call, nodes.For)
     assert len(walks.find(program.body, nodes.Loop)) == 1
     assert [access.rank for access in walks.find(program.body, nodes.Access)] == [None, None]

@@ -130,13 +130,18 @@ def find_in_place_pairs(program: Program, target: Target | Gpu) -> list[tuple[in
     return in_place_pairs(program, shares_inner_loops=isinstance(target, Gpu))
 
 
-def staged(program: Program, target: Target | Gpu) -> Stages:
+def transform(program: Program, passes: list[Pass]) -> None:
     from ..passes import run_passes
-    from ..passes.stages import split_stages
 
-    for name in run_passes(program, passes_for(target)):
+    for name in run_passes(program, passes):
         if settings.debug_level():
             verify_after(name, program)
+
+
+def staged(program: Program, target: Target | Gpu) -> Stages:
+    from ..passes.stages import split_stages
+
+    transform(program, passes_for(target))
     if settings.debug_level() > 1:
         print(format_program(program), file=sys.stderr)
     return split_stages(program)

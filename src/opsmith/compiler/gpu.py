@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.gpu.target import Gpu
 from ..ir.nodes import Program
-from .driver import cache_key, cached, find_in_place_pairs, staged
+from .driver import cache_key, cached, find_in_place_pairs, staged, transform
 
 if TYPE_CHECKING:
     from ..backends.gpu.emit import Emitted
+    from ..passes.stages import Stages
 
 
 class GpuCode(NamedTuple):
@@ -26,10 +28,19 @@ class GpuCode(NamedTuple):
     in_place: list[tuple[int, int]]
 
 
+def mapped(program: Program, stages: Stages, target: Gpu) -> Stages:
+    """The stages, with their loops shared among the host, blocks and threads."""
+    from ..backends.gpu.schedule import launch_passes, plan_passes
+
+    plan, launch = replace(program, body=stages.plan), replace(program, body=stages.launch)
+    transform(plan, plan_passes())
+    transform(launch, launch_passes(target))
+    return replace(stages, plan=plan.body, launch=launch.body)
+
+
 def lower(program: Program, target: Gpu) -> tuple[list[int], Emitted]:
     """The scalars that plan reads, and the code."""
     from ..backends.gpu.emit import emit
-    from ..backends.gpu.schedule import mapped
 
     stages = mapped(program, staged(program, target), target)
     return stages.planned_scalars, emit(program, stages, target)

@@ -34,14 +34,13 @@ class Instrumented(NamedTuple):
 
 def instrument_for_gpu(program: Program, target: Gpu) -> Instrumented:
     from ..backends.gpu.emit import emit
-    from ..backends.gpu.schedule import mapped
 
     stages, lines = driver.staged(program, target), Lines()
     counted = add_counters(program, stages.launch)
     for counter, items in enumerate(counted):
         for item in items:
             lines.add(counter, item, False)
-    emitted = emit(program, mapped(program, stages, target), target)
+    emitted = emit(program, gpu.mapped(program, stages, target), target)
     code = gpu.code_of(program, stages.planned_scalars, emitted, [])
     weights = [0] * max(len(counted), 1)
     description = lines.described(program, emitted.notes) | {"target": target.dialect}

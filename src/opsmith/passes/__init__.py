@@ -45,8 +45,3 @@ def run_passes(program: Program, passes: Iterable[Pass]) -> Iterator[str]:
         with program.pool.active():
             run(program)
         yield name
-
-
-def run_all(program: Program, passes: Iterable[Pass]) -> None:
-    for _ in run_passes(program, passes):
-        pass

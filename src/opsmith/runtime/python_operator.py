@@ -112,12 +112,13 @@ class PythonOperator(Operator):
 
     def _interpret(self, arguments: PythonArguments) -> Any:
         with COMPILER_LOCK:
+            from ..compiler.driver import transform
             from ..frontend.interpreter.run import interpret
-            from ..passes import INLINE, LAST_PASSES, run_all
+            from ..passes import INLINE, LAST_PASSES
             from ..passes.stages import split_stages
 
         specialisation = self._specialise(arguments, interpreting=True)
-        run_all(specialisation.program, [INLINE, *LAST_PASSES])
+        transform(specialisation.program, [INLINE, *LAST_PASSES])
         split_stages(specialisation.program)  # for the mistakes that it finds
         results = interpret(self._definition, arguments.processor, arguments.values, specialisation)
         given = list(zip(arguments.outs or (), results, strict=False))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
-from ...ir.nodes import Program
-from ...passes import FIRST_PASSES, FLATTEN, LAST_PASSES, Pass, run_all
+from ...passes import FIRST_PASSES, FLATTEN, LAST_PASSES, Pass
 from ...passes.collapse import collapse_axes
 from ...passes.fma import fuse_multiply_add
 from ...passes.nests import merge_nests, order_axes
 from ...passes.scalarise import scalarise_vectors
 from ...passes.split import split_reductions
-from ...passes.stages import Stages
 from ...passes.tile import tile_loops
 from .serial import serialise, zero_host_arrays
 from .target import Gpu
@@ -44,8 +41,6 @@ def launch_passes(target: Gpu) -> list[Pass]:
     ]
 
 
-def mapped(program: Program, stages: Stages, target: Gpu) -> Stages:
-    plan, launch = replace(program, body=stages.plan), replace(program, body=stages.launch)
-    run_all(plan, [Pass("serialise", partial(serialise, only_ordered=False)), *LAST_PASSES])
-    run_all(launch, launch_passes(target))
-    return replace(stages, plan=plan.body, launch=launch.body)
+def plan_passes() -> list[Pass]:
+    """The host runs all of the plan stage."""
+    return [Pass("serialise", partial(serialise, only_ordered=False)), *LAST_PASSES]
