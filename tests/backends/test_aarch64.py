@@ -35,7 +35,7 @@ def packed(*items):
 
 def described(array):
     memory = Memory(array, writable=False)
-    axes = packed(*array.shape), packed(*memory.strides)
+    axes = packed(*array.shape), packed(*(n // array.itemsize for n in array.strides))
     return packed(
         TYPES.index(element_type(array.dtype)),
         *axes,

@@ -117,3 +117,25 @@ def test_the_strides_of_a_short_out_are_not_tried_on_longer_axes():
 
     out = np.ones((3, 2, 1))[::-1]
     assert not cleared(np.ones((3, 2, 1)), out=out).any()
+
+
+def test_a_race_late_in_a_called_operator_is_found():
+    @om.op
+    def racy(x: om.Tensor):
+        n = x.size
+        counts, out = om.zeros((n, n, n, n), x.dtype), om.zeros(n, x.dtype)
+        for i in om.foreach(counts.shape):
+            for _a in range(n):
+                for _b in range(n):
+                    for _c in range(n):
+                        counts[i] += 1
+        for j in om.foreach(n):
+            out[0] = x[j]
+        return out
+
+    @om.op
+    def caller(x: om.Tensor):
+        return racy(x)
+
+    with pytest.warns(om.RaceWarning, match="caller has a race"):
+        caller(np.ones(8))

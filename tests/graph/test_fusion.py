@@ -22,6 +22,24 @@ def product(a: om.Tensor, b: om.Tensor):
     return out
 
 
+@om.op
+def flat_row_sums(x: om.Tensor):
+    (m, n), flat = x.shape, om.reshape(x, -1)
+    out = om.empty(m, x.dtype)
+    for i in om.foreach(m):
+        out[i] = om.sum(flat[i * n + j] for j in om.foreach(n))
+    return out
+
+
+@om.op
+def flat_writes(x: om.Tensor):
+    m, n = x.shape
+    out = om.empty(m * n, x.dtype)
+    for i, j in om.foreach((m, n)):
+        out[i * n + j] = om.sum(x[i, k] for k in om.foreach(j))
+    return om.reshape(out, (m, n))
+
+
 def diamond(x):
     shared = library.silu(x)
     return library.relu(shared) * ops.leaky(shared - 1)
@@ -51,6 +69,8 @@ CASES = {
     "a stencil of fixed size": (lambda x: ops.blur(ops.checkered(x)), 1, typed(7, 9)),
     "after zeros": (lambda x: add_one(ops.bordered(x)), 1, GRID),
     "flat and not": (lambda x: ops.mirrored(ops.flat_ramp(add_one(x))), 1, GRID),
+    "read by flat indices": (lambda x, bias: flat_row_sums(x + bias), 1, GRID, ROW),
+    "written by flat indices": (lambda x, bias: flat_writes(x) + bias, 1, GRID, ROW),
     "views": (heads, 1, typed("rows", 8), typed(8)),
     "several results": (lambda x: (y := add_one(x), library.relu(y), -y), 1, GRID),
     "both results of one": (lambda x: library.subtract(*ops.halves(x)), 1, GRID),

@@ -159,3 +159,43 @@ def test_lists_of_tensors():
     accumulate(totals)
     assert_equal(totals[1], X + X[::-1] + 2)
     assert_equal(totals[0], (X + X[::-1] + 1).astype(float))
+
+
+def test_a_loop_may_carry_a_reshaped_view():
+    @om.op
+    def corner(x: om.Tensor, times: int):
+        rest, first, n = x, x, x.shape[1]
+        for _ in range(times):
+            rest = om.reshape(rest[1:], (rest.shape[0] - 1, n))
+            first = om.reshape(first[0], (1, n))
+        return om.full((), rest[0, 1] * 100 + first[0, 2], x.dtype)
+
+    x = np.arange(20).reshape(5, 4)
+    assert [corner(x, times) for times in range(3)] == [102, 502, 902]
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("second", [False, True])
+def test_reshaped_views_join_with_plain_ones(first, second):
+    @om.op
+    def chosen(x: om.Tensor, flat: om.Tensor, strided: om.Tensor, first: bool, second: bool):
+        grid = x if first else om.reshape(flat[1:], x.shape)
+        line = om.reshape(grid, -1) if second else om.reshape(strided[1][None], x.size)
+        return om.full((), line[5], x.dtype)
+
+    x, flat, strided = np.arange(12).reshape(3, 4), -np.arange(13), np.arange(48).reshape(2, 24)
+    expected = (5 if first else -6) if second else 29
+    assert chosen(x, flat, strided[:, :12], first, second) == expected
+
+
+def test_a_loaded_value_may_cancel_out_of_an_index():
+    @om.op
+    def copied(x: om.Tensor, starts: om.Tensor):
+        out = om.empty_like(x)
+        for i in om.foreach(x.size):
+            position = starts[i] + i + 1
+            out[i] = x[position - starts[i] - 1]
+        return out
+
+    x = np.arange(70.0)
+    assert copied(x, np.arange(70) * 3).tolist() == x.tolist()

@@ -120,7 +120,8 @@ def _in_order(
             if isinstance(node, ast.While):
                 t.tracer.branch(t.condition(node.test), dict, finish)
                 frame.values = entered
-            elif steps is not None:
+            else:
+                assert steps is not None
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 

@@ -48,11 +48,18 @@ def warn_of_races(program: Program) -> None:
         warnings.warn_explicit(message, RaceWarning, at.file, at.line, registry=_warned)
 
 
+def _top_level(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        yield from (
+            _top_level(*statement.bodies) if isinstance(statement, nodes.Call) else [statement]
+        )
+
+
 def find_races(program: Program) -> list[Race]:
     """One for each tensor that has any. Run this before the passes."""
     search = _Search(program)
     with suppress(_Stop):
-        for statement in program.body:
+        for statement in _top_level(program.body):
             search.remaining = _MAX_STATEMENTS
             search.run([statement])
     return list(search.races.values())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from .expr import Expr
 from .polynomial import polynomial, product
 
 Index = tuple[Expr, ...]
+InRange = Callable[[Expr, Expr], bool]  # whether an index is known to be below a size, and from 0
 
 
 class Element(NamedTuple):
@@ -31,7 +32,7 @@ class Element(NamedTuple):
                 return expanded.expr()
         return total
 
-    def reshaped(self, shape: Sequence[Expr]) -> Element:
+    def reshaped(self, shape: Sequence[Expr], is_in_range: InRange) -> Element:
         """The same element in another shape of the same size.
 
         The axes are cut into groups of equal size, so only an axis that is split needs a division.
@@ -45,7 +46,7 @@ class Element(NamedTuple):
         indices: list[Expr] = []
         for (start, first), (stop, last) in pairwise([*cuts, (len(old), len(shape))]):
             group = Element(self.indices[start:stop], old[start:stop])
-            indices += unravelled(group.position(), shape[first:last])
+            indices += _split(group.position(), shape[first:last], is_in_range)
         return Element(tuple(indices), tuple(shape))
 
 
@@ -68,6 +69,16 @@ def unravelled(position: Expr, shape: Sequence[Expr]) -> list[Expr]:
         indices.insert(0, position - whole * size)
         position = whole
     return [position, *indices][: len(shape)]
+
+
+def _split(position: Expr, shape: Sequence[Expr], is_in_range: InRange) -> list[Expr]:
+    """As `unravelled`, but a position of the form `i * n + j` needs no division."""
+    if len(shape) > 1:
+        whole, size = polynomial(position), polynomial(shape[-1])
+        outer = whole.multiples_of(size)
+        if is_in_range(last := (whole - outer * size).expr(), shape[-1]):
+            return [*_split(outer.expr(), shape[:-1], is_in_range), last]
+    return unravelled(position, shape)
 
 
 def divisions(roots: Sequence[Expr]) -> set[Expr]:

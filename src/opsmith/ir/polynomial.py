@@ -89,6 +89,11 @@ class Polynomial:
         )
         return found if found * divisor == self else None
 
+    def multiples_of(self, divisor: Polynomial) -> Polynomial:
+        """The quotient of those of its terms that the divisor divides."""
+        quotients = (Polynomial([term]).quotient(divisor) for term in self.terms.items())
+        return sum(filter(None, quotients), Polynomial())
+
     def slope(self, index: Expr) -> Polynomial:
         """What multiplies the atom `index`."""
         places = ((m, m.index(index), c) for m, c in self.terms.items() if index in m)
@@ -178,6 +183,9 @@ def slopes(
     Given a list of `bends`, a clamped or wrapped index counts as linear, and is added to the list.
     """
 
+    if root.depends & changing & ~ir.dependencies(indices):
+        return None  # Even if such a leaf cancels, computing the base would need it.
+
     def slopes_of(value: Polynomial) -> list[Expr] | None:
         is_affine = all(x in indices or not x.depends & changing for x in value.atoms)
         return [value.slope(index).expr() for index in indices] if is_affine else None
@@ -188,7 +196,7 @@ def slopes(
             return expand_operation(expr, of)
         if expr.op == "shl" and expr.args[1] not in moving:
             return of(expr.args[0]) * of(ir.const(1) << expr.args[1])
-        if expr.op == "select" and expr.args[0] not in moving:
+        if expr.op == "select" and expr.args[0] not in moving:  # This keeps the slopes alone.
             first, second = (slopes_of(of(arm)) for arm in expr.args[1:])
             if first is not None and second is not None:
                 chosen = (

@@ -250,6 +250,15 @@ class View(Tensor):
         """`axes` are the new sizes, each with its step."""
         return replace(self, shape=tuple(a[0] for a in axes), steps=tuple(a[1] for a in axes))
 
+    @property
+    def can_reframe(self) -> bool:
+        """Whether another frame would do as well. A strided memory's frame is its shape."""
+        return self.base is not None or not any(memory.strides for memory in self.memories)
+
+    def with_flat_frame(self) -> View:
+        frame, steps = math.prod(self.frame, start=ir.const(1)), tuple(zip(self.strides))
+        return replace(self, frame=(frame,), origin=(self.offset,), steps=steps)
+
     def with_frame_rank(self, rank: int) -> View:
         """The same view, with axes of size 1 before those of its frame."""
         zeros, ones = ((ir.const(value),) * (rank - len(self.frame)) for value in (0, 1))

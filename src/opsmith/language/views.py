@@ -126,21 +126,20 @@ def _reshaped(view: View, shape: tuple[Size, ...]) -> View:
     """It takes the first of these forms that it can, as each tells the passes less."""
     sizes, outer = size_exprs(shape), len(view.frame) - view.ndim
     strides = row_major_strides(sizes)
-    can_reframe = view.base is not None or not any(memory.strides for memory in view.memories)
-    if can_reframe and _fills_last_axes(view):
-        frame, origin = (
-            view.frame[:outer] + sizes,
-            view.origin[:outer] + (ir.const(0),) * len(sizes),
-        )
+    if view.can_reframe and _fills_last_axes(view):  # The new axes take their place in the frame.
+        frame, zeros = view.frame[:outer] + sizes, (ir.const(0),) * len(sizes)
         steps = identity_steps(len(shape), len(frame))
-        return replace(view, shape=shape, frame=frame, origin=origin, steps=steps)
-    if view.ndim <= 1:
-        step = view.steps[0] if view.ndim else view.no_step
+        return replace(
+            view, shape=shape, frame=frame, origin=view.origin[:outer] + zeros, steps=steps
+        )
+    long = [
+        step for n, step in zip(view.shape, view.steps, strict=True) if not size_expr(n).equals(1)
+    ]
+    if len(long) <= 1:  # Its elements lie along one line.
+        step = long[0] if long else view.no_step
         return replace(view, shape=shape, steps=tuple(scaled(step, stride) for stride in strides))
-    if can_reframe and view.is_contiguous:
-        frame, origin = (math.prod(view.frame, start=ir.const(1)),), (view.offset,)
-        steps = tuple((stride,) for stride in strides)
-        return replace(view, shape=shape, frame=frame, origin=origin, steps=steps)
+    if view.can_reframe and view.is_contiguous:  # They do in a frame of one axis.
+        return replace(view.with_flat_frame(), shape=shape, steps=tuple(zip(strides)))
     origin, steps = (ir.const(0),) * len(shape), identity_steps(len(shape), len(shape))
     return replace(view, shape=shape, frame=sizes, origin=origin, steps=steps, base=view)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ...analysis.accesses import Site, sites, sites_of
 from ...analysis.coverage import Axis, covering_axes, visits
+from ...analysis.facts import Facts
 from ...ir import expr as ir
 from ...ir import nodes, walks
 from ...ir.cost import cost
@@ -114,7 +115,8 @@ class Map:
     def element_at(self, site: Site, known: dict[Buffer, list[Expr]]) -> tuple[Body, list[Expr]]:
         """Computes the site's element without checks. `known` has the values of some loads."""
         counters = {index: ir.const(0) for loop in self.store.loops for index in loop.params}
-        indices = site.element.reshaped([axis.extent for axis in self.axes]).indices
+        shape, facts = [axis.extent for axis in self.axes], Facts().on_reaching(site)
+        indices = site.element.reshaped(shape, facts.show_in_range).indices
         counters.update(zip((axis.counter for axis in self.axes), indices, strict=True))
         copy = Rewriter(counters, loaded=lambda load: known.get(load.buffer)).body(self.iteration)
         body, values = self._as_value(copy)
