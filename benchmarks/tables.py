@@ -14,6 +14,7 @@ import threadpoolctl
 import torch
 
 from benchmarks import (
+    contractions,
     costs,
     environment,
     extensions,
@@ -30,12 +31,17 @@ from benchmarks import (
 from benchmarks.page import comparisons, table, with_section
 from opsmith.compiler import settings
 
+_SHARES = "Share", "Peer's share"
 TABLES: dict[str, Callable[[], str]] = {
     "machine": machine.description,
     "peers": lambda: table("Peer | Kernels | Threads", machine.peers()),
     "plain": lambda: comparisons(speed.against_plain_numba(), "Share"),
     "tuned": lambda: comparisons(speed.against_tuned_code(), "Share", mean_target=0.9),
     "products": lambda: comparisons(products.against_the_fastest(), "Share", "Peer's share"),
+    "loops": lambda: comparisons(contractions.workloads(), *_SHARES),
+    "shapes": lambda: comparisons(contractions.shapes(), *_SHARES, mean_target=1),
+    "layers": lambda: comparisons(contractions.layers(), *_SHARES, mean_target=1),
+    "resnet": lambda: comparisons(contractions.resnet18(), *_SHARES),
     "in-cache": lambda: comparisons(speed.against_pytorch("in cache"), "Share", mean_target=0.8),
     "in-memory": lambda: comparisons(speed.against_pytorch("in memory"), "Share", mean_target=0.8),
     "call": lambda: comparisons(speed.small_call()),

@@ -1,6 +1,7 @@
 #include "cpus.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -8,13 +9,16 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace opsmith {
 
-const char *cpu_level() {
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
+
+static std::string base_level() {
   unsigned a, b, basic = 0, extended = 0, d;
   __get_cpuid(1, &a, &b, &basic, &d);
   __get_cpuid(0x80000001, &a, &b, &extended, &d);
@@ -23,12 +27,38 @@ const char *cpu_level() {
   if (!(HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && others)) return "x86-64-v2";
   bool wide = HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq");
   return wide && HAS("avx512vl") ? "x86-64-v4" : "x86-64-v3";
+}
+
+static std::string feature_at(const std::string &base) {
+  constexpr unsigned kAvxVnni = 1 << 4;  // Older compilers have no name for it.
+  unsigned a = 0, b, c, d;
+  __get_cpuid_count(7, 1, &a, &b, &c, &d);
+  if (base == "x86-64-v3" && (a & kAvxVnni)) return "+avxvnni";
+  return base == "x86-64-v4" && HAS("avx512vnni") ? "+avx512vnni" : "";
+}
+
 #undef HAS
 #elif defined(__aarch64__)
-  return "aarch64";
+static std::string base_level() { return "aarch64"; }
+
+static std::string feature_at(const std::string &) {
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? "+dotprod" : "";
+}
 #else
 #error "Opsmith runs on x86-64 and AArch64"
 #endif
+
+std::string cpu_level() { return base_level() + feature_at(base_level()); }
+
+// Each x86 level includes those whose names sort before it.
+bool can_run(const std::string &level) {
+  std::string base = level.substr(0, level.find('+'));
+  return base <= base_level() && (level == base || level == base + feature_at(base));
+}
+
+int64_t l2_bytes() {
+  static const long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? reported : 512 << 10;
 }
 
 static int quota_in(const std::string &folder) {

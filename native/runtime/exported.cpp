@@ -11,7 +11,7 @@
 namespace opsmith {
 namespace {
 
-// Format 2 has the tables of format 1, and code that may call `KernelContext::scratch`.
+// Format 2 has the tables of format 1, and code that may call all of `KernelContext`.
 constexpr int64_t kFormat = 2;
 
 struct ExportedKernel {
@@ -54,9 +54,6 @@ Kernel read_kernel(const char *name, const ExportedKernel &exported) {
   kernel.launch = exported.launch;
   return kernel;
 }
-
-// Each x86 level includes those whose names sort before it.
-bool can_run(const char *level) { return std::strcmp(level, cpu_level()) <= 0; }
 
 std::string describe(const opsmith_plan_args &args) {
   std::string text;

@@ -30,6 +30,9 @@ struct KernelContext {
   int (*fail)(KernelContext *, int check, const opsmith_scalar *values, int count);
   // Memory that lasts until the calling function returns. Null means stop. Since format 2.
   void *(*scratch)(KernelContext *, int64_t bytes);
+  // The threads that `parallel` would use, and the bytes in one core's L2 cache. Since format 2.
+  int64_t (*threads)(KernelContext *);
+  int64_t (*cache_bytes)(KernelContext *);
 };
 
 // `parameters` are each tensor's sizes and strides, the strides of each strided output, and then

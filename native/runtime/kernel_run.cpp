@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cpus.h"
 #include "thread_pool.h"
 
 namespace opsmith {
@@ -70,6 +71,8 @@ KernelRun::KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error)
     }
     return memory;
   };
+  threads = [](KernelContext *) -> int64_t { return thread_count(); };
+  cache_bytes = [](KernelContext *) { return l2_bytes(); };
 }
 
 int64_t KernelRun::run_task(Iterations task, void *environment, int64_t count, int64_t step,

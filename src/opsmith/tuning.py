@@ -21,6 +21,43 @@ _SPLIT_ON_CPU = Split(64, 1 << 15)
 
 
 @dataclass(frozen=True)
+class Products:
+    """How a CPU runs a contraction. A term is one step of one result's reduction."""
+
+    # Below any of these, the plain loop is faster.
+    fewest_terms: int = 512
+    least_depth: int = 3  # if it is known at compile time
+    fewest_rows: int = 2
+    fewest_columns: int = 3
+    # So it is for a few long dot products with each line of the other side.
+    most_lines_of_dots: int = 8
+    shortest_dot: int = 128
+
+    stretch: int = 256  # of the depth, for which the states stay in registers
+    panel_bytes: int = 1 << 20
+    share_of_cache: int = 3  # The panels fill at most one part in so many of the L2 cache.
+    state_bytes: int = 1 << 20
+
+    task_results: int = 1 << 16  # A thread gets several tasks only if each has this many.
+    task_work: int = 1 << 17  # in terms, at the least
+
+    # A sum is cut into pieces if it has few results, or is very long.
+    most_results_to_split: int = 1 << 13
+    shortest_piece: int = 1 << 10
+    longest_piece: int = 1 << 14
+
+    # A contraction within a larger body runs for a block of rows at a time.
+    fewest_block_rows: int = 48
+    most_block_rows: int = 1024
+    most_in_a_block: int = 1 << 22  # elements of its arrays
+    usual_in_a_block: int = 1 << 17
+    fewest_blocks: int = 8
+
+    # Tiles do no arithmetic beyond the result's edges. That is slower, but the profiler counts so.
+    skips_padding: bool = False
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The defaults suit a CPU."""
 
@@ -32,6 +69,7 @@ class Tuning:
     split_granule: int = 64  # A piece's length is a multiple of this, so that vectors are full.
 
     # Only a CPU uses these.
+    products: Products = Products()
     sweep_fewest_rows: int = 16
     sweep_fewest_columns: int = 256
     sweep_fewest_elements: int = 1 << 19

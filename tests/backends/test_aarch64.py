@@ -12,6 +12,7 @@ from support import fuzz
 from support.levels import compiling_for
 from support.random_operators import RandomOperator
 
+import opsmith as om
 from opsmith.backends.cpu.target import TARGETS
 from opsmith.compiler.driver import compile_program
 from opsmith.frontend.interpreter.memory import Memory
@@ -44,10 +45,10 @@ def described(array):
     )
 
 
-def emulate(operator, values, outputs):
+def emulate(operator, values, outputs, cpu="aarch64"):
     """Fills in `outputs`. False if a check failed."""
     arguments = operator._arguments(tuple(values), {}, runs=True)
-    with compiling_for(TARGETS["aarch64"]):
+    with compiling_for(TARGETS[cpu]):
         compiled = compile_program(operator._specialise(arguments).program)
     image, inputs = compiled.image, [operand.passed for operand in arguments.operands.all]
     scalars = [value for value in arguments.values if isinstance(value, int | float)]
@@ -104,3 +105,22 @@ def test_maths(name, dtype, monkeypatch):
 
     monkeypatch.setattr(measure_ulp, "apply", apply)
     assert measure_ulp.worst_error(name, dtype, 20_000)[0] <= measure_ulp.BOUNDS[name]
+
+
+@pytest.mark.parametrize("cpu", ["aarch64", "aarch64+dotprod"])
+@pytest.mark.parametrize("dtypes", [("float32",) * 2, ("int8", "int8"), ("uint8", "int8")])
+def test_products(cpu, dtypes):
+    @om.op
+    def linear(x: om.Tensor, w: om.Tensor):
+        out = om.empty((x.shape[0], w.shape[0]), om.float64)
+        for i, j in om.foreach(out.shape):
+            out[i, j] = om.sum(x[i, k] * w[j, k] for k in range(x.shape[1]))
+        return out
+
+    random, out = np.random.default_rng(0), np.empty((13, 37))
+    x, w = (
+        random.integers(-128, 128, (n, 301)).astype(t)
+        for n, t in zip(out.shape, dtypes, strict=True)
+    )
+    assert emulate(linear, [x, w], [out], cpu)
+    np.testing.assert_array_equal(out, x.astype(float) @ w.T)

@@ -101,20 +101,20 @@ def test_atomics_from_many_threads(level):
 
 
 @om.op
-def matmul(a: om.Tensor, b: om.Tensor):
-    out = om.empty((a.shape[0], b.shape[1]), a.dtype)
-    for i, j in om.foreach(out.shape):
-        out[i, j] = om.sum(a[i, k] * b[k, j] for k in om.foreach(a.shape[1]))
+def matrix_by_vector(a: om.Tensor, x: om.Tensor):
+    out = om.empty(a.shape[0], a.dtype)
+    for i in om.foreach(out.size):
+        out[i] = om.sum(a[i, k] * x[k] for k in om.foreach(x.size))
     return out
 
 
 @pytest.mark.cpu
 def test_the_lanes_go_to_the_loop_with_unit_stride(level):
-    a, b = np.random.default_rng(0).integers(9, size=(2, 37, 37)).astype(np.float32)
-    for right, loop in [(b, "foreach"), (b.T, "om.sum")]:
-        text = matmul.explain(a, right)
+    a = np.random.default_rng(0).integers(9, size=(37, 37)).astype(np.float32)
+    for matrix, loop in [(a.T, "foreach"), (a, "om.sum")]:
+        text = matrix_by_vector.explain(matrix, a[0])
         assert re.findall(r"(\S+) gets .*the lanes", text) == [loop] and "gather" not in text
-        assert_equal(matmul(a, right), a @ right)
+        assert_equal(matrix_by_vector(matrix, a[0]), matrix @ a[0])
     column_major = np.asfortranarray(a)
     assert "gather" not in copy.explain(column_major, out=np.empty_like(column_major))
 

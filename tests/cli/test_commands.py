@@ -27,7 +27,12 @@ def test_demo(run, tmp_path):
     output = run([*OPSMITH, "demo"], cwd=tmp_path, COLUMNS=80)
     assert ".cc88jMMM@@jaG.    " in output and output.count("the lanes (") == 3
     rows = [line for line in output.splitlines() if " ms " in line]
-    assert [row.split()[1] for row in rows] == ["add_one", "vector_addition", "mandelbrot"]
+    assert [row.split()[1] for row in rows] == [
+        "add_one",
+        "vector_addition",
+        "mandelbrot",
+        "matmul",
+    ]
     assert all("equal" in row and "WRONG" not in row for row in rows)
 
 

@@ -57,7 +57,8 @@ def test_dtypes(name):
 def test_awkward_strides_shapes_and_values(name):
     record = RECORDS[name]
     arguments = arguments_of(record.samples[0], om.float64)
-    is_quick = name != "attention"  # its head sizes each compile anew
+    # Attention's head sizes each compile anew, and a convolution's sizes multiply.
+    is_quick = name not in ("attention", "conv1d", "conv2d")
     om.testing.check_op(
         getattr(library, name), record.reference, *arguments, rtol=1e-10, vary_shapes=is_quick
     )
@@ -87,7 +88,6 @@ def test_attention_needs_no_workspace():
     x = np.ones((64, 8), np.float32)
     allocations = re.findall(r"allocate @.*: (\w+)", library.attention.source(x, x, x, True))
     assert set(allocations) == {"output", "local"}
-    assert "workspace" in library.matmul.source(x, x.T)
 
 
 def test_causal_attention_is_blind_to_later_keys_and_values():

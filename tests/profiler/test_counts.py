@@ -100,13 +100,15 @@ def test_softmax(profiled):
     assert line_with(launch, "scale = ")["operations"] == n + 13
 
 
-def test_matmul(profiled):
-    products = 19 * 23 * 45
-    assert work(profiled(matmul, ones(19, 23), ones(23, 45))) == (
-        2 * products,
-        8 * products,
-        4 * 19 * 45,
-    )
+def test_matmul(profiled, device):
+    products, launch = 19 * 23 * 45, profiled(matmul, ones(19, 23), ones(23, 45))
+    assert line_with(launch, "* b[")["operations"] == 2 * products
+    _, read, written = work(launch)
+    assert written == 4 * 19 * 45
+    if device == "cpu":  # Tiles use each element that they read several times.
+        assert 4 * (19 + 45) * 23 <= read < 8 * products
+    else:
+        assert read == 8 * products
 
 
 def test_mandelbrot_follows_from_its_output(profiled, device):

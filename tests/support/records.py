@@ -77,6 +77,48 @@ def layer_norm(x, weight=None, bias=None, eps=1e-5, dim=-1):
     return rms_norm(centred, weight, eps, dim) + (0 if bias is None else bias)
 
 
+def windows(x, taps, stride, padding, dilation, outside=0):
+    """Each window of the padded tensor, on further axes."""
+    stride, padding, dilation = (np.broadcast_to(n, len(taps)) for n in (stride, padding, dilation))
+    x = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=outside)
+    spans = (np.array(taps) - 1) * dilation + 1
+    every = np.lib.stride_tricks.sliding_window_view(x, spans, range(2, x.ndim))
+    return every[..., *(slice(None, None, step) for step in (*stride, *dilation))]
+
+
+def convolution(x, w, bias=None, stride=1, padding=0, dilation=1, groups=1, channels_last=False):
+    x = np.moveaxis(x, -1, 1) if channels_last else x
+    if x.shape[1] != w.shape[1] * groups or (bias is not None and bias.shape != w.shape[:1]):
+        raise ValueError("the shapes do not fit")
+    pairs = zip(np.split(x, groups, 1), np.split(w, groups), strict=True)
+    formula = "ncis,ocs->nio" if x.ndim == 3 else "ncijrs,ocrs->nijo"
+    parts = [
+        np.einsum(formula, windows(a, b.shape[2:], stride, padding, dilation), b) for a, b in pairs
+    ]
+    y = np.concatenate(parts, -1) if bias is None else np.concatenate(parts, -1) + bias
+    return y if channels_last else np.moveaxis(y, -1, 1)
+
+
+def pooling(combine, outside):
+    def pool(x, size, stride=None, padding=0, channels_last=False):
+        x, taps = np.moveaxis(x, -1, 1) if channels_last else x, np.broadcast_to(size, 2)
+        y = combine(windows(x, taps, stride or size, padding, 1, outside(x.dtype)), (-2, -1))
+        return np.moveaxis(y, 1, -1) if channels_last else y
+
+    return pool
+
+
+def lowest(dtype):
+    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
+def cdist(a, b, p=2.0):
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError("the rows differ in length")
+    gaps = np.abs(a[..., None, :].astype(float) - b[..., None, :, :])
+    return gaps.max(-1, initial=0) if p == np.inf else (gaps**p).sum(-1) ** (1 / p)
+
+
 def topk(x, k, dim=-1, largest=True):
     if k > x.shape[dim]:
         raise ValueError
@@ -340,6 +382,56 @@ RECORDS = {
             ((t(), t(1)), ValueError, r"\(\) and \(1,\)"),
             ((t(2, 1, 1), t(3, 1, 1)), ValueError, r"\(2, 1, 1\), \(3, 1, 1\)"),
         ],
+        rounds=True,
+    ),
+    "conv1d": Record(
+        widely(convolution),
+        FLOATS[-2:],
+        [(t(2, 4, 40), t(6, 4, 3), t(6), 1, 1), (t(2, 30, 6), t(4, 3, 5), None, 2, 3, 2, 2, True)],
+        [((t(2, 4), t(6, 4, 3)), ValueError, r"rank 3, not \(2, 4\)")],
+        rounds=True,
+    ),
+    "conv2d": Record(
+        widely(convolution),
+        (*FLOATS, om.int8, om.complex64),
+        [
+            (t(1, 2, 3, 5), t(3, 2, 3, 3), t(3), 1, 1),
+            (t(2, 3, 9, 11), t(7, 3, 3, 3), t(7), 1, 1),
+            (t(1, 12, 13, 8), t(70, 8, 3, 2), t(70), (2, 1), (1, 0), (1, 3), 1, True),
+            (t(2, 6, 8, 8), t(9, 2, 3, 3), None, 2, 2, 2, 3),
+            (t(1, 5, 7, 20), t(5, 1, 3, 3), None, 1, 1, 1, 5),
+            (t(0, 3, 4, 4), t(2, 3, 1, 1)),
+        ],
+        [
+            ((t(1, 3, 4, 4), t(2, 2, 1, 1)), ValueError, "to 3 channels in 1 groups"),
+            ((t(1, 3, 4, 4), t(2, 3, 5, 1)), ValueError, r"window of \(5, 1\) in \(4, 4\)"),
+            ((t(1, 3, 4, 4), t(2, 3, 1, 1), t(3)), ValueError, r"bias of shape \(2,\)"),
+            ((t(1, 3, 4, 4), t(2, 3, 1, 1), None, 0), ValueError, "stride of 1 or 2 integers"),
+        ],
+        rounds=True,
+    ),
+    "max_pool2d": Record(
+        widely(pooling(np.max, lowest)),
+        (*FLOATS, om.int8, om.uint8, om.int64),
+        [(t(2, 3, 9, 40), 3, 2, 1), (t(2, 9, 8, 20), (2, 3), None, 0, True)],
+        [((t(1, 1, 4, 4), 2, 1, 2), ValueError, "at most half"), ((t(4), 2), ValueError, "rank 4")],
+    ),
+    "avg_pool2d": Record(
+        widely(pooling(np.mean, lambda _: 0)),
+        (*FLOATS, om.int16),
+        [(t(2, 3, 9, 40), 3, 2, 1), (t(2, 9, 8, 20), (2, 3), 1, (1, 0), True)],
+        [((t(1, 1, 4, 4), 5), ValueError, "cannot fit a window")],
+        rounds=True,
+    ),
+    "cdist": Record(
+        widely(cdist),
+        (*FLOATS, om.int16),
+        [
+            (t(9, 20), t(70, 20)),
+            *((t(2, 1, 9, 5), t(3, 11, 5), p) for p in (1.0, 3.0, math.inf)),
+            (t(3, 0), t(2, 0), math.inf),
+        ],
+        [((t(2, 3), t(2, 4)), ValueError, r"\(2, 3\) and \(2, 4\)")],
         rounds=True,
     ),
     "attention": Record(

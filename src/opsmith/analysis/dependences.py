@@ -38,6 +38,11 @@ class Dependences:
         self._steps = [exact(second) - exact(first) for (first, _), (second, _) in counters]
         self._private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
 
+    def are_independent(self) -> bool:
+        """Whether no iteration writes an element that another touches."""
+        written = [access for access in self._sites if not isinstance(access, nodes.Load)]
+        return not any(self.is_carried(a, b) for a in written for b in self._sites)
+
     def is_carried(self, first: nodes.Access, second: nodes.Access) -> bool:
         """Whether they may touch one element in different iterations."""
         distance = self.distance(first, second)

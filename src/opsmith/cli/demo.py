@@ -21,7 +21,7 @@ from ..runtime.stream import Stream
 from ..runtime.tensor import tensor
 from ..runtime.timing import Sample, median_sample, take_sample
 
-_EXAMPLES = ("add_one", "vector_addition", "mandelbrot")
+_EXAMPLES = ("add_one", "vector_addition", "mandelbrot", "matmul")
 _SECONDS_OF_TIMING = 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # These are from glibc's <malloc.h>.
 
@@ -84,7 +84,9 @@ def run_demo(device_name: str) -> bool:
     threads = settings.thread_count()
     cpu = f"{driver.host_target().simd}, {threads} {'thread' if threads == 1 else 'threads'}"
     title = f"{device.gpu.description if device.gpu else cpu}, bounds checks on"
-    caption = "NumPy runs on one thread of the CPU. Both sides reuse freed memory."
+    caption = (
+        "NumPy runs on the CPU, on one thread but for its BLAS. Both sides reuse freed memory."
+    )
     table = Table("operator", "size", "result", title=title, caption=caption)
     for heading in ("Opsmith", "NumPy", "speed-up"):
         table.add_column(heading, justify="right")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +97,8 @@ def _count_llvm_blocks(
 
 
 def _probe(program: Program, target: Target, on_access: int) -> tuple[Counting, dict[str, Any]]:
+    products = replace(target.tuning.products, skips_padding=True)
+    target = replace(target, tuning=replace(target.tuning, products=products))
     stages, host = driver.staged(program, target), driver.host_target()
     room = _MOST_COPIES * (len(list(walks.walk(stages.launch))) + 16)
     cells = np.zeros(COUNTERS_EACH * room, np.uint64)

@@ -28,6 +28,7 @@ from ..runtime.variant import Interface, TensorSpec, interface_of
 from .signatures import Signature, read_signature
 from .toolchain import compiler, run_commands
 
+_DOT_OF_BYTES = re.compile(r"@llvm\.[\w.]+(vpdpbusd|[su]dot)\.")
 _C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
@@ -48,6 +49,8 @@ def export(
     namespace = run_file(source) if is_file else _import(source)
     signatures = [read_signature(text, namespace) for text in wanted]
     operators, declarations = zip(*_operators(name, signatures, target), strict=True)
+    if not any(_DOT_OF_BYTES.search(k.text) for operator in operators for k in operator.kernels):
+        target = TARGETS[target.name]  # The code then runs on CPUs without that feature too.
 
     with tempfile.TemporaryDirectory() as scratch:
         made = Path(scratch, "made")
@@ -201,7 +204,7 @@ def _described(signature: Signature, interface: Interface) -> Iterator[str]:
 def _header(name: str, target: Target, declarations: tuple[str, ...]) -> str:
     body = "\n".join(declarations)
     return f"""\
-/* Operators from `opsmith export`, for {target.name} ({target.simd}), in format {FORMAT}.
+/* Operators from `opsmith export`, for {target.level} ({target.simd}), in format {FORMAT}.
  * Link {name}.o with -lopsmith -lm, or else link lib{name}.so.
  *
  * Each function gives a new operator, or NULL if there is no memory. Its plan takes any of the

@@ -19,7 +19,7 @@ from ..language.tensor import View
 from ..language.vector import Vector
 from .iterators import OneShot, each_item, items, taken
 from .joins import Values
-from .loops import rolled_or_unrolled
+from .loops import name_counters, rolled_or_unrolled
 from .source import Site, site
 from .translator import Frame, Translator, handles
 
@@ -171,6 +171,7 @@ class _Terms:
             nonlocal term
             for index in indices:
                 counts_with(index)
+            name_counters(self.clauses[depth].target, indices)
             term = self._item(depth, space.at(indices))
             self.t.pool.location = self.location
             if isinstance(term, Vector):

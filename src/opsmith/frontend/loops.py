@@ -90,6 +90,18 @@ def _iteration(t: Translator, body: list[ast.stmt], out: Junction | None) -> Val
     return t.tracer.block(run)
 
 
+def name_counters(target: ast.expr, counters: list[Expr]) -> None:
+    """Gives them the names of the loop's variables, for the IR's text and for `op.explain`."""
+    variables = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+    extra, names = len(counters) - len(variables), list[str]()
+    for variable in variables:
+        name = ast.unparse(variable).lstrip("*")
+        is_several = isinstance(variable, ast.Starred) or variable is target
+        names += [f"{name}[{k}]" for k in range(extra + 1)] if extra and is_several else [name]
+    for counter, name in zip(counters, names, strict=False):
+        counter.value = name
+
+
 def _bind_index(t: Translator, target: ast.expr, index: Any) -> None:
     """A loop's own variable may reuse the name of one outside the enclosing foreach."""
     shared = t.frame.shared
@@ -122,6 +134,7 @@ def _in_order(
                 frame.values = entered
             else:
                 assert steps is not None
+                name_counters(node.target, [counter])
                 _bind_index(t, node.target, steps.at(counter))
             return _iteration(t, node.body, out)
 
@@ -160,6 +173,7 @@ def _foreach(t: Translator, node: ast.For, space: Space) -> None:
     def run(indices: list[Expr]) -> None:
         frame.values, frame.returns = dict(frame.values), None
         frame.shared = frozenset(bound - set(assigned_names([node.target])))
+        name_counters(node.target, indices)
         t.assign(node.target, space.at(indices))
         _iteration(t, node.body, None)
 

@@ -18,7 +18,7 @@ from .calls import Call, Slot
 from .grouping import Grouping
 from .inference import Inference, Snapshot
 from .pieces import Piece
-from .preparation import preparations
+from .preparation import pack_weights, preparations
 from .schedule import GraphVariant, Loaded, Schedule
 from .scope import NeedsValues
 from .simplify import constant_calls, merge_common_calls, remove_dead_calls
@@ -91,6 +91,8 @@ class Compiler:
         }
         grouping = self._grouped(calls, outputs)
         for piece in (unit for unit in grouping.in_order() if isinstance(unit, Piece)):
+            if kind_of(self.device_name) == "cpu":
+                pack_weights(piece)
             for preparation in preparations(piece):
                 constants = [slot.constant for slot in preparation.inputs]
                 program = preparation.finished(lambda _: True).specialisation.program

@@ -10,10 +10,21 @@ from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.nodes import Body, Buffer, Statement
 from ..language.dtypes import DTYPES
+from ..passes.contraction.constants import pack_constants
+from ..passes.prove import remove_proved_in
 from ..runtime.tensor_type import TensorType
 from .calls import Slot
 from .pieces import Piece
 from .simplify import is_worth_folding
+
+
+def pack_weights(piece: Piece) -> None:
+    """Gives the products of a CPU a loop that packs each constant operand."""
+    constants = {piece.buffers[slot] for slot in piece.inputs if slot.constant is not None}
+    if constants and not piece.lane.hi:
+        with piece.pool.active():
+            remove_proved_in(piece.body)
+            pack_constants(piece.body, constants, piece.is_strict)
 
 
 def preparations(piece: Piece) -> Iterator[Piece]:

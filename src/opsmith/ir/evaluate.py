@@ -10,13 +10,13 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..forks import COMPILER_LOCK
-from .types import BF16, BOOL, F32, F64, Type
+from .types import BF16, BOOL, F32, F64, I8, I16, U8, Type
 
 
 @cache
@@ -81,6 +81,22 @@ def _sigmoid(x: float) -> float:
     return (1 if x >= 0 else small) / (1 + small)
 
 
+# Each of these takes an int32 and two more that hold several narrow integers of these types. It
+# adds the products of corresponding ones to the first.
+DOTS = {
+    "dot.i8.u8": (I8, U8),
+    "dot.u8.i8": (U8, I8),
+    "dot.i8.i8": (I8, I8),
+    "dot.u8.u8": (U8, U8),
+    "dot.i16.i16": (I16, I16),
+}
+
+
+def _dot(left: Type, right: Type, total: int, a: int, b: int) -> int:
+    shifts = range(0, 32, left.bits)
+    return total + sum(int(fit(a >> n, left) * fit(b >> n, right)) for n in shifts)
+
+
 _divide = _ieee(np.divide)
 
 _COMMON: dict[str, Callable[..., Any]] = {
@@ -99,6 +115,7 @@ _INTEGER: dict[str, Callable[..., Any]] = {
     "shl": lambda a, b: a << b if 0 <= b < 64 else 0,
     "shr": lambda a, b: a >> (b if 0 <= b < 64 else 64),
     "pow": lambda a, b: pow(a, max(b, 0), 1 << 64),
+    **{name: partial(_dot, *types) for name, types in DOTS.items()},
 }
 _FLOAT: dict[str, Callable[..., Any]] = {
     **_COMMON,

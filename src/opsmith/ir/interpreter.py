@@ -21,6 +21,8 @@ from .types import BOOL, Type
 from .variation import Variation
 from .verifier import InvalidProgram
 
+_RESOURCES = 3, 1 << 12  # Any would do, and these cut a small product into several blocks.
+
 Element = tuple[Any, ...]  # A complex number has two parts.
 Memory = dict[int, Element]  # by offset
 Scope = dict[Any, Any]  # the value of each leaf, and the memory of each buffer
@@ -55,6 +57,36 @@ class _Left(Exception):
 
     def __init__(self, target: nodes.Block) -> None:
         self.target = target
+
+
+class _Zeros(dict[int, Element]):
+    """A local array, of which a program may use only a little."""
+
+    def __init__(self, length: int, type: Type) -> None:
+        self.length, self.zero = length, (fit(0, type.component),) * type.components
+
+    def __contains__(self, offset: object) -> bool:
+        return offset in range(self.length)
+
+    def __missing__(self, offset: int) -> Element:
+        return self.zero
+
+
+class _Words(dict[int, Element]):
+    """Reads an array of narrow integers as wider ones, the first in the lowest bits."""
+
+    def __init__(self, memory: Memory, narrow: Type, wide: Type) -> None:
+        self.memory, self.bits, self.wide = memory, narrow.bits, wide
+        self.group = wide.bits // narrow.bits
+
+    def __contains__(self, offset: Any) -> bool:
+        return offset >= 0 and (offset + 1) * self.group - 1 in self.memory
+
+    def __missing__(self, offset: int) -> Element:
+        parts = (
+            self.memory[offset * self.group + k][0] % (1 << self.bits) for k in range(self.group)
+        )
+        return (fit(sum(part << k * self.bits for k, part in enumerate(parts)), self.wide),)
 
 
 class _Interpreter:
@@ -112,6 +144,8 @@ class _Interpreter:
                 _bind(statement.results, _access(statement, lanes[0]), lanes)
             case nodes.Check() | nodes.Bounds():
                 _check(statement, lanes[0])
+            case nodes.Resources():
+                _bind(statement.results, _RESOURCES, lanes)
             case nodes.Result():
                 self.sizes = compute(statement.args, lanes[0])
 
@@ -150,6 +184,10 @@ class _Interpreter:
 
     def _allocate(self, allocation: nodes.Allocate, scope: Scope) -> Memory:
         buffer, shape = allocation.buffer, compute(allocation.args, scope)
+        if narrow := allocation.within:
+            return _Words(scope[narrow], narrow.type, buffer.type)
+        if buffer.role == "local":
+            return _Zeros(math.prod(shape), buffer.type)
         offsets: Sequence[int] = range(math.prod(shape))
         if buffer.strides:
             offsets = offsets_of(shape, compute(buffer.strides, scope))

@@ -72,6 +72,7 @@ class Allocate(Statement):
 
     buffer: Buffer
     zeroed: bool = True
+    within: Buffer | None = None  # a local array of narrower integers, whose memory it then shares
 
 
 @dataclass(eq=False, kw_only=True)
@@ -211,8 +212,9 @@ class Foreach(Statement):
 
     combiners: tuple[Combiner, ...] = ()
     ordered: bool = False
-    # A GPU's schedule may give each iteration to a block, or share the loop among its threads.
-    workers: Literal["blocks", "threads"] | None = None
+    # A schedule may say who runs the iterations: a GPU's blocks or a block's threads, or else a
+    # CPU's cores, or its lanes all at once.
+    workers: Literal["blocks", "threads", "cores", "lanes"] | None = None
     remarks: tuple[str, ...] = ()  # what the passes have done to it, for `op.explain`
     is_alternative: bool = False  # It is a second form of a loop, which some sizes choose.
 
@@ -251,6 +253,20 @@ class Across(Statement):
     op: str
 
 
+@dataclass(eq=False, kw_only=True)
+class Prefetch(Statement):
+    """A hint that the element at offset `args[0]` will be read. There need be no such element."""
+
+    buffer: Buffer
+
+
+class Resources(Statement):
+    """`results` are the threads that a launch has, and the bytes in a core's L2 cache.
+
+    They may decide how work is shared out, but never a result.
+    """
+
+
 class Result(Statement):
     """Ends a program: `args` are the sizes of all axes of all outputs."""
 
@@ -286,6 +302,7 @@ class Program:
     ranges: list[Range] = field(default_factory=list)
     # For `op.explain`: where a conversion may round, its result, and what to say of it.
     roundings: dict[tuple[Location, Expr], str] = field(default_factory=dict)
+    notes: list[tuple[Location, str]] = field(default_factory=list)  # the passes', for the same
     samples: dict[Expr, Expr] = field(default_factory=dict)  # the parameters of the first call
 
     @property

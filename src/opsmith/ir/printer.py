@@ -75,6 +75,8 @@ class _Printer:
                 words.append(statement.op)
             case nodes.Allocate():
                 words.append(self.buffer(statement.buffer))
+            case nodes.Prefetch():
+                words.append(f"@{statement.buffer.name}.{statement.buffer.number}")
             case nodes.Call():
                 words.append(statement.name)
             case nodes.Check() | nodes.Bounds():

@@ -67,7 +67,8 @@ class Rewriter:
     def _operand(self, expr: Expr) -> Expr:
         return ir.const(expr.value, expr.type) if expr.is_const else self.values.get(expr, expr)
 
-    def _replace(self, leaves: list[Expr], values: list[Expr]) -> list[Expr]:
+    def assign(self, leaves: list[Expr], values: list[Expr]) -> list[Expr]:
+        """From now on, these values stand for the leaves."""
         # Two parts of a loop that a pass is still putting together may bind the same leaf.
         if again := ir.dependencies(leaves) & self._replaced_leaves:
             for stale in [expr for expr in self.values if expr.depends & again]:
@@ -77,16 +78,16 @@ class Rewriter:
         return values
 
     def _bind(self, leaves: list[Expr]) -> list[Expr]:
-        return self._replace(leaves, list(map(like, leaves))) if self.binds_new_leaves else leaves
+        return self.assign(leaves, list(map(like, leaves))) if self.binds_new_leaves else leaves
 
     def statement(self, old: Statement) -> Body:
         """A subclass may drop the statement, or change its copy."""
         if isinstance(old, nodes.Load) and (known := self.loaded(old)):
-            self._replace(old.results, known)
+            self.assign(old.results, known)
             return []
         new = replace(old, args=self.exprs(old.args))
         new.params, new.results = self._bind(old.params), self._bind(old.results)
-        if isinstance(new, nodes.Access | nodes.Allocate):
+        if isinstance(new, nodes.Access | nodes.Allocate | nodes.Prefetch):
             new.buffer = self.buffer(new.buffer)
         elif isinstance(new, nodes.Check) and new.args[0].equals(True):
             return []

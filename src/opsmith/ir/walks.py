@@ -106,6 +106,18 @@ def arguments(body: Body) -> list[Expr]:
     return [arg for statement in walk(body) for arg in statement.args]
 
 
+def flattened_arguments(body: Body) -> list[Expr]:
+    """As `arguments` will be, once each access has an offset in place of its indices."""
+    found: list[Expr] = []
+    for statement in walk(body):
+        found += (
+            [statement.offset, *statement.values]
+            if isinstance(statement, nodes.Access)
+            else statement.args
+        )
+    return found
+
+
 def replace_arguments(body: Body, replacements: dict[Expr, Expr]) -> None:
     for statement in walk(body):
         statement.args = [replacements.get(arg, arg) for arg in statement.args]

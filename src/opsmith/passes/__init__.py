@@ -32,9 +32,8 @@ FIRST_PASSES = (
     Pass("constants", propagate_constants),
     Pass("dead_code", remove_dead_code),
     Pass("prove", remove_proved_checks),
-    Pass("hoist", hoist_checks),
-    Pass("dead_code", remove_dead_code),
 )
+HOISTING_PASSES = (Pass("hoist", hoist_checks), Pass("dead_code", remove_dead_code))
 # These come last, and leave only what a back end prints.
 LAST_PASSES = (FLATTEN, Pass("lower_loops", lower_loops))
 

@@ -21,7 +21,7 @@ from ..ir.types import BOOL
 
 def collapse_axes(program: Program) -> None:
     for loop in walks.walk(program.body):
-        if walks.is_foreach(loop) and len(loop.params) > 1:
+        if walks.is_foreach(loop) and len(loop.params) > 1 and not loop.workers:
             ir.pool().location = loop.location
             _collapse(loop)
 

@@ -21,7 +21,9 @@ def has_effect(statement: Statement) -> bool:
     if isinstance(statement, nodes.Loop):
         return statement.count is None  # It may never end.
     writes = isinstance(statement, nodes.Allocate | nodes.Store | nodes.Atomic | nodes.Result)
-    return writes or isinstance(statement, nodes.Check | nodes.Bounds | nodes.Barrier)
+    return writes or isinstance(
+        statement, nodes.Check | nodes.Bounds | nodes.Barrier | nodes.Prefetch
+    )
 
 
 def remove_dead_code(program: Program) -> None:

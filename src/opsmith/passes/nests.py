@@ -19,10 +19,10 @@ _INNER_LOOP_WEIGHT = 16
 
 def merge_nests(program: Program) -> None:
     """Afterwards every foreach has at least one axis."""
-    walks.rewrite(program.body, _merged)
+    walks.rewrite(program.body, merged)
 
 
-def _merged(loop: Statement) -> Body:
+def merged(loop: Statement) -> Body:
     if not isinstance(loop, nodes.Foreach):
         return [loop]
     if not loop.params and not loop.combiners:
@@ -47,7 +47,7 @@ def _only_loop_in(outer: nodes.Foreach) -> nodes.Foreach | None:
 
 
 def _can_reorder(loop: nodes.Foreach) -> bool:
-    return walks.is_foreach(loop) and not loop.ordered and not loop.finds_position
+    return walks.is_foreach(loop) and not (loop.ordered or loop.finds_position or loop.workers)
 
 
 def order_axes(program: Program) -> None:

@@ -43,7 +43,7 @@ class Around(NamedTuple):
         inner, after = next(iter(body[len(before) :]), None), body[len(before) + 1 :]
         if loop.combiners or not isinstance(inner, nodes.Foreach) or not inner.combiners:
             return None
-        if len(inner.args) > 1 or inner.args[0].depends & inside:
+        if inner.is_alternative or len(inner.args) > 1 or inner.args[0].depends & inside:
             return None
         if walks.has_loops(inner.bodies[0] + after):
             return None

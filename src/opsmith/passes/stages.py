@@ -35,7 +35,9 @@ class _Splitter:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.data = Variation(
-            program.body, program.lane.depends, lambda s: isinstance(s, nodes.Access | nodes.Across)
+            program.body,
+            program.lane.depends,
+            lambda s: isinstance(s, nodes.Access | nodes.Across | nodes.Resources),
         )
         self.known: set[Statement] = set()  # These run, or do not, whatever the tensors hold.
         self.planned: set[Statement] = set()  # These leave the launch.

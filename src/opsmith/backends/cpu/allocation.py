@@ -14,7 +14,9 @@ from .memory import Access, all_lanes
 @handles(nodes.Allocate)
 def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
     buffer, f = statement.buffer, e.f
-    if buffer.role == "local":
+    if statement.within:
+        e.pointers[buffer] = e.pointers[statement.within]
+    elif buffer.role == "local":
         size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
         pointer = e.pointers[buffer] = f.array(size)
         if not statement.zeroed:

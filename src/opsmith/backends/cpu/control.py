@@ -159,9 +159,19 @@ def _masked_if(e: Emitter, branch: nodes.If) -> None:
         return
     meeting = _Meeting(e, branch)
     with f.scope():
-        for arm, mask in zip(branch.bodies, masks, strict=True):
+        # A cheap exit goes first and needs no test. The other arm then blends its results in.
+        arms = [
+            (arm, mask, _cheap_exit(e, arm)) for arm, mask in zip(branch.bodies, masks, strict=True)
+        ]
+        for arm, mask, exit in sorted(arms, key=lambda each: each[2] is None):
             if not arm:
                 meeting.arrive(mask)
+                continue
+            if exit:
+                e.mask = mask
+                e.probe(exit)
+                e.blocks[exit.target].deliver(exit.args)
+                e.blocks[exit.target].arrive(mask)
                 continue
             with f.when(values.any(mask)):
                 e.mask = mask

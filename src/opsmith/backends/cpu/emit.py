@@ -51,7 +51,7 @@ def emit(program: Program, stages: Stages, target: Target, probes: Probes | None
         launch.run(stages.launch)
         launch.f.finish()
     vectors = unit.layout.explicit.variation.leaves if unit.layout.explicit else 0
-    return Emitted(unit.module.text(), list(unit.notes), unit.tasks, vectors)
+    return Emitted(unit.module.text(), [*program.notes, *unit.notes], unit.tasks, vectors)
 
 
 def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:

@@ -16,6 +16,7 @@ from .function import FAILED
 from .lanes import Layout
 from .llvm_text import scalar_type
 from .rows import Rows, reducer_of, within_extent
+from .transposes import is_transpose, transpose
 from .values import Register, assign
 
 # As in native/runtime/kernel.h: the most chunks in a task, and the words in each one's total.
@@ -26,8 +27,13 @@ _UNKNOWN_TRIPS = 256
 
 @handles(nodes.Foreach)
 def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
+    if is_transpose(loop) and not e.unit.probes:  # The profiler must see each access.
+        transpose(e, loop)
+        return
     vectors_from_outside = walks.free_in(loop) & e.values.varying & ~e.unit.program.lane.depends
-    threaded = e.may_use_threads and not loop.ordered and not vectors_from_outside
+    threaded = e.may_use_threads and not (
+        loop.ordered or vectors_from_outside or loop.workers == "lanes"
+    )
     _explain(e, loop, threaded)
     notes = dict(e.unit.notes) if loop.is_alternative else None
     total = _share(e, loop) if threaded else _nest(e, loop)
@@ -35,6 +41,13 @@ def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
     if reducer := reducer_of(e, loop):
         for result, value in zip(loop.results, reducer.finish(total), strict=True):
             e.values.bind(result, e.values.get(value, e.values.varies(result)))
+
+
+@handles(nodes.Resources)
+def _resources(e: Emitter, statement: nodes.Resources) -> None:
+    threads, cache_bytes = statement.results
+    e.values.bind(threads, e.f.service("threads", "i64") if e.may_use_threads else "1")
+    e.values.bind(cache_bytes, e.f.service("cache_bytes", "i64"))
 
 
 def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:

@@ -19,7 +19,7 @@ from .llvm_text import Module
 FAILED = 1
 
 # The functions at the start of `KernelContext`, in native/runtime/kernel.h.
-_SERVICES = ("parallel", "attend", "fail", "scratch")
+_SERVICES = ("parallel", "attend", "fail", "scratch", "threads", "cache_bytes")
 _STACK_ARRAY_BYTES = 16 << 10  # a function's arrays beyond this come from the runtime
 _ALIGNMENT = 64
 

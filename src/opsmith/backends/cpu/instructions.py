@@ -126,6 +126,8 @@ class Instructions:
         sign = "s" if source.signed else "u"
         if op in ("min", "max"):
             return self.intrinsic(sign + op, type, *args)
+        if op.startswith("dot."):
+            return self._dot(op, type, *args)
         if op == "pow":
             return self._power(source, type, *args)
         if op == "neg":
@@ -134,6 +136,24 @@ class Instructions:
             op, args = "xor", [*args, self.constant(-1, source)]
         name = {"shr": "ashr" if source.signed else "lshr", "quotient": f"{sign}div"}.get(op, op)
         return self.f.let(f"{name} {type} {args[0]}, {args[1]}")
+
+    def _dot(self, op: str, type: str, total: str, a: str, b: str) -> str:
+        let, lanes = self.f.let, self.lanes
+        if op == "dot.i16.i16":  # LLVM makes this one multiply-add of pairs, where there is one.
+            pairs, wide = vector_of("i16", 2 * lanes), vector_of("i32", 2 * lanes)
+            a, b = (
+                let(f"sext {pairs} {let(f'bitcast {type} {x} to {pairs}')} to {wide}")
+                for x in (a, b)
+            )
+            products = let(f"mul {wide} {a}, {b}")
+            even, odd = (self.shuffle(wide, products, range(k, 2 * lanes, 2)) for k in (0, 1))
+            return let(f"add {type} {total}, {let(f'add {type} {even}, {odd}')}")
+        name, octets = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", vector_of("i8", 4 * lanes)
+        if not self.f.module.target.is_x86:
+            name = f"llvm.aarch64.neon.{'s' if op == 'dot.i8.i8' else 'u'}dot.v4i32.v16i8"
+        factors = (b, a) if op == "dot.i8.u8" else (a, b)  # On x86 the unsigned one comes first.
+        operands = [(octets, let(f"bitcast {type} {x} to {octets}")) for x in factors]
+        return self.f.call(type, name, (type, total), *operands)
 
     def _power(self, source: Type, type: str, base: str, exponent: str) -> str:
         name, zero, one = (

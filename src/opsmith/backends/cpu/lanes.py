@@ -138,6 +138,9 @@ class Layout:
             row_cost += _ACROSS_LANES
         total = row_cost * _trips(loop) / length
         to_beat = otherwise.cost * (1 if otherwise.lanes else _SCALAR_ADVANTAGE)
+        if loop.workers == "lanes":
+            lanes.parts = max(length // lanes.width, 1)
+            return _Choice(total, {loop: lanes})
         if walks.has_loops(loop.bodies[0]) and total > to_beat:
             return None
         lanes.parts = max(
@@ -158,6 +161,8 @@ class Layout:
         """The lanes that it would have, on its last axis."""
         body, index = loop.bodies[0], loop.params[-1]
         if loop.ordered or loop.args[-1].hi <= 1 or any(map(self._is_explicit, walks.walk(body))):
+            return None
+        if any(inner.workers == "cores" for inner in walks.find([loop], nodes.Foreach)):
             return None
         private = {allocation.buffer for allocation in walks.find(body, nodes.Allocate)}
 

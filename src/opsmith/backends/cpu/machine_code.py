@@ -14,11 +14,11 @@ from .target import Target
 
 
 @cache
-def _machine(triple: str, cpu: str) -> Any:
+def _machine(triple: str, cpu: str, feature: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, opt=2, reloc="pic", codemodel="small"
+        cpu=cpu, features=feature and f"+{feature}", opt=2, reloc="pic", codemodel="small"
     )
 
 
@@ -40,7 +40,7 @@ def _optimised(text: str, machine: Any, context: Any) -> Any:
 def translate(text: str, target: Target, output: str) -> Any:
     """`output` is "object" for bytes, or for text "llvm", "asm" or "annotated" assembly."""
     with COMPILER_LOCK:
-        machine = _machine(target.triple, target.cpu)
+        machine = _machine(target.triple, target.cpu, target.feature)
         machine.set_asm_verbosity(output == "annotated")
         with _optimised(text, machine, llvm.create_context()) as module:
             if output == "llvm":
@@ -61,7 +61,10 @@ def assemble(assembly: str, host: Target) -> bytes:
 def link_and_translate(texts: list[str], internal: list[str], target: Target) -> bytes:
     """One object file from several modules. The functions named in `internal` stay inside it."""
     with COMPILER_LOCK:
-        machine, context = _machine(target.triple, target.cpu), llvm.create_context()
+        machine, context = (
+            _machine(target.triple, target.cpu, target.feature),
+            llvm.create_context(),
+        )
         with _optimised(texts[0], machine, context) as module:
             for text in texts[1:]:
                 module.link_in(_optimised(text, machine, context))

@@ -50,6 +50,13 @@ def _load_or_store(e: Emitter, statement: nodes.Access) -> None:
         e.values.bind(result, value)
 
 
+@handles(nodes.Prefetch)
+def _prefetch(e: Emitter, statement: nodes.Prefetch) -> None:
+    offset = e.values.scalar(statement.args[0] * statement.buffer.type.size)
+    address = "ptr", e.f.element("i8", e.pointers[statement.buffer], offset)
+    e.f.call("void", "llvm.prefetch.p0", address, *_PREFETCH_INTO_L2)
+
+
 class Access(Moves):
     def __init__(self, e: Emitter, statement: nodes.Access) -> None:
         super().__init__(e, statement)
@@ -70,6 +77,10 @@ class Access(Moves):
         return bool(
             self.stride and self.stride.is_short and not self.stored and self.components == 1
         )
+
+    @property
+    def _can_mask(self) -> bool:
+        return self.type.bits >= self.e.target.narrowest_masked_access
 
     def emit(self) -> list[Value]:
         if not self.values.varies(self.offset, *self.stored):
@@ -121,8 +132,8 @@ class Access(Moves):
                 if not self.stored:
                     is_uniform = scalar(is_straight & stride.step.eq(0))
                     yield _Way(is_uniform, partial(self.broadcast, pointer))
-            elif self.e.mask is None and self.is_shuffled:
-                yield _Way("true", partial(self.shuffled, pointer, stride.step.value))
+            elif self.is_shuffled and (self.e.mask is None or self._can_mask):
+                yield _Way("true", partial(self.shuffled, pointer, stride.step.value, self.e.mask))
             elif self.e.mask is None and not stride.bends:
                 step = scalar(stride.step * self.components)
                 yield _Way("true", partial(self.strided, pointer, step))
@@ -131,15 +142,19 @@ class Access(Moves):
     def _contiguous_ways(self, test: str, pointer: str, direction: int) -> Iterator[_Way]:
         mask, target = self.e.mask, self.e.target
         unmasked = partial(self.contiguous, pointer, direction)
-        if mask is None and direction > 0 and (streams := self.may_stream(pointer)):
+        is_main = mask is None or self.values.parts > 1  # and not the last few lanes of a row
+        if is_main and direction > 0 and (streams := self.may_stream(pointer)):
+            if mask:
+                streams = self.f.let(f"and i1 {streams}, {self.values.all(mask)}")
             yield _Way(self.f.let(f"and i1 {test}, {streams}"), partial(self.streamed, pointer))
         if mask is None or self.is_private:
             yield _Way(test, unmasked)
             return
-        can_mask = self.type.bits >= target.narrowest_masked_access
-        if not can_mask or (self.stored and not target.mask_registers):  # There masking is slow.
+        if not self._can_mask or (
+            self.stored and not target.mask_registers
+        ):  # There masking is slow.
             yield _Way(self.f.let(f"and i1 {test}, {self.values.all(mask)}"), unmasked)
-        if can_mask:
+        if self._can_mask:
             yield _Way(test, partial(self.contiguous, pointer, direction, mask))
 
     def _prefetch(self, pointer: str, direction: int) -> None:

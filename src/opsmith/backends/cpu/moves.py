@@ -82,7 +82,7 @@ class Moves:
         hint = f"align 16, !nontemporal {self.f.module.metadata('!{i32 1}')}"
         return self.contiguous(pointer, 1, hint=hint)
 
-    def shuffled(self, pointer: str, step: int) -> list[Value]:
+    def shuffled(self, pointer: str, step: int, mask: Parts | None) -> list[Value]:
         """Loads whole vectors that span just the lanes' elements, and picks from them."""
         lanes = self.many.lanes
         starts = [min(k * lanes, (lanes - 1) * step + 1 - lanes) for k in range(step)]
@@ -93,9 +93,17 @@ class Moves:
                 at = self.f.element(self.element, pointer, part * lanes * step + start)
                 places = [lane * step - start for lane in range(lanes)]
                 pattern = [lanes + p if 0 <= p < lanes else k for k, p in enumerate(places)]
-                picked = self.many.shuffle(self.vector, picked, pattern, self.load(self.vector, at))
+                on = self._spread(mask[part], places) if mask else None
+                loaded = self.load(self.vector, at, on)
+                picked = self.many.shuffle(self.vector, picked, pattern, loaded)
             parts.append(picked)
         return self._loaded([parts])
+
+    def _spread(self, mask: str, places: list[int]) -> str:
+        """A predicate for a vector in memory, where each lane's element is at one of the places."""
+        many = self.many
+        pattern = [places.index(k) if k in places else many.lanes for k in range(many.lanes)]
+        return many.shuffle(many.predicate_type, many.predicate(mask), pattern, "zeroinitializer")
 
     def strided(self, pointer: str, step: str) -> list[Value]:
         """Scalar moves at a fixed distance beat the gather instructions."""

@@ -66,7 +66,7 @@ def object_file(operators: list[ExportedOperator], target: Target) -> bytes:
                 tables.array("ptr", list(map(tables.text, kernel.messages))),
                 tables.text(kernel.signature),
             ]
-        head = f"i64 {FORMAT}, {tables.text(operator.name)}, {tables.text(target.name)}"
+        head = f"i64 {FORMAT}, {tables.text(operator.name)}, {tables.text(target.level)}"
         rest = f"i64 {len(operator.kernels)}, {tables.array('ptr', fields)}"
         table = tables.constant(f"{{ i64, ptr, ptr, i64, ptr }} {{ {head}, {rest} }}")
         tables.lines.append(

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.types import I32, I64
 from ..reducers import Reducer, State, reducer_for
 from .across import across_lanes
 from .control import ends_soon
 from .emitter import Emitter
+from .lane_ranges import LaneRanges
+from .lanes import Lanes
 from .values import Register, assign
 
 
@@ -106,18 +108,35 @@ class Rows:
                     self._iteration(self.index - begin)
                     e.around.pop()
         else:
-            split = end - (end - begin).max(0) % self.step
+            rest, limit = (end - begin).max(0) % self.step, None
+            if (
+                lanes.width < self.step <= end.hi
+                and not rest.equals(0)
+                and self._is_masked_anyway(lanes)
+            ):
+                rest, limit = ir.select(rest > lanes.width, 0, rest), end
+            split = end - rest
             with self._in_lanes():
                 if end.hi >= self.step:
-                    self._vectors(begin, split, begin, None)
+                    self._vectors(begin, split, begin, limit)
                 if split is not end:
                     values.parts = 1
                     self._vectors(split, end, begin, end)
         if not self._polls():
             e.charge(values.scalar((end - begin).max(0)))
 
+    def _is_masked_anyway(self, lanes: Lanes) -> bool:
+        """Whether it guards its edges. One more mask is then cheaper than single vectors."""
+        data = lanes.variation.leaves & ~self.index.depends
+        guards = (s.args[0] for s in walks.find(self.body, nodes.If))
+        has_edges = any(x.depends & self.index.depends and not x.depends & data for x in guards)
+        return has_edges and self.e.target.mask_registers and self.reducer is None
+
     def _vectors(self, begin: Expr, end: Expr, origin: Expr, limit: Expr | None) -> None:
         e, f, values, many = self.e, self.f, self.values, self.values.many
+        assert self.lanes is not None
+        numbers = values.fresh(I32, values.lane_numbers("i32"))
+        is_narrow, outer = many.lanes * 32 == e.target.vector_bits, values.cheaper
         with f.counting(
             values.scalar(begin), values.scalar(end), many.lanes * values.parts
         ) as counter:
@@ -127,10 +146,12 @@ class Rows:
             values.bind(self.index, [f.let(f"add {many.type(I64)} {a}, {b}") for a, b in starts])
             e.mask = None
             if limit is not None:
-                type = I32 if many.lanes * 32 == e.target.vector_bits else I64
-                lane = values.fresh(type, values.lane_numbers(f"i{type.bits}"))
-                e.mask = values.vector(lane < ir.cast(limit - first, type))
+                lane = numbers if is_narrow else values.fresh(I64, values.lane_numbers("i64"))
+                e.mask = values.vector(lane < ir.cast(limit - first, lane.type))
+            if is_narrow:
+                values.cheaper = LaneRanges(self.lanes, first, numbers).cheaper
             self._iteration(first - origin)
+        values.cheaper = outer
 
     def _iteration(self, tick: Expr) -> None:
         e, reducer = self.e, self.reducer

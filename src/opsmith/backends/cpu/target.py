@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...tuning import Tuning
@@ -23,11 +23,25 @@ class Target:
     converts_float16: bool = False
     mask_registers: bool = False
     narrowest_masked_access: int = 1 << 10  # bits; other elements are moved one lane at a time
+    feature: str = (
+        ""  # LLVM's name for its dot products of bytes, which not every CPU of a level has
+    )
     tuning: Tuning = field(default_factory=Tuning)
 
     @property
     def is_x86(self) -> bool:
         return self.triple == _X86
+
+    @property
+    def level(self) -> str:
+        """Its key in `TARGETS`."""
+        return f"{self.name}+{self.feature}" if self.feature else self.name
+
+    @property
+    def dots(self) -> list[str]:
+        """The operations on packed integers that it should use, best first."""
+        of_bytes = ["dot.i8.u8", "dot.u8.i8"] if self.is_x86 else ["dot.i8.i8", "dot.u8.u8"]
+        return [*of_bytes, "dot.i16.i16"] if self.feature else ["dot.i16.i16"]
 
     @property
     def abilities(self) -> Abilities:
@@ -46,4 +60,9 @@ TARGETS = {
         Target("x86-64-v4", "AVX-512", _X86, "x86-64-v4", 512, 32, True, True, True, 8),
         Target("aarch64", "NEON", _ARM, "generic", 128, 32, **_MODERN),
     )
+}
+_FEATURES = {"x86-64-v3": "avxvnni", "x86-64-v4": "avx512vnni", "aarch64": "dotprod"}
+TARGETS |= {
+    f"{name}+{feature}": replace(TARGETS[name], feature=feature)
+    for name, feature in _FEATURES.items()
 }

@@ -7,7 +7,7 @@ has a scalar form, which is its value in the first lane.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...ir import expr as ir
@@ -53,6 +53,7 @@ class Values:
         # In a task: what depends only on the leaves `outside` is its caller's to compute.
         self.outside = 0
         self.captured: list[Expr] = []
+        self.cheaper: Callable[[Expr], Expr | None] = lambda _: None  # to compute as a vector
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(ir.dependencies(exprs) & self.varying)
@@ -118,9 +119,16 @@ class Values:
     def _compute(self, root: Expr, vector: bool) -> tuple[Any, int]:
         if root.is_const:
             return self.one.constant(root.value, root.type), 0
+        if vector and (cheaper := self.cheaper(root)):
+            home, cheaper = self.homes.get(root), self.lower(cheaper)
+            for expr in ir.operations([cheaper], skip=self.homes.__contains__) if home else ():
+                self.homes[expr] = home
+            return self._compute(cheaper, vector)
 
         def is_done(expr: Expr) -> bool:
-            return (vector and not self.varies(expr)) or self._find((expr, vector)) is not None
+            if vector and (not self.varies(expr) or self.cheaper(expr)):
+                return True
+            return self._find((expr, vector)) is not None
 
         location = self.f.location
         for expr in ir.operations([root], skip=is_done):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...passes import FIRST_PASSES, FLATTEN, LAST_PASSES, Pass
+from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass
 from ...passes.collapse import collapse_axes
 from ...passes.fma import fuse_multiply_add
 from ...passes.nests import merge_nests, order_axes
@@ -19,6 +19,7 @@ from .teams import form_teams
 def passes_for(target: Gpu) -> list[Pass]:
     return [
         *FIRST_PASSES,
+        *HOISTING_PASSES,
         Pass("scalarise", scalarise_vectors),
         Pass("merge_nests", merge_nests),
         Pass("order_axes", order_axes),

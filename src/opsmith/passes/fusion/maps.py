@@ -122,7 +122,7 @@ class Map:
         body, values = self._as_value(copy)
         # Another shape takes divisions, but those cancel where only row-major tensors are read.
         if added := divisions(indices) - divisions([site.access.offset]):
-            if added & divisions(values + _flattened_arguments(body)):
+            if added & divisions(values + walks.flattened_arguments(body)):
                 raise Unfusable("its two sides divide it into different axes")
         return body, values
 
@@ -151,11 +151,3 @@ class Map:
             return body[:first_exit], list(map(as_stored, body[first_exit].args))
         block.bodies = [body[first_exit:]]
         return [*body[:first_exit], block], results
-
-
-def _flattened_arguments(body: Body) -> list[Expr]:
-    return [
-        arg
-        for statement in walks.walk(body)
-        for arg in ([statement.offset] if isinstance(statement, nodes.Load) else statement.args)
-    ]

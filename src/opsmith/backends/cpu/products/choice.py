@@ -1,0 +1,129 @@
+"""The pass: finds the nests that are contractions, and says at which sizes they become products."""
+
+from __future__ import annotations
+
+import math
+
+from ....analysis.coverage import Axis
+from ....analysis.facts import Facts
+from ....ir import builder, nodes, walks
+from ....ir import expr as ir
+from ....ir.builder import when
+from ....ir.expr import Expr
+from ....ir.nodes import Program
+from ....ir.rewriter import substituted
+from ....ir.types import F64
+from ....passes.contraction.constants import panel_axis
+from ....passes.contraction.recognition import Contraction
+from ....passes.contraction.spellings import contractions, respell
+from ....tuning import Products
+from ..target import Target
+from .flat import Axes, Flat
+from .packing import is_adjacent_along_depth
+from .tasks import Product
+
+
+def make_products(program: Program, target: Target) -> None:
+    if program.lane.hi:
+        return  # Code with explicit vectors has made its own choices.
+    respell(program, target.tuning.products)
+    for place, found in contractions(program.body, Facts(), program.strict):
+        if isinstance(found, Contraction):
+            _replace(program, place, found, target)
+        else:
+            program.notes.append(
+                (place.statement.location, f"foreach is no contraction, as {found}")
+            )
+
+
+def _replace(
+    program: Program, place: walks.Place, contraction: Contraction, target: Target
+) -> None:
+    loop = place.statement
+    assert isinstance(loop, nodes.Foreach)
+    ir.pool().location = contraction.reductions[0].location
+    is_unordered = all(update.combiner for update in contraction.updates)
+    suits = contraction.requirement & _suits(contraction, target.tuning.products)
+    # Plan sizes the workspace for partial results, so it must know whether the product will run.
+    can_split = is_unordered and not suits.depends & ~program.parameters and _is_planned(place)
+    if is_unordered and not can_split:
+        suits &= _count(contraction.depth) <= target.tuning.products.longest_piece
+    if suits.equals(False):
+        return
+    product = Product(contraction, target, can_split)
+    body, before = product.loops(), list[nodes.Statement]()
+    if product.partials:
+        before = product.partials.allocate(suits)
+        body += when(product.pieces > 1, [product.partials.merge()])
+    program.notes.append((loop.location, _description(contraction, product)))
+    if _is_of_dots(contraction):
+        _put_the_shorter_inside(loop, product.axes)
+    loop.is_alternative = True
+    position = place.body.index(loop)
+    place.body[position : position + 1] = when(suits, body, [loop])
+    first = position if place.parent is None else program.body.index(place.path[0].statement)
+    program.body[first:first] = before
+
+
+def _is_of_dots(contraction: Contraction) -> bool:
+    """Whether the plain loop reads both sides in whole vectors along the depth."""
+    depth, sides = Flat(contraction.depth), (contraction.left, contraction.right)
+    is_unordered = all(update.combiner for update in contraction.updates)
+    return is_unordered and all(is_adjacent_along_depth(side, depth) for side in sides)
+
+
+def _put_the_shorter_inside(loop: nodes.Foreach, axes: Axes) -> None:
+    """The plain loop then reads the long side only once, and finds the short one in the cache."""
+    pair = [*axes.rows.counters[-1:], *axes.columns.counters[-1:]]
+    if set(pair) != set(loop.params[-2:]):
+        return
+    (first, second), (outer, inner) = loop.params[-2:], loop.args[-2:]
+    swaps = outer < inner
+    extents = [outer.max(inner), outer.min(inner)]
+    long, short = map(builder.index_below, extents)
+    indices = {first: ir.select(swaps, short, long), second: ir.select(swaps, long, short)}
+    loop.bodies = [substituted(loop.bodies[0], indices)]
+    loop.params, loop.args = [*loop.params[:-2], long, short], [*loop.args[:-2], *extents]
+
+
+def _is_planned(place: walks.Place) -> bool:
+    """Whether one workspace, made at the top level, can serve every run of the nest."""
+    earlier = place.path[0].body[: place.path[0].body.index(place.path[0].statement)]
+    return not any(map(walks.is_foreach, place.enclosing)) and not any(map(walks.escapes, earlier))
+
+
+def _count(axes: list[Axis]) -> Expr:
+    return math.prod((ir.cast(axis.extent, F64) for axis in axes), start=ir.const(1, F64))
+
+
+def _suits(contraction: Contraction, tuning: Products) -> Expr:
+    """Small products and those with a vector are faster as the plain loop."""
+    rows, columns = _count(contraction.left.axes), _count(contraction.right.axes)
+    depth, results = _count(contraction.depth), rows * columns
+    suits = (results * depth >= tuning.fewest_terms) & (
+        Flat(contraction.depth).size.hi >= tuning.least_depth
+    )
+    suits &= results * _count(contraction.batch) * depth < 2.0**60
+    if panel_axis(contraction.right):  # The plain loop would gather from those.
+        return (results > 0) & (results * _count(contraction.batch) * depth < 2.0**60)
+    if _is_of_dots(contraction):
+        suits &= (rows.min(columns) > tuning.most_lines_of_dots) | (depth < tuning.shortest_dot)
+    if all(update.combiner for update in contraction.updates):
+        return suits & (rows >= tuning.fewest_rows) & (columns >= tuning.fewest_columns)
+    return suits & (results >= tuning.fewest_columns)
+
+
+def _description(contraction: Contraction, product: Product) -> str:
+    groups = {
+        "batch": contraction.batch,
+        "rows": contraction.left.axes,
+        "columns": contraction.right.axes,
+        "depth": contraction.depth,
+    }
+    axes = (
+        f"{name} ({', '.join(a.counter.value for a in own)})" for name, own in groups.items() if own
+    )
+    tile = f"{product.shape.rows} x {product.shape.columns}"
+    if words := product.words:
+        tile += f", with {words.group} terms in each lane"
+    return f"foreach is a contraction of {', '.join(axes)}, in register tiles of {tile}"

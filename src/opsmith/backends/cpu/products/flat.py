@@ -1,0 +1,137 @@
+"""Loops over a range of the row-major positions of several axes, with few divisions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ....analysis.coverage import Axis
+from ....ir import builder, walks
+from ....ir import expr as ir
+from ....ir.builder import bounded, repeat
+from ....ir.expr import Expr
+from ....ir.indices import divisions, unravelled
+from ....ir.nodes import Body
+from ....ir.types import I32, I64
+from ....passes.contraction.recognition import Contraction
+
+_SHORT = 8
+
+Indices = dict[Expr, Expr]  # the value of each counter
+Visit = Callable[[Indices, Expr], Body]  # It also gets the distance from the range's start.
+
+
+class Run(NamedTuple):
+    """Positions that differ only along the last axis, and so can share a vector."""
+
+    length: Expr
+    distance: Expr
+    indices: Callable[[Expr], Indices]
+
+    def each(self, visit: Visit) -> Body:
+        def body(step: Expr) -> Body:
+            return visit(self.indices(step), self.distance + step)
+
+        return [builder.foreach([self.length], body)]
+
+
+class Flat:
+    def __init__(self, axes: list[Axis]) -> None:
+        self.all_axes = axes
+        self.axes = [axis for axis in axes if not axis.extent.equals(1)]
+        self.counters = [axis.counter for axis in self.axes]
+        self.extents = [axis.extent for axis in self.axes]
+        self.size = math.prod(self.extents, start=ir.const(1)).max(1)
+        self._unmoving = {axis.counter: ir.const(0) for axis in axes if axis not in self.axes}
+
+    def at(self, position: Expr) -> Indices:
+        return self._named(unravelled(position, self.extents))
+
+    def _named(self, indices: list[Expr]) -> Indices:
+        return self._unmoving | dict(zip(self.counters, indices, strict=True))
+
+    def _cancels(self, position: Expr, body: Body) -> bool:
+        """Whether the body only uses the indices at that position to put it together again."""
+        added = divisions(list(self.at(position).values())) - divisions([position])
+        return not added or not added & divisions(walks.flattened_arguments(body))
+
+    def in_order(self, start: Expr, count: Expr, visit: Visit) -> Body:
+        loop = repeat(count, lambda step: visit(self.at(start + step), step))
+        if self._cancels(start + loop.counter, [loop]):
+            return [loop]
+
+        def step(counter: Expr, indices: list[Expr]) -> tuple[Body, list[Expr]]:
+            return visit(self._named(indices), counter), _next(indices, self.extents)
+
+        return [builder.fold(count, unravelled(start, self.extents), step)]
+
+    def in_runs(self, start: Expr, count: Expr, body: Callable[[Run], Body]) -> Body:
+        positions: list[Expr] = []
+
+        def indices(step: Expr) -> Indices:
+            positions.append(start + step)
+            return self.at(start + step)
+
+        whole = body(Run(count, ir.const(0), indices))
+        if all(self._cancels(position, whole) for position in list(positions)):
+            return whole
+        *outer, first = unravelled(start, self.extents)
+        width = self.extents[-1].max(1)
+
+        def row(number: Expr, above: list[Expr]) -> tuple[Body, list[Expr]]:
+            begin = ir.select(number.eq(0), first, 0)
+            distance = number * width + begin - first
+            length = bounded((width - begin).min(count - distance), min(count.hi, width.hi))
+            run = Run(length, distance, lambda step: self._named([*above, begin + step]))
+            return body(run), _next(above, self.extents[:-1])
+
+        rows = bounded((first + count - 1) // width + 1, count.hi)
+        return [builder.fold(rows, outer, row)]
+
+
+class Paired(Flat):
+    """Takes the last two axes as one, so that a last axis of a few elements fills its vectors."""
+
+    def __init__(self, axes: list[Axis]) -> None:
+        *others, self.outer, self.inner = Flat(axes).axes
+        both = Axis(self.inner.counter, self.outer.extent * self.inner.extent)
+        super().__init__([*(a for a in axes if a.extent.equals(1)), *others, both])
+
+    @staticmethod
+    def suits(flat: Flat) -> bool:
+        sizes = flat.extents[-2:]
+        return (
+            len(sizes) == 2
+            and sizes[1].is_const
+            and sizes[1].hi <= _SHORT
+            and sizes[0].hi < 1 << 16
+        )
+
+    def _named(self, indices: list[Expr]) -> Indices:
+        length = self.inner.extent.value
+        quotient = ir.cast(ir.cast(indices[-1], I32) // length, I64)  # Narrow lanes divide faster.
+        pair = {self.outer.counter: quotient, self.inner.counter: indices[-1] - quotient * length}
+        return super()._named(indices) | pair
+
+
+class Axes(NamedTuple):
+    batch: Flat
+    rows: Flat
+    columns: Flat
+    depth: Flat
+
+    @staticmethod
+    def of(contraction: Contraction) -> Axes:
+        lines = contraction.left.axes, contraction.right.axes
+        return Axes(*map(Flat, (contraction.batch, *lines, contraction.depth)))
+
+
+def _next(indices: list[Expr], extents: list[Expr]) -> list[Expr]:
+    """The indices at the following position."""
+    following, carry = list[Expr](), ir.const(1)
+    for index, extent in zip(indices[:0:-1], extents[:0:-1], strict=True):
+        wraps = (index + carry).eq(extent)
+        following.insert(0, ir.select(wraps, 0, index + carry))
+        carry = ir.cast(wraps, I64)
+    return [indices[0] + carry, *following]

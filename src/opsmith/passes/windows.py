@@ -1,0 +1,66 @@
+"""Unrolls the short loops over a window whose edges are guarded, as in a depthwise convolution.
+
+Each guard is then computed once for all the taps that share it, and no tap pays for a loop.
+
+    foreach j:                                      foreach j:
+        for k < 2:                          ->          if j < n: s += x[j]
+            if j + k < n: s += x[j + k]                 if j + 1 < n: s += x[j + 1]
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+
+from ..ir import expr as ir
+from ..ir import nodes, walks
+from ..ir.expr import Expr
+from ..ir.nodes import Body, Program, Statement
+from ..ir.rewriter import duplicated
+
+_MOST_STATEMENTS = 128  # in all copies of the body
+_OPERATIONS = {"sum": "add", "min": "min", "max": "max"}
+
+
+def unroll_windows(program: Program) -> None:
+    for nest in walks.outermost_foreaches(program.body):
+        if not nest.is_alternative:
+            loops = walks.find([nest], nodes.Foreach)
+            indices = ir.dependencies(x for loop in loops for x in loop.params)
+            windows = {loop for loop in walks.walk(nest.bodies[0]) if _is_window(loop, indices)}
+            walks.rewrite(nest.bodies[0], lambda s, own=windows: _unrolled(s) if s in own else [s])  # type: ignore[misc]
+
+
+def _is_window(loop: Statement, indices: int) -> bool:
+    """Whether its length is fixed, and a guard compares its counter with one of those indices."""
+    axes = walks.axes(loop)
+    if not axes or not all(n.is_const and n.lo > 0 for _, n in axes) or walks.escapes(loop):
+        return False
+    if isinstance(loop, nodes.Foreach):
+        are_simple = all(name in _OPERATIONS for name, _ in loop.combiners)
+        if not (loop.combiners and are_simple) or any(x.type.bits < 8 for x in loop.results):
+            return False
+    own, outer = ir.dependencies(counter for counter, _ in axes), indices & ~walks.bound_in(loop)
+    guards = ir.operations(branch.args[0] for branch in walks.find([loop], nodes.If))
+    return any(x.op in ("lt", "le") and x.depends & own and x.depends & outer for x in guards)
+
+
+def _unrolled(loop: Statement) -> Body:
+    (body,), extents = loop.bodies, [extent.lo for _, extent in walks.axes(loop)]
+    is_short = math.prod(extents) * len(list(walks.walk(body))) <= _MOST_STATEMENTS
+    if not is_short or walks.has_loops(body) or not isinstance(body[-1], nodes.Yield):
+        return [loop]
+    ir.pool().location, copies = loop.location, Body()
+    values: list[Expr] = loop.start if isinstance(loop, nodes.For) else []
+    for indices in product(*map(range, extents)):
+        given = [*map(ir.const, indices), *values]
+        *copy, end = duplicated(body, dict(zip(loop.params, given, strict=False)))
+        copies += copy
+        if isinstance(loop, nodes.Foreach) and values:
+            names = (name for name, parts in loop.combiners for _ in range(parts))
+            values = list(map(ir.apply, map(_OPERATIONS.__getitem__, names), values, end.args))
+        else:
+            values = end.args
+    block = nodes.Block(results=loop.results)
+    block.bodies = [[*copies, nodes.Exit(values, target=block)]]
+    return [block]
