@@ -157,6 +157,11 @@ def workloads() -> Iterator[Comparison]:
     yield _row("depthwise NCHW, 4 x 144 x 56 x 56", ours, {"PyTorch": peer}, 1.05)
     a = _random(700, 600, dtype=np.float64)
     yield _row("syrk, 700 x 600 in float64", partial(plain.syrk, a), _blas(a, a.T), 1.5)
+    heads = [_random(12, 1024, 64) for _ in "qkv"]
+    for causal in False, True:
+        ours, tiled = (partial(f, *heads, causal) for f in (plain.attention, library.attention))
+        title = f"{'causal ' * causal}attention, 12 x 1024 x 64"
+        yield _row(title, ours, {"our library's tiles": tiled}, 1.5)
 
 
 def shapes() -> Iterator[Comparison]:

@@ -143,6 +143,23 @@ def cdist(a: om.Tensor, b: om.Tensor):
 
 
 @om.op
+def attention(q: om.Tensor, k: om.Tensor, v: om.Tensor, causal: om.Const[bool]):
+    heads, length, depth = q.shape
+    out = om.empty_like(q)
+    for h, i in om.foreach((heads, length)):
+        keys, weights = i + 1 if causal else length, om.local(2048, q.dtype)
+        for j in om.foreach(keys):
+            weights[j] = om.sum(q[h, i, d] * k[h, j, d] for d in range(depth)) * depth**-0.5
+        top = om.max(weights[j] for j in range(keys))
+        for j in om.foreach(keys):
+            weights[j] = om.exp(weights[j] - top)
+        total = om.sum(weights[j] for j in range(keys))
+        for d in om.foreach(depth):
+            out[h, i, d] = om.sum(weights[j] * v[h, j, d] for j in range(keys)) / total
+    return out
+
+
+@om.op
 def syrk(a: om.Tensor):
     n, m = a.shape
     c = om.empty((n, n), a.dtype)

@@ -45,10 +45,11 @@ def run_check(folder, *linked, compiler="gcc", emulator=()):
 def test_each_cpu_level_runs_or_refuses(tmp_path, cpu):
     export(SAMPLES / "sample.py", *WANTED, "--cpu", cpu.upper(), "-o", tmp_path)
     printed = run_check(tmp_path, tmp_path / "sample.o", "-lopsmith")
-    if cpu <= host_target().name:
+    level = TARGETS[cpu].name  # The sample has no dot products of bytes, so it needs no feature.
+    if level <= host_target().name:
         assert printed == "passed"
     else:
-        assert f"it needs an {cpu} CPU" in printed
+        assert f"it needs an {level} CPU" in printed
 
 
 def test_a_shared_library_can_be_moved(tmp_path):

@@ -87,6 +87,23 @@ CALLS = {
     "matmul": (library.matmul, _floats(2, 3, 4), _floats(4, 2)),
     "matmul vectors": (library.matmul, ROW, ROW + 1j * ROW[::-1]),
     "attention": (library.attention, _floats(2, 3, 2), _floats(4, 2), _floats(2, 4, 3), True),
+    "conv1d": (
+        library.conv1d,
+        _floats(2, 7, 4) * (1 + 2j),
+        _floats(6, 2, 2) + 1j,
+        None,
+        2,
+        1,
+        2,
+        2,
+        True,
+    ),
+    "conv2d": (library.conv2d, _floats(2, 2, 4, 5), _floats(3, 2, 3, 2), _floats(3), (1, 2), 1),
+    "max_pool2d": (library.max_pool2d, _floats(1, 2, 5, 4), 3, 2, 1),
+    "avg_pool2d": (library.avg_pool2d, _floats(2, 5, 4, 2), (2, 3), None, 1, True),
+    "cdist": (library.cdist, _floats(2, 3, 4), _floats(5, 4)),
+    "cdist cubed": (library.cdist, X, _floats(2, 4), 3.0),
+    "cdist largest": (library.cdist, X, _floats(2, 4), np.inf),
 }
 
 

@@ -81,7 +81,8 @@ class RandomContraction:
         self._choose_axes()
         self.combiner = choose.choice(["sum"] * 4 + ["min", "max"]) if self.is_real else "sum"
         self.term = self._term()
-        body = choose.choice([self._per_element] * 3 + [self._in_memory, self._within_a_row])()
+        forms = [self._in_memory, self._within_a_row, self._only_reduced]
+        body = choose.choice([self._per_element] * 4 + forms)()
         fixed = [name for name in self.sizes if choose.random() < 0.25]
         self.head += [f"assert {name.upper()} == {self.sizes[name]}" for name in fixed]
         self.parameters |= {name.upper(): size for name, size in self.sizes.items()}
@@ -187,6 +188,24 @@ class RandomContraction:
             return [f"for {axis} in range({n}):" for axis, n in zip(axes, extents, strict=True)]
         return [f"for {', '.join(axes)}, in om.foreach(({', '.join(extents)},)):"]
 
+    def _depth_loops(self, loops):
+        """The last may get a range that varies with a row or a column."""
+        choose, axis = self.random, self.depth[-1]
+        if choose.random() < 0.75 or not loops[-1].startswith(f"for {axis} in"):
+            return loops
+        line, n = choose.choice(self.rows + self.columns), axis.upper()
+        self.parameters.setdefault("shift", choose.randint(0, 2))
+        ranges = [
+            f"{line} % 2, {n}",
+            f"min({line} + 1, {n})",
+            f"{line} + 1, {n}",
+            f"max(0, shift - {line}), min({n}, {line.upper()} + shift - {line})",
+            f"{self.columns[0]} // 4, min({n}, {self.rows[0]} + 4)",
+        ]
+        if self.sizes[line] <= self.sizes[axis]:
+            ranges += [f"{line} + 1"] * 3
+        return [*loops[:-1], f"for {axis} in range({choose.choice(ranges)}):"]
+
     def _loops(self, axes):
         """Parallel loops, merged or nested, of which some may be written as ranges."""
         if self.random.random() < 0.5:
@@ -208,7 +227,9 @@ class RandomContraction:
         return f"T({self._element(self.random.choice([self.columns, self.parallel]), self.result)})"
 
     def _generator(self, term=None):
-        clauses = " ".join(line[:-1] for line in self._loops(self.depth))
+        loops = self._loops(self.depth)
+        loops = self._depth_loops(loops) if self.combiner == "sum" else loops
+        clauses = " ".join(line[:-1] for line in loops)
         if not self.guards:
             return f"om.{self.combiner}({term or self.term} {clauses})"
         guard = " and ".join(self.guards)
@@ -222,12 +243,10 @@ class RandomContraction:
         if choose.random() < 0.5:
             second = f" - {self._generator(self.term + ' + 2')}" if choose.random() < 0.15 else ""
             return [f"acc = {self._generator()}{second}"]
-        loops, update = self._loop(self.depth, "range"), [self._updated("acc")]
-        if (miss := choose.random()) < 0.05:
-            loops[-1] = loops[-1].replace("range(", f"range({self.rows[0]} % 2, ")
-        elif miss < 0.1 and self.is_real:
+        loops, update = self._depth_loops(self._loop(self.depth, "range")), [self._updated("acc")]
+        if (miss := choose.random()) < 0.05 and self.is_real:
             update += ["if acc > 20:", "    break"]
-        elif miss < 0.15 and not self.has_specials:
+        elif miss < 0.1 and not self.has_specials:
             update = [f"acc = {self.term} - acc"]
         return [f"acc = {self._start()}", *_nest(loops + self._guarded(), update)]
 
@@ -250,7 +269,25 @@ class RandomContraction:
             loops = [*self._loop(others), "for j in om.foreach(min(i + 2, J)):"]
             if self.sizes["j"] >= self.sizes["i"]:
                 loops[-1] = "for j in om.foreach(i + 1):"
+        elif form < 0.4:  # Two axes are one index, which is divided.
+            first, second, *others = choose.sample(self.parallel, len(self.parallel))
+            size, less = second.upper(), choose.choice([0, 0, 0, 1])
+            loops = [
+                *self._loops(others),
+                f"for p in om.foreach({first.upper()} * {size} - {less}):",
+            ]
+            loops = loops if others else loops[-1:]
+            body = [f"{first}, {second} = p // {size}, p % {size}", *body]
+        elif form < 0.5:  # The reduction lies within a loop that does more than continue it.
+            each = [line.replace(self.term, f"({self.term}) * (g + 1)") for line in body[:-1]]
+            inside = _nest(["for g in range(2):"], [*each, "total = acc - 2 * total"])
+            body = ["total = T(1)", *inside, f"{element} = total"]
         return [allocation, *_nest(loops, body)]
+
+    def _only_reduced(self):
+        clauses = " ".join(line[:-1] for line in self._loops(self.parallel))
+        name = self.random.choice(["sum", "max"]) if self.is_real and self.terms else "sum"
+        return ["out = om.empty(1, T)", f"out[0] = om.{name}({self._generator()} + i {clauses})"]
 
     def _in_memory(self):
         choose = self.random

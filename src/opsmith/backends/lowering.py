@@ -13,6 +13,7 @@ class Lowering:
     def __init__(self, target: Abilities) -> None:
         self.target = target
         self._lowered: dict[Expr, Expr] = {}
+        self.originals: dict[Expr, Expr] = {}  # of those operations whose operands it has changed
 
     def __call__(self, root: Expr) -> Expr:
         done, location = self._lowered, ir.pool().location
@@ -22,6 +23,8 @@ class Lowering:
             same = ir.rebuilt(expr, (done.get(arg, arg) for arg in expr.args))
             if same is not expr:
                 done[expr] = self(same)
+                if same.op == expr.op:
+                    self.originals.setdefault(same, expr)
             else:
                 expansion = self._expand(expr)
                 done[expr] = expr if expansion is None else self(expansion)

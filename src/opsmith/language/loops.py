@@ -22,13 +22,15 @@ def trip_count(start: Any, stop: Any, step: Any) -> Any:
         return -((start - stop) // step)
     first, last, stride = (integer_expr(n, "a range's bound") for n in (start, stop, step))
     low, high = ir.select(stride > 0, first, last), ir.select(stride > 0, last, first)
+    return weak(length_between(low, high, abs(stride)))
+
+
+def length_between(low: Expr, high: Expr, step: Expr) -> Expr:
     span = high - low
     if I64.lowest <= high.lo - low.hi and high.hi - low.lo <= I64.highest:
-        return weak(
-            span if abs(stride).equals(1) else ir.select(span > 0, (span - 1) // abs(stride) + 1, 0)
-        )
-    count = ir.cast(span - 1, U64) // ir.cast(abs(stride), U64)  # the span itself may not fit
-    return weak(ir.select(high > low, ir.cast(count.min(I64.highest - 1), I64) + 1, 0))
+        return span if step.equals(1) else ir.select(span > 0, (span - 1) // step + 1, 0)
+    count = ir.cast(span - 1, U64) // ir.cast(step, U64)  # the span itself may not fit
+    return ir.select(high > low, ir.cast(count.min(I64.highest - 1), I64) + 1, 0)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""The micro-kernel of matmul and attention: a tile of a product, summed in registers."""
+"""The micro-kernel of attention: a tile of a product, summed in registers.
+
+Plain loops would be packed anew for each span of keys, which short or causal attention feels.
+"""
 
 from __future__ import annotations
 

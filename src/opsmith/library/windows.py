@@ -19,7 +19,9 @@ def _each_axis(name: str, what: str, given: Sizes, rank: int, least: int) -> tup
     return sizes
 
 
-def _axes(name: str, sizes: Any, taps: Any, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
+def window_axes(
+    name: str, sizes: Any, taps: Any, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> Any:
     """Each axis's size, stride, padding and dilation, and then the result's sizes."""
     strides = _each_axis(name, "stride", stride, len(sizes), 1)
     paddings = _each_axis(name, "padding", padding, len(sizes), 0)
@@ -33,13 +35,13 @@ def _axes(name: str, sizes: Any, taps: Any, stride: Sizes, padding: Sizes, dilat
     return axes, results
 
 
-def _tap(axes: Any, position: Any, tap: Any) -> Any:
+def tap_at(axes: Any, position: Any, tap: Any) -> Any:
     """The indices that it reads, and whether those are clear of the padding."""
     at = [i * s + t * d - p for (_, s, p, d), i, t in zip(axes, position, tap, strict=True)]
     return at, all([0 <= i < axis[0] for i, axis in zip(at, axes, strict=True) if axis[2]])
 
 
-def _channels_first(x: Any, channels_last: bool) -> Any:
+def channels_first(x: Any, channels_last: bool) -> Any:
     return om.moveaxis(x, -1, 1) if channels_last else x
 
 
@@ -55,7 +57,7 @@ def _convolve(name: str, rank: int, x: Any, weight: Any, bias: Any, options: Any
         raise ValueError(
             f"{name} takes tensors of rank {rank + 2}, not {x.shape} and {weight.shape}"
         )
-    x = _channels_first(x, channels_last)
+    x = channels_first(x, channels_last)
     (batch, channels, *sizes), (filters, each, *taps) = x.shape, weight.shape
     if groups < 1 or filters % max(groups, 1) or channels != each * groups:
         raise ValueError(
@@ -66,13 +68,13 @@ def _convolve(name: str, rank: int, x: Any, weight: Any, bias: Any, options: Any
     taps, share = [om.static(n) for n in taps], filters // groups
     if groups > 1:  # A depthwise convolution needs other code than one of wide groups.
         each, share = om.static(each), om.static(share)
-    axes, results = _axes(name, tuple(sizes), tuple(taps), stride, padding, dilation)
+    axes, results = window_axes(name, tuple(sizes), tuple(taps), stride, padding, dilation)
     out = _result((batch, filters, *results), dtype, channels_last)
-    y = _channels_first(out, channels_last)
+    y = channels_first(out, channels_last)
 
     def term(n: Any, o: Any, group: Any, position: Any, index: Any) -> Any:
         c, *tap = (index[-1], *index[:-1]) if channels_last else index
-        at, is_inside = _tap(axes, position, tap)
+        at, is_inside = tap_at(axes, position, tap)
         pixel = computed(dtype, x[n, group * each + c, *at]) if is_inside else computed(dtype, 0)
         return pixel * computed(dtype, weight[o, c, *tap])
 
@@ -118,18 +120,27 @@ def conv2d(
     )
 
 
-def _pool(name: str, x: Any, options: Any, dtype: om.DType, outside: Any, combine: Any) -> Any:
-    kernel_size, stride, padding, channels_last = options
-    if x.ndim != 4:
-        raise ValueError(f"{name} takes a tensor of rank 4, not {x.shape}")
-    x, taps = _channels_first(x, channels_last), _each_axis(name, "kernel_size", kernel_size, 2, 1)
-    axes, results = _axes(name, x.shape[2:], taps, taps if stride is None else stride, padding, 1)
+def pool_window(name: str, x: Any, kernel_size: Sizes, stride: Sizes | None, padding: Sizes) -> Any:
+    """Its taps, and then what `window_axes` gives."""
+    taps = _each_axis(name, "kernel_size", kernel_size, 2, 1)
+    axes, results = window_axes(
+        name, x.shape[2:], taps, taps if stride is None else stride, padding, 1
+    )
     if any([2 * axis[2] > k for axis, k in zip(axes, taps, strict=True)]):
         raise ValueError(f"{name} takes a padding of at most half the window, not {padding}")
+    return taps, axes, results
+
+
+def _pool(name: str, x: Any, options: Any, dtype: om.DType, outside: Any, combine: Any) -> Any:
+    *window, channels_last = options
+    if x.ndim != 4:
+        raise ValueError(f"{name} takes a tensor of rank 4, not {x.shape}")
+    x = channels_first(x, channels_last)
+    taps, axes, results = pool_window(name, x, *window)
     out = _result((*x.shape[:2], *results), dtype, channels_last)
 
     def term(n: Any, c: Any, position: Any, tap: Any) -> Any:
-        at, is_inside = _tap(axes, position, tap)
+        at, is_inside = tap_at(axes, position, tap)
         return computed(dtype, x[n, c, *at]) if is_inside else computed(dtype, outside)
 
     for index in om.foreach(out.shape):

@@ -7,6 +7,8 @@ foreach j < n:
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.expr import Expr
@@ -15,6 +17,7 @@ from ..ir.polynomial import slopes
 from ..ir.types import I64
 
 _INNER_LOOP_WEIGHT = 16
+_SHORT = 4
 
 
 def merge_nests(program: Program) -> None:
@@ -54,10 +57,16 @@ def order_axes(program: Program) -> None:
     for loop in walks.find(program.body, nodes.Foreach):
         if len(loop.params) > 1 and _can_reorder(loop):
             axes = reversed(range(len(loop.params)))  # a tie keeps the user's order
-            best = min(axes, key=lambda axis: jumps(loop.bodies[0], loop.params[axis]))
+            best = min(axes, key=partial(_cost_as_last, loop))
             if not loop.args[best].equals(1):
                 loop.args.append(loop.args.pop(best))
                 loop.params = [*loop.params[:best], *loop.params[best + 1 :], loop.params[best]]
+
+
+def _cost_as_last(loop: nodes.Foreach, axis: int) -> int:
+    """A short axis fills few lanes, unless it has no jumps and so may merge with the next."""
+    is_short = 1 < loop.args[axis].hi <= _SHORT
+    return jumps(loop.bodies[0], loop.params[axis]) * (_SHORT if is_short else 1)
 
 
 def jumps(body: Body, index: Expr) -> int:

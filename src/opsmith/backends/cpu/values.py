@@ -116,17 +116,24 @@ class Values:
             splat = self.f.scopes[-1].values[key] = self.many.splat(value, expr.type)
         return splat
 
+    def _cheaper(self, expr: Expr) -> Expr | None:
+        """Its other form as a vector, if it has one. That then has the same home."""
+        if (found := self.cheaper(self.lower.originals.get(expr, expr))) is None:
+            return None
+        found = self.lower(found)
+        if expr in self.homes:
+            new = ir.operations([found], skip=self.homes.__contains__)
+            self.homes |= dict.fromkeys(new, self.homes[expr])
+        return found
+
     def _compute(self, root: Expr, vector: bool) -> tuple[Any, int]:
         if root.is_const:
             return self.one.constant(root.value, root.type), 0
-        if vector and (cheaper := self.cheaper(root)):
-            home, cheaper = self.homes.get(root), self.lower(cheaper)
-            for expr in ir.operations([cheaper], skip=self.homes.__contains__) if home else ():
-                self.homes[expr] = home
+        if vector and (cheaper := self._cheaper(root)):
             return self._compute(cheaper, vector)
 
         def is_done(expr: Expr) -> bool:
-            if vector and (not self.varies(expr) or self.cheaper(expr)):
+            if vector and (not self.varies(expr) or self._cheaper(expr)):
                 return True
             return self._find((expr, vector)) is not None
 

@@ -76,6 +76,9 @@ def _can_pack(contraction: Contraction, constants: set[Buffer]) -> bool:
     are_safe = [box.always_in_range(index, size) for index, size in pairs]
     return (
         len(contraction.reductions) == 1
+        and all(
+            a.counter.depends & walks.bound_in(*contraction.reductions) for a in contraction.depth
+        )
         and all(load.buffer in constants and inside >= set(load.results) for load in loads)
         and all(safe is not None and safe.equals(True) for safe in are_safe)
         and set(right.operands) == {x for load in loads for x in load.results}

@@ -75,7 +75,8 @@ def _moved_out(place: walks.Place, axes: list[Axis], changing: int) -> Body:
     if not _can_run_early(place):
         return []
     used = ir.dependencies(walks.arguments(_slice_for(place, [nodes.Result(reduction.results)])))
-    around = [Axis(*axis) for loop in place.loops for axis in walks.axes(loop)]
+    # Parallel axes come last in the array, as those will be the product's columns.
+    around = [Axis(*axis) for s in sorted(place.loops, key=is_parallel) for axis in walks.axes(s)]
     own = [axis for axis in around if axis.counter.depends & used]
     bounds = [greatest(axis.extent, axes, changing) for axis in own]
     carried = (x for loop in place.loops if isinstance(loop, nodes.For) for x in loop.carried)

@@ -16,16 +16,14 @@ from ...ir.expr import Expr
 from ...ir.nodes import Body, Statement
 from ...ir.polynomial import exact
 from ..nests import jumps
+from .depths import with_fixed_depth
 from .operands import Cutter
 from .paths import Guards, Paths, Step
 from .recurrences import Obstacle, Recurrence, Update, is_reduction, recurrence_of
 from .sides import Box, Side
 
-_MOST_STATES, _MOST_OPERANDS, _MOST_OPERATIONS = (
-    4,
-    6,
-    48,
-)  # Beyond these, no tile fits in registers.
+# Beyond these, no tile fits in registers.
+_MOST_STATES, _MOST_OPERANDS, _MOST_OPERATIONS = 4, 6, 48
 
 
 @dataclass
@@ -75,9 +73,11 @@ class _Recogniser:
         self.recurrence = self._recurrence(loop)
         body = next(p.body for p in walks.places([nest]) if p.statement is self.reductions[0])
         self._add_neighbours(body[body.index(self.reductions[0]) + 1 :])
-        self.loads = self._needed_loads()
         self.states = ir.dependencies(update.state for update in self.recurrence.updates)
         self.changing = walks.bound_in(nest) | paths.unknown | self.states
+        self.recurrence, self.is_dense = with_fixed_depth(self.recurrence, self.axes, self.changing)
+        self.changing |= ir.dependencies(axis.counter for axis in self.recurrence.axes)
+        self.loads = self._needed_loads()
 
     def _recurrence(self, loop: Statement) -> Recurrence:
         found = recurrence_of(loop, self.paths.selects)
@@ -120,12 +120,10 @@ class _Recogniser:
 
     def contraction(self, facts: Facts) -> Contraction:
         depth, updates = self.recurrence.axes, self.recurrence.updates
-        if ir.dependencies(axis.extent for axis in depth) & self.changing:
-            raise Obstacle("the length of its reduction varies")
         self._require_unwritten_operands()
         batch, left, right = self._sides()
         box = Box(self.axes + depth, self.changing)
-        requirements = [axis.extent > 0 for axis in box.axes]
+        requirements = [axis.extent > 0 for axis in box.axes] + self.is_dense
         requirements += self._share_steps(left, right, box, facts)
         cutter = Cutter(left, right, self.changing, self.states)
         fast, guarded = zip(*map(cutter.cut, updates), strict=True)

@@ -61,6 +61,9 @@ def greatest(extent: Expr, axes: list[Axis], changing: int) -> Expr | None:
         return extent
     if extent.op == "max" and extent.args[1].equals(0):
         return greatest(extent.args[0], axes, changing)
+    if extent.op == "min":
+        bounds = list(filter(None, (greatest(arg, axes, changing) for arg in extent.args)))
+        return bounds[0].min(bounds[-1]) if bounds else None
     linear, lasts = exact(extent), {counter: limit - 1 for counter, limit in axes}
     if any(x.type is not I64 or (x.depends & changing and x not in lasts) for x in linear.atoms):
         return None

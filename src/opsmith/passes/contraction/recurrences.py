@@ -16,6 +16,7 @@ from ...ir.conditions import conjuncts
 from ...ir.evaluate import identity
 from ...ir.expr import Expr
 from ...ir.nodes import Statement
+from ...ir.rewriter import Rewriter
 from ...ir.types import BOOL
 from .paths import Guards, Paths, Step
 
@@ -55,15 +56,13 @@ class Recurrence:
     updates: list[Update]
 
     def with_values(self, values: dict[Expr, Expr]) -> Recurrence:
-        def new(exprs: Guards | list[Expr]) -> list[Expr]:
-            return ir.substitute(exprs, values)
-
+        new = Rewriter(dict(values)).exprs
         steps = [Step(replace(s, args=new(s.args)), tuple(new(guards))) for s, guards in self.steps]
         updates = [
             replace(u, guards=tuple(new(u.guards)), following=new([u.following])[0])
             for u in self.updates
         ]
-        return Recurrence(self.axes, steps, updates)
+        return Recurrence([Axis(k, *new([n])) for k, n in self.axes], steps, updates)
 
 
 def is_reduction(statement: Statement) -> bool:

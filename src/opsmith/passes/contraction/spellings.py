@@ -7,6 +7,7 @@ copy, and the copy stays only if it has a contraction.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from ...analysis.facts import Facts
 from ...ir import builder, nodes, walks
@@ -18,9 +19,11 @@ from ..nests import merged
 from .fission import fission
 from .interchange import interchange
 from .promotion import promote
+from .quotients import has_quotients, split_quotients
 from .recognition import Contraction, recognise
 from .rectangles import is_parallel, rectangle
 from .recurrences import Obstacle
+from .totals import can_keep_terms, with_terms_kept
 
 _FEWEST_AXES = 3  # rows, columns and depth
 
@@ -28,43 +31,71 @@ _FEWEST_AXES = 3  # rows, columns and depth
 def respell(program: Program, tuning: Products) -> None:
     for place in list(walks.places(program.body)):
         loop = place.statement
-        if place.loops or not walks.is_loop(loop) or _deepest(loop) < _FEWEST_AXES:
+        if place.loops or not walks.is_loop(loop) or isinstance(loop, nodes.Launch):
             continue
-        if isinstance(loop, nodes.Launch) or loop.results:
+        if _deepest(loop) < _FEWEST_AXES - 1:  # An axis may yet be split.
             continue
-        facts = Facts().on_reaching(place)
-        body = duplicated([loop])
-        conditions = interchange(body)
-        promote(body, facts)
-        body = _with_fission(body, facts, tuning, program.strict)
-        found = _count(body, facts, program.strict)
-        if found > _count([loop], facts, program.strict):
-            ir.pool().location = loop.location
+        speller = _Speller(Facts().on_reaching(place), tuning, program.strict)
+        new = None
+        if not loop.results:
+            new = speller.respelled(loop)
+        elif _deepest(loop) >= _FEWEST_AXES and can_keep_terms(loop, program):
+            assert isinstance(loop, nodes.Foreach)
+            allocations, (terms,), total = with_terms_kept(loop)
+            body = speller.respelled(terms) or [terms]
+            if speller.count(body) > speller.count([loop]):
+                new = [*allocations, *body, total]
+        if new:
             position = place.body.index(loop)
-            place.body[position : position + 1] = builder.when(ir.all_of(conditions), body, [loop])
+            place.body[position : position + 1] = new
+
+
+@dataclass
+class _Speller:
+    facts: Facts  # that hold before the loop
+    tuning: Products
+    strict: bool
+
+    def count(self, body: Body) -> int:
+        found = contractions(body, self.facts, self.strict)
+        return sum(isinstance(each, Contraction) for _, each in found)
+
+    def respelled(self, loop: Statement) -> Body | None:
+        """None unless some other spelling has more contractions."""
+        for splits in False, True:
+            if not (has_quotients(loop) if splits else _deepest(loop) >= _FEWEST_AXES):
+                continue
+            body = duplicated([loop])
+            conditions = interchange(body)
+            promote(body, self.facts)
+            conditions += split_quotients(body) if splits else []
+            self._cut(body)
+            if self.count(body) > self.count([loop]):
+                ir.pool().location = loop.location
+                return builder.when(ir.all_of(conditions), body, [loop])
+        return None
+
+    def _cut(self, body: Body) -> None:
+        for place in list(walks.places(body)):
+            loop = place.statement
+            is_outermost = is_parallel(loop) and not any(map(is_parallel, place.loops))
+            if not (is_outermost and loop.params and _deepest(loop) >= _FEWEST_AXES):
+                continue
+            here = replace(self, facts=self.facts.on_reaching(place))
+            for prepare in _merged, _with_last_axis_inside:
+                ir.pool().location = loop.location
+                parts = fission(prepare(duplicated([loop])[0]), self.tuning)
+                if here.count(parts) > (before := here.count([loop])):
+                    position = place.body.index(loop)
+                    place.body[position : position + 1] = parts
+                    break
+                if before:
+                    break
 
 
 def _deepest(statement: Statement) -> int:
     inner = (_deepest(each) for body in statement.bodies for each in body)
     return len(walks.axes(statement)) + max(inner, default=0)
-
-
-def _with_fission(body: Body, facts: Facts, tuning: Products, strict: bool) -> Body:
-    for place in list(walks.places(body)):
-        loop = place.statement
-        if (
-            is_parallel(loop)
-            and loop.params
-            and _deepest(loop) >= _FEWEST_AXES
-            and not any(map(is_parallel, place.loops))
-        ):
-            here, nest = facts.on_reaching(place), _merged(duplicated([loop])[0])
-            ir.pool().location = loop.location
-            parts = fission(nest, tuning)
-            if _count(parts, here, strict) > _count([loop], here, strict):
-                position = place.body.index(loop)
-                place.body[position : position + 1] = parts
-    return body
 
 
 def _merged(loop: Statement) -> nodes.Foreach:
@@ -73,8 +104,13 @@ def _merged(loop: Statement) -> nodes.Foreach:
     return body[0]
 
 
-def _count(body: Body, facts: Facts, strict: bool) -> int:
-    return sum(isinstance(found, Contraction) for _, found in contractions(body, facts, strict))
+def _with_last_axis_inside(loop: Statement) -> nodes.Foreach:
+    """Blocks of rows then have all the columns."""
+    nest = _merged(loop)
+    if len(nest.params) > 1:
+        inner = replace(nest, args=[nest.args.pop()], params=[nest.params.pop()])
+        nest.bodies = [[inner]]
+    return nest
 
 
 def contractions(

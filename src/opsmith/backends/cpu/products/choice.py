@@ -27,13 +27,15 @@ def make_products(program: Program, target: Target) -> None:
     if program.lane.hi:
         return  # Code with explicit vectors has made its own choices.
     respell(program, target.tuning.products)
+    obstacles, replaced = {}, set()
     for place, found in contractions(program.body, Facts(), program.strict):
         if isinstance(found, Contraction):
             _replace(program, place, found, target)
+            replaced.add(place.statement.location)
         else:
-            program.notes.append(
-                (place.statement.location, f"foreach is no contraction, as {found}")
-            )
+            obstacles[place.statement.location] = f"foreach is no contraction, as {found}"
+    # A nest that has been respelled also remains as it was, for other sizes.
+    program.notes += [(at, note) for at, note in obstacles.items() if at not in replaced]
 
 
 def _replace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ....analysis.coverage import Axis
@@ -13,10 +14,10 @@ from ....ir.builder import bounded, repeat
 from ....ir.expr import Expr
 from ....ir.indices import divisions, unravelled
 from ....ir.nodes import Body
-from ....ir.types import I32, I64
+from ....ir.types import I64
 from ....passes.contraction.recognition import Contraction
 
-_SHORT = 8
+_SHORT, _LONGEST_PAIR = 12, 1 << 20
 
 Indices = dict[Expr, Expr]  # the value of each counter
 Visit = Callable[[Indices, Expr], Body]  # It also gets the distance from the range's start.
@@ -66,6 +67,32 @@ class Flat:
 
         return [builder.fold(count, unravelled(start, self.extents), step)]
 
+    @property
+    def period(self) -> Expr:
+        """How many positions share each index of the first axis."""
+        return math.prod(self.extents[1:], start=ir.const(1)).max(1)
+
+    def first_axis_inside(
+        self, start: Expr, count: Expr, body: Callable[[Callable[[Visit], Body]], Body]
+    ) -> Body:
+        """`body` gets a function that loops over the positions that differ in the first axis alone.
+
+        Whatever the other axes decide, such as the guards of a window, is then found once for many.
+        """
+        whole = count // self.period
+
+        def each(at: Indices, distance: Expr) -> Body:
+            def along(visit: Visit, step: Expr) -> Body:
+                moved = {counter: at[counter] + step for counter in self.counters[:1]}
+                return visit(at | moved, distance + step * self.period)
+
+            steps = bounded(whole + ir.cast(distance < count - whole * self.period, I64), count.hi)
+            return body(lambda visit: [repeat(steps, partial(along, visit))])
+
+        if self.period.equals(1):
+            return each(self.at(start), ir.const(0))
+        return self.in_order(start, count.min(self.period), each)
+
     def in_runs(self, start: Expr, count: Expr, body: Callable[[Run], Body]) -> Body:
         positions: list[Expr] = []
 
@@ -90,29 +117,31 @@ class Flat:
         return [builder.fold(rows, outer, row)]
 
 
-class Paired(Flat):
+class Paired:
     """Takes the last two axes as one, so that a last axis of a few elements fills its vectors."""
 
-    def __init__(self, axes: list[Axis]) -> None:
-        *others, self.outer, self.inner = Flat(axes).axes
-        both = Axis(self.inner.counter, self.outer.extent * self.inner.extent)
-        super().__init__([*(a for a in axes if a.extent.equals(1)), *others, both])
+    def __init__(self, whole: Flat) -> None:
+        self.outer, self.inner = whole.axes[-2:]
+        self.others = Flat([a for a in whole.all_axes if a not in (self.outer, self.inner)])
+        self.length = (self.outer.extent * self.inner.extent).max(1).min(_LONGEST_PAIR)
 
-    @staticmethod
-    def suits(flat: Flat) -> bool:
-        sizes = flat.extents[-2:]
-        return (
-            len(sizes) == 2
-            and sizes[1].is_const
-            and sizes[1].hi <= _SHORT
-            and sizes[0].hi < 1 << 16
-        )
+    def suits(self, start: Expr, count: Expr) -> Expr:
+        is_short = (self.inner.extent <= _SHORT) & (self.outer.extent <= _LONGEST_PAIR // _SHORT)
+        return is_short & (start % self.length).eq(0) & (count % self.length).eq(0)
 
-    def _named(self, indices: list[Expr]) -> Indices:
-        length = self.inner.extent.value
-        quotient = ir.cast(ir.cast(indices[-1], I32) // length, I64)  # Narrow lanes divide faster.
-        pair = {self.outer.counter: quotient, self.inner.counter: indices[-1] - quotient * length}
-        return super()._named(indices) | pair
+    def each(self, start: Expr, count: Expr, visit: Visit) -> Body:
+        """The lanes go outside, so that their guards are found once for all the other axes."""
+
+        def lane(position: Expr) -> Body:
+            indices = unravelled(position, [self.outer.extent, self.inner.extent])
+            own = dict(zip((self.outer.counter, self.inner.counter), indices, strict=True))
+            return self.others.in_order(
+                start // self.length,
+                bounded(count // self.length, count.hi),
+                lambda at, step: visit(at | own, step * self.length + position),
+            )
+
+        return [builder.foreach([self.length], lane)]
 
 
 class Axes(NamedTuple):

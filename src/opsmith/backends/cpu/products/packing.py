@@ -16,13 +16,13 @@ from ....ir import expr as ir
 from ....ir.builder import Scratch, bounded, pieces, repeat, when
 from ....ir.expr import Expr
 from ....ir.nodes import Body
-from ....ir.polynomial import slopes
+from ....ir.polynomial import polynomial, slopes
 from ....ir.rewriter import duplicated
 from ....ir.types import I32, I64, Type
 from ....passes.contraction.constants import PANEL, panel_axis
 from ....passes.contraction.sides import Side
 from ....passes.nests import jumps
-from .flat import Flat, Indices, Paired, Run
+from .flat import Flat, Indices, Paired, Run, Visit
 from .tiles import Found, Shape
 from .words import Words
 
@@ -82,17 +82,29 @@ class _Packer:
     def copy_along_depth(self, array: Scratch, first: Expr, count: Expr) -> Body:
         """Each line becomes one row of the array."""
 
-        def each_line(run: Run) -> Body:
+        depth, span = self.stretch.depth, (self.stretch.start, self.stretch.length)
+
+        def each_line(steps: Callable[[Visit], Body]) -> Body:
             def line(indices: Indices, row: Expr) -> Body:
-                return run.each(lambda at, k: self._copy(array, indices, at, row * self.pitch + k))
+                return steps(lambda at, k: self._copy(array, indices, at, row * self.pitch + k))
 
-            return self._at_usual_strides(
-                self.lines.in_order(first, count, line), self.stretch.depth
-            )
+            return self.lines.in_order(first, count, line)
 
-        depth = self.stretch.depth
-        depth = Paired(depth.all_axes) if Paired.suits(depth) else depth
-        return depth.in_runs(self.stretch.start, self.stretch.length, each_line)
+        body = depth.in_runs(*span, lambda run: self._at_usual_strides(each_line(run.each), depth))
+        if len(depth.axes) > 1 and self._is_window(pair := Paired(depth)):
+            return when(pair.suits(*span), each_line(partial(pair.each, *span)), body)
+        return body
+
+    def _is_window(self, pair: Paired) -> bool:
+        """Whether the two axes are one in memory, and the outer one also moves with the line."""
+        (outer, _), (inner, length) = pair.outer, pair.inner
+        offsets = [polynomial(load.offset) for load in self.loads]
+        indices = (index for load in self.loads for index in load.element.indices)
+        lines = ir.dependencies(self.lines.counters)
+        slides = any(index.depends & outer.depends and index.depends & lines for index in indices)
+        return slides and all(
+            x.slope(outer) == x.slope(inner) * polynomial(length) for x in offsets
+        )
 
     def copy_along_lines(
         self, array: Scratch, first: Expr, count: Expr, steps: tuple[Expr, Expr], slot: Slot
@@ -100,8 +112,11 @@ class _Packer:
         (skipped, length), stretch = steps, self.stretch
 
         def each_step(run: Run) -> Body:
-            def depth(at: Indices, k: Expr) -> Body:
-                return run.each(lambda line, j: self._copy(array, line, at, slot(j, skipped + k)))
+            def taps(steps: Callable[[Visit], Body]) -> Body:
+                def lane(line: Indices, j: Expr) -> Body:
+                    return steps(lambda at, k: self._copy(array, line, at, slot(j, skipped + k)))
+
+                return run.each(lane)
 
             def word(k: Expr) -> Body:
                 step = skipped + k
@@ -109,7 +124,7 @@ class _Packer:
 
             if stretch.words:
                 return [repeat(length, word)]
-            loop = stretch.depth.in_order(stretch.start + skipped, length, depth)
+            loop = stretch.depth.first_axis_inside(stretch.start + skipped, length, taps)
             return self._at_usual_strides(loop, self.lines)
 
         return self.lines.in_runs(first, count, each_step)
@@ -257,8 +272,10 @@ class Panels(_Packer):
             start = self._slot(last_vector // width, last_vector % width, k)
             return self.zeros(self.array, start, ir.const(lanes))
 
+        at_once = self.stretch.depth.period.min(self.stretch.most_steps) * _STEPS_AT_ONCE
+
         def group(number: Expr) -> Body:
-            own = number * _STEPS_AT_ONCE, builder.piece(steps, _STEPS_AT_ONCE, number)
+            own = number * at_once, bounded(builder.piece(steps, at_once, number), steps.hi)
 
             def panel(p: Expr) -> Body:
                 start, columns = first + p * width, bounded(count - p * width, width)
@@ -269,7 +286,7 @@ class Panels(_Packer):
             return [repeat(pieces(count, width), panel)]
 
         padding = when(last_vector < count, [repeat(steps, pad)])
-        return [*padding, repeat(pieces(steps, _STEPS_AT_ONCE), group)]
+        return [*padding, repeat(pieces(steps, at_once), group)]
 
     def _transpose(self, first: Expr, count: Expr, vector: Expr) -> Body:
         lanes, vectors, copies = self.shape.lanes, self.shape.vectors, self.lines_of_a_vector

@@ -10,13 +10,13 @@ from ....ir import expr as ir
 from ....ir.builder import bounded, pieces, repeat, when
 from ....ir.expr import Expr
 from ....ir.nodes import Body
-from ....ir.polynomial import exact
 from ....ir.types import I32
 from ....passes.contraction.constants import panel_axis
 from ....passes.contraction.recognition import Contraction
 from ..target import Target
 from . import blocks
 from .blocks import Cut, Limits, Sizes, Span
+from .edges import Edges
 from .ends import Ends, Partials
 from .flat import Axes
 from .packing import Panels, Stretch, Strip
@@ -34,6 +34,11 @@ class Product:
         self.tuning = tuning = target.tuning.products
         self.words = words_for(contraction, target)
         self.shape = shape = tile_shape(contraction, self.words, target)
+        axes, changing = self.axes, contraction.changing
+        self.edges = Edges(contraction.guards, axes.rows, axes.columns, changing)
+        first, *others = contraction.exact_updates
+        shared = [guard for guard in first.guards if all(guard in u.guards for u in others)]
+        self.edges_of_depth = Edges(shared, axes.rows, axes.depth, changing)
         self.sizes = Sizes(*(flat.size for flat in self.axes))
         self.pieces = blocks.pieces_of_sum(self.sizes, tuning) if can_split else ir.const(1)
         self.partials = None if self.pieces.equals(1) else Partials(contraction, self.pieces)
@@ -51,7 +56,7 @@ class Product:
     def loops(self) -> Body:
         resources, tuning = builder.resources(), self.tuning
         threads, cache_bytes = resources.results
-        if self._edges():
+        if self.edges.guards or self.edges_of_depth.guards:
             threads = ir.select(threads > 1, threads * _MORE_TASKS_IF_UNEVEN, 1)
         depth = pieces(self.sizes.depth, self.pieces)
         steps = pieces(depth, self.longest_stretch // tuning.stretch).min(self.most_steps).max(1)
@@ -64,43 +69,17 @@ class Product:
         sizes = self.sizes._replace(batch=self.sizes.batch * self.pieces, depth=depth)
         down, across = blocks.cut_result(sizes, self.shape, limits, threads, tuning)
 
-        def task(number: Expr, piece: Expr, left: Expr, top: Expr) -> Body:
+        def task(piece: Expr, left: Expr, top: Expr, number: Expr) -> Body:
             columns, depth = (
                 across.part(left, self.most_columns),
                 Cut(self.sizes.depth, 1, self.pieces),
             )
             return _Task(self, number, piece, down.part(top), columns, depth.part(piece)).body()
 
-        extents = [self.sizes.batch, self.pieces, across.parts, down.parts]
+        # With the batch last, a thread cuts its block once for many small products.
+        extents = [self.pieces, across.parts, down.parts, self.sizes.batch]
         tasks = replace(builder.foreach(extents, task), workers="cores", is_alternative=True)
         return [resources, tasks]
-
-    def _edges(self) -> list[Expr]:
-        """The guards that compare a row with a column, as that of a triangle does."""
-        lines = self.axes.rows.counters + self.axes.columns.counters
-        if len(self.axes.rows.counters) != 1 or len(self.axes.columns.counters) != 1:
-            return []
-        edges = []
-        for guard in self.contraction.guards:
-            if guard.op in ("lt", "le") and guard.args[0].type.is_int:
-                atoms = (exact(guard.args[1]) - exact(guard.args[0])).atoms
-                others = ir.dependencies(x for x in atoms if x not in lines)
-                if set(lines) <= set(atoms) and not others & self.contraction.changing:
-                    edges.append(guard)
-        return edges
-
-    def is_needed(self, rows: Span, columns: Span) -> Expr:
-        """False if an edge leaves out the whole rectangle."""
-        holds = ir.all_of([])
-        for edge in self._edges():
-            slack = exact(edge.args[1]) - exact(edge.args[0])
-            corner = {
-                line: span.start + span.length - 1 if slack.terms[line,] > 0 else span.start
-                for flat, span in ((self.axes.rows, rows), (self.axes.columns, columns))
-                for line in flat.counters
-            }
-            holds &= ir.substitute([edge], corner)[0]
-        return holds
 
 
 class _Task:
@@ -128,7 +107,9 @@ class _Task:
             panels = Panels(self.contraction.right, part, self.shape, product.most_columns)
             arrays.extend(strip.allocations + panels.allocations)
             strips = pieces(self.rows.length, self.shape.rows)
-            packing = when(product.is_needed(self.rows, self.columns), panels.pack(*self.columns))
+            packing = when(
+                product.edges.leave_some(self.rows, self.columns), panels.pack(*self.columns)
+            )
             return [*packing, repeat(strips, partial(self._strip, strip, panels, number))]
 
         loop = repeat(self.stretches.parts, stretch)
@@ -147,10 +128,13 @@ class _Task:
         if product.partials:
             aside = states.put_aside(product.partials, self.number, self.piece)
             finish = when(product.pieces > 1, aside, finish)
+        work = strip.pack(*rows) + self._tiles(strip, panels, states, stretch.eq(0))
+        has_terms = product.edges_of_depth.leave_some(
+            rows, Span(strip.stretch.start, strip.stretch.length)
+        )
         return [
             *when(stretch.eq(0), states.start(self.shape.rows)),
-            *strip.pack(*rows),
-            *self._tiles(strip, panels, states, stretch.eq(0)),
+            *when(stretch.eq(0) | has_terms, work),
             *when(stretch.eq(self.stretches.parts - 1), states.repair(self.depth) + finish),
         ]
 
@@ -185,7 +169,7 @@ class _Task:
                 short = repeat(count, lambda number: own.run(number * _FEW_ROWS, few))
                 body = when(rows.length > shape.rows - _FEW_ROWS, body, [short])
             columns = Span(self.columns.start + panel * shape.columns, ir.const(shape.columns))
-            return when(self.product.is_needed(rows, columns), body)
+            return when(self.product.edges.leave_some(rows, columns), body)
 
         def vector(number: Expr) -> Body:
             return tile(whole, number * shape.lanes).run(zero, shape._replace(vectors=1), ahead)
@@ -193,5 +177,5 @@ class _Task:
         whole, rest = self.pitch // shape.columns, self.pitch % shape.columns // shape.lanes
         body: Body = [repeat(whole, whole_panel)]
         if shape.vectors > 1:
-            body += when(self.product.is_needed(rows, self.columns), [repeat(rest, vector)])
+            body += when(self.product.edges.leave_some(rows, self.columns), [repeat(rest, vector)])
         return body
