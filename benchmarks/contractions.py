@@ -78,7 +78,7 @@ def _row(
     """A row with `flops` also gives each side's share of the float32 peak."""
     found = np.asarray(ours(), float)
     for peer in peers.values():
-        expected = torch.as_tensor(peer()).double().numpy()
+        expected = torch.as_tensor(peer()).to_dense().double().numpy()
         assert np.abs(found - expected).max() <= error * np.abs(expected).max(), title
     own, theirs, name = against_fastest(ours, peers)
     shares = (roofline.share_of_peak(flops, sample.seconds) for sample in (own, theirs))
@@ -89,10 +89,22 @@ def _row(
 def _blas(a: Any, b: Any) -> dict[str, Call]:
     out = aligned(a @ b)
     left, right, result = map(torch.from_numpy, (a, b, out))
-    return {
+    peers: dict[str, Call] = {
         "OpenBLAS": partial(np.matmul, a, b, out=out),
         "PyTorch": partial(torch.matmul, left, right, out=result),
     }
+    if a.ndim == b.ndim == 2 and a.dtype == np.float32 and torch.backends.mkldnn.is_available():
+        # MKL holds back on CPUs that are not Intel's, and oneDNN does not.
+        operands = left.to_mkldnn(), right.T.contiguous().to_mkldnn()
+        peers["PyTorch's oneDNN"] = partial(functional.linear, *operands)
+    return peers
+
+
+def _distances_on_openblas(a: Any, b: Any) -> Any:
+    """As PyTorch's do, these come from one product of rows that are extended by their norms."""
+    (left, ones), (right, units) = (((x * x).sum(1), np.ones_like(x[:, 0])) for x in (a, b))
+    squares = np.c_[-2 * a, left, ones] @ np.c_[b, units, right].T
+    return np.sqrt(squares, out=squares)
 
 
 def _convolution(layer: tuple[int, ...], channels_last: bool, target: float) -> Comparison:
@@ -142,7 +154,8 @@ def workloads() -> Iterator[Comparison]:
             yield _convolution((side, channels, channels, 3, 1), channels_last, 1.25)
     a, b = _random(2048, 128), _random(1024, 128)
     peer = partial(torch.cdist, torch.from_numpy(a), torch.from_numpy(b))
-    yield _row("cdist, 2048 x 128 x 1024", partial(plain.cdist, a, b), {"PyTorch": peer}, 1.25)
+    peers = {"PyTorch": peer, "OpenBLAS": partial(_distances_on_openblas, a, b)}
+    yield _row("cdist, 2048 x 128 x 1024", partial(plain.cdist, a, b), peers, 1.25)
     a, b = (aligned(_generator.integers(-128, 128, (n, 1024), np.int8)) for n in (256, 1024))
     peer = partial(torch._int_mm, torch.from_numpy(a), torch.from_numpy(b).T)
     ours = partial(plain.int8_linear, a, b)

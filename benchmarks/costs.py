@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.comparison import Comparison, timed
-from benchmarks.page import Row, duration, time_cell
+from benchmarks.comparison import Call, Comparison, timed
+from benchmarks.page import Row, duration, marked, time_cell
 from benchmarks.workloads import WORKLOADS
 from examples.add_one import add_one
 from opsmith import library
@@ -40,11 +40,17 @@ def compile_times() -> Iterator[Comparison]:
 
 def library_compile_times() -> Iterator[Row]:
     seconds = {name: first_calls(name, "library")[0] for name in library.__all__}
-    for name in ("matmul", "attention"):
-        yield name, f"{seconds.pop(name):.2f} s", "3 s"
+    for name, target in ("matmul", 1), ("conv2d", 1), ("attention", 3):
+        yield name, f"{seconds.pop(name):.2f} s", f"{target} s"
     slowest = max(seconds, key=seconds.__getitem__)
     yield f"the slowest of the rest, {slowest}", f"{seconds[slowest]:.2f} s", "1 s"
     yield "the median of the rest", f"{statistics.median(seconds.values()):.2f} s", "1 s"
+
+
+def product_compile_times() -> Iterator[Row]:
+    for name in "matmul linear_sum conv2d_nchw conv2d_nhwc cdist int8_linear syrk".split():
+        seconds = statistics.median(first_calls(name, "product")[0] for _ in range(3))
+        yield name, f"{seconds:.2f} s", marked("1 s", is_missed=seconds > 1)
 
 
 def resident_bytes() -> int:
@@ -63,13 +69,19 @@ def memory() -> Iterator[Row]:
     for name in ("softmax", "argmin_axis0"):
         (x,) = WORKLOADS[name].inputs(scale=3)
         WORKLOADS[name].ours(x[:2])
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before, result = resident_bytes(), WORKLOADS[name].ours(x)
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-        yield (
-            f"{WORKLOADS[name].title} of {x.nbytes >> 20} MiB: the peak, beyond its result",
-            (f"{max(peak - before - result.nbytes, 0) // 1024} KiB"),
-        )
+        title = f"{WORKLOADS[name].title} of {x.nbytes >> 20} MiB"
+        yield _peak(title, partial(WORKLOADS[name].ours, x))
+    x, weight = np.ones((32, 64, 112, 112), np.float32), np.ones((64, 64, 3, 3), np.float32)
+    library.conv2d(x[:2, :, :3].copy(), weight, padding=1)
+    yield _peak(f"conv2d of {x.nbytes >> 20} MiB", partial(library.conv2d, x, weight, padding=1))
+
+
+def _peak(title: str, call: Call) -> Row:
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, result = resident_bytes(), call()
+    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    added = max(peak - before - result.nbytes, 0)
+    return f"{title}: the peak, beyond its result", f"{added // 1024} KiB"
 
 
 def scaling() -> Iterator[Row]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 import opsmith as om
+from benchmarks import plain_products
 from benchmarks.workloads import WORKLOADS
 from examples.mandelbrot import arguments, mandelbrot
 from opsmith import library
@@ -19,6 +20,10 @@ def library_call(name: str) -> partial:
         **dict.fromkeys(["sum", "mean", "max", "min", "argmax", "argmin", "cumsum"], (x, 0)),
         **dict.fromkeys(["where", "attention"], (x, x, x)),
         "layer_norm": (x, x[0], x[0]),
+        "cdist": (x, x),
+        "conv1d": (x[None], np.ones((8, 64, 3), np.float32), None, 1, 1),
+        "conv2d": (x.reshape(1, 4, 32, 32), np.ones((8, 4, 3, 3), np.float32), None, 1, 1),
+        **dict.fromkeys(["max_pool2d", "avg_pool2d"], (x[None, None], 3, 2, 1)),
         "cast": (x, om.float16),
         "reshape": (x, (-1,)),
         "take": (x, index[0]),
@@ -28,6 +33,16 @@ def library_call(name: str) -> partial:
         "scatter_add": (x, 1, index, x),
     }
     return partial(getattr(library, name), *given.get(name, (x,)))
+
+
+def product_call(name: str) -> partial:
+    x, images = np.ones((64, 64), np.float32), np.ones((8,) * 4, np.float32)
+    given = {
+        **dict.fromkeys(["conv2d_nchw", "conv2d_nhwc"], (images, images, x[0])),
+        "int8_linear": (x.astype(np.int8),) * 2,
+        "syrk": (x,),
+    }
+    return partial(getattr(plain_products, name), *given.get(name, (x, x)))
 
 
 def workload_call(tool: str, name: str) -> partial:
@@ -44,7 +59,8 @@ def workload_call(tool: str, name: str) -> partial:
 
 
 def main(tool: str, name: str) -> None:
-    call = library_call(name) if tool == "library" else workload_call(tool, name)
+    kinds = {"library": library_call, "product": product_call}
+    call = kinds[tool](name) if tool in kinds else workload_call(tool, name)
     started = time.perf_counter()
     call()
     print(time.perf_counter() - started)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -160,7 +160,9 @@ def pairs() -> Iterator[tuple[str, str, om.Operator, Callable[[], tuple[Any, ...
     yield "dot, 1 MiB", "cache", dot, lambda: (floats(128 * KIB), floats(128 * KIB))
 
 
-def predicted(*flags: str) -> list[dict[str, Any]]:
+def predicted(module: str, *flags: str, cores: int = 0) -> list[dict[str, Any]]:
+    """Simulates what the module launches with `launch_each`."""
+    threads = {"OPSMITH_NUM_THREADS": str(cores)} if cores else {}
     with tempfile.TemporaryDirectory() as folder:
         command = [
             "-m",
@@ -172,10 +174,10 @@ def predicted(*flags: str) -> list[dict[str, Any]]:
             *flags,
         ]
         subprocess.run(
-            [sys.executable, *command, sys.executable, "-m", __name__],
+            [sys.executable, *command, sys.executable, "-m", module],
             check=True,
             capture_output=True,
-            env=os.environ | {"OPSMITH_CACHE_DIR": folder},
+            env=os.environ | threads | {"OPSMITH_CACHE_DIR": folder},
         )
         launches = [json.loads(path.read_text()) for path in Path(folder).rglob("profile.json")]
     return sorted(launches, key=lambda launch: launch["operator"]["sequence"])
@@ -195,7 +197,7 @@ def measured() -> Iterator[float]:
 
 def against_measurement() -> Iterator[Row]:
     errors, rounds = [], [list(measured()) for _ in range(_ROUNDS)]
-    launches = predicted()
+    launches = predicted(__name__)
     rounds += [list(measured()) for _ in range(_ROUNDS)]
     for (title, bound, *_), launch, *times in zip(pairs(), launches, *rounds, strict=True):
         taken = statistics.median(times)
@@ -215,8 +217,12 @@ def against_measurement() -> Iterator[Row]:
         )
 
 
-if __name__ == "__main__":
-    for _, _, operator, make in pairs():
-        args, wanted = make(), om.mstx.range_start("pair")
-        operator(*args)
+def launch_each(calls: Iterable[Callable[[], Any]]) -> None:
+    for call in calls:
+        wanted = om.mstx.range_start("pair")
+        call()
         om.mstx.range_end(wanted)
+
+
+if __name__ == "__main__":
+    launch_each(partial(operator, *make()) for _, _, operator, make in pairs())

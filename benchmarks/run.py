@@ -20,7 +20,8 @@ WARM_TABLES = (
 # These keep the usual malloc, since a heap of retained memory would hide growth. The first needs
 # our pool to be empty.
 COLD_TABLES = (
-    "memory foreign-memory compile loading library-compile builds durations profiling predictions"
+    "memory foreign-memory compile loading library-compile products-compile builds durations "
+    "profiling predictions cores"
 ).split()
 
 

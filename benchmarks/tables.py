@@ -21,6 +21,7 @@ from benchmarks import (
     frameworks,
     graphs,
     machine,
+    many_cores,
     opencl,
     plot,
     predictions,
@@ -48,6 +49,12 @@ TABLES: dict[str, Callable[[], str]] = {
     "compile": lambda: comparisons(costs.compile_times(), "Ours, cached", "Numba, cached"),
     "library-compile": lambda: table(
         "Library operator | First call | Target", costs.library_compile_times()
+    ),
+    "products-compile": lambda: table(
+        "Operator | First call | Target", costs.product_compile_times()
+    ),
+    "cores": lambda: table(
+        "Work | One core | 64 cores | Cores at work | Speed-up", many_cores.speed_ups()
     ),
     "memory": lambda: table("Work | Growth", costs.memory()),
     "scaling": lambda: table("Work | As above | Ten times the rows | Ratio", costs.scaling()),

@@ -77,6 +77,7 @@ class Tuning:
     streamed_bytes: int = 32 << 20  # The next operator may find a smaller result in the L3 cache.
     shortest_stream: int = 1024  # The ends of a run share cache lines with other stores.
     least_iteration_cost: float = 0  # in instructions, when the threads' shares are cut
+    resources: tuple[int, int] | None = None  # the threads and L2 bytes of a simulated CPU
 
     # Only a GPU uses these.
     most_serial_iterations: int = 16  # One thread runs them sooner than a launch of their own.

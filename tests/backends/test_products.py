@@ -87,7 +87,48 @@ def shortest_paths(a: om.Tensor, b: om.Tensor):
     return out
 
 
+@om.op
+def flattened(a: om.Tensor, b: om.Tensor):
+    out, n = om.empty((a.shape[0], b.shape[1]), a.dtype), b.shape[1]
+    for p in om.foreach(out.size):
+        out[p // n, p % n] = om.sum(a[p // n, k] * b[k, p % n] for k in range(a.shape[1]))
+    return out
+
+
+@om.op
+def from_the_diagonal(a: om.Tensor, b: om.Tensor):
+    out = om.empty((a.shape[0], b.shape[1]), a.dtype)
+    for i, j in om.foreach(out.shape):
+        out[i, j] = om.sum(a[i, k] * b[k, j] for k in range(4 * i, a.shape[1]))
+    return out
+
+
+@om.op
+def largest(a: om.Tensor, b: om.Tensor):
+    (m, depth), n = a.shape, b.shape[1]
+    found = om.max(om.sum(a[i, k] * b[k, j] for k in range(depth)) for i, j in om.foreach((m, n)))
+    return om.full((), found, a.dtype)
+
+
+@om.op
+def best_half(a: om.Tensor, b: om.Tensor):
+    out, n = om.empty((a.shape[0], b.shape[1]), a.dtype), a.shape[1] // 2
+    for i, j in om.foreach(out.shape):
+        halves = (om.sum(a[i, g * n + k] * b[g * n + k, j] for k in range(n)) for g in range(2))
+        out[i, j] = om.max(halves)
+    return out
+
+
+def halves_of(a, b):
+    n = a.shape[1] // 2
+    return a[:, :n] @ b[:n], a[:, n : 2 * n] @ b[n : 2 * n]
+
+
 SPELLINGS = [
+    (flattened, np.matmul),
+    (from_the_diagonal, lambda a, b: a * (np.arange(len(b)) // 4 >= np.c_[: len(a)]) @ b),
+    (largest, lambda a, b: np.array((a @ b).max())),
+    (best_half, lambda a, b: np.maximum(*halves_of(a, b))),
     (in_order, np.matmul),
     (summed, np.matmul),
     (as_in_c, np.matmul),
@@ -139,7 +180,7 @@ def test_one_head_of_attention_has_two():
     ("term", "length", "reason"),
     [
         (lambda a, i, j, k: a[i, k] * a[i + j, k], lambda n, i: n, "no two of its axes"),
-        (lambda a, i, j, k: a[i, k] * a[k, j], lambda n, i: i, "length of its reduction varies"),
+        (lambda a, i, j, k: a[i, k] * a[k, j], lambda n, i: i * i, "has no simple bound"),
     ],
 )
 def test_explain_says_what_stops_a_contraction(term, length, reason):

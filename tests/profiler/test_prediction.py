@@ -111,6 +111,12 @@ def test_one_long_chunk_holds_the_other_cores_up(simulated):
     assert cycles(simulated(*call, cores=4)) > 0.9 * cycles(simulated(*call))
 
 
+def test_a_product_and_a_sweep_have_tasks_for_all_cores(simulated):
+    a, wide = np.ones((384, 384), np.float32), np.ones((512, 4096), np.float32)
+    for call in (library.matmul, a, a), (library.sum, wide, 0):
+        assert figures(simulated(*call, cores=64))["simulated_cores"] == 64
+
+
 @pytest.mark.parametrize("cause", ["divergent lanes", "gather", "short rows"])
 def test_the_flow_gives_the_machines_own_counts(simulated, profiled, cause):
     cpu = {"x86-64-v3": "zen3", "x86-64-v4": "zen4"}.get(driver.host_target().name)

@@ -45,9 +45,12 @@ def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
 
 @handles(nodes.Resources)
 def _resources(e: Emitter, statement: nodes.Resources) -> None:
-    threads, cache_bytes = statement.results
-    e.values.bind(threads, e.f.service("threads", "i64") if e.may_use_threads else "1")
-    e.values.bind(cache_bytes, e.f.service("cache_bytes", "i64"))
+    given = e.target.tuning.resources
+    threads, cache_bytes = given or (
+        e.f.service(name, "i64") for name in ("threads", "cache_bytes")
+    )
+    e.values.bind(statement.results[0], str(threads) if e.may_use_threads else "1")
+    e.values.bind(statement.results[1], str(cache_bytes))
 
 
 def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:

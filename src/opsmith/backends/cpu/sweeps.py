@@ -16,7 +16,7 @@ from dataclasses import replace
 from ...ir import builder, nodes, walks
 from ...ir import expr as ir
 from ...ir.expr import Expr
-from ...ir.nodes import Body, Program, Statement
+from ...ir.nodes import Body, Program
 from ...ir.polynomial import slopes
 from ...ir.rewriter import duplicated
 from ...ir.types import F64
@@ -25,7 +25,7 @@ from ..reducers import reducer_for
 from .lanes import Lanes, Layout
 from .target import Target
 
-_WIDEST, _ROWS_AT_ONCE = 2048, 8
+_WIDEST, _ROWS_AT_ONCE, _FEWEST_TILES = 2048, 8, 4
 
 
 def sweep_rows(program: Program, target: Target) -> None:
@@ -46,7 +46,7 @@ def sweep_rows(program: Program, target: Target) -> None:
             )
             if not is_large.equals(False):
                 swept = _swept(loop, around, program.strict, tuning.sweep_narrowest)
-                choice = nodes.If([is_large], bodies=[[swept], [loop]])
+                choice = nodes.If([is_large], bodies=[swept, [loop]])
                 walks.replace_statement(program.body, loop, [choice])
 
 
@@ -59,14 +59,16 @@ def _walks_down(reduction: nodes.Foreach, lanes: Lanes, fewest_columns: int) -> 
     return False
 
 
-def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) -> Statement:
+def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) -> Body:
     before, whole, after = around
     rows, columns, column = whole.args[0], loop.args[-1], loop.params[-1]
     reducer = reducer_for(whole, strict)
     states = builder.Scratch("running results", [x.type for x in reducer.start()], _WIDEST)
     totals = builder.Scratch("running totals", [x.type for x in reducer.empty()], _WIDEST)
     # Narrower tiles are slower to read, but leave enough of them for the threads.
-    width = (builder.pieces(columns, 4 * narrowest).max(1) * narrowest).min(_WIDEST)
+    resources = builder.resources()
+    tiles = resources.results[0].max(_FEWEST_TILES)
+    width = (builder.pieces(columns, tiles * narrowest).max(1) * narrowest).min(_WIDEST)
     tile = builder.index_below(builder.pieces(columns, width))
     length, block = builder.piece(columns, width, tile), reducer.block or 1 << 62
 
@@ -120,4 +122,4 @@ def _swept(loop: nodes.Foreach, around: Around, strict: bool, narrowest: int) ->
         is_alternative=True,
         remarks=("sweeps whole rows, if the tensor is large",),
     )
-    return duplicated([swept])[0]
+    return duplicated([resources, swept])

@@ -5,17 +5,19 @@ from __future__ import annotations
 import atexit
 import ctypes
 import json
+import math
 import os
 import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ... import _native
-from ...backends.cpu.target import TARGETS
+from ...backends.cpu.target import TARGETS, Target
 from ...compiler import driver, settings
 from ...compiler.instrumented import Counting, Instrumented, instrument_for_gpu
 from ...ir.types import TYPES, U64
@@ -128,7 +130,7 @@ class Attachment:
             from ...compiler.instrumented_cpu import Callbacks, instrument_for_cpu  # needs llvmlite
 
             cpu = self._settings["cpu"]
-            target = TARGETS[cpu["target"]] if self._simulates else driver.host_target()
+            target = self._simulated_target() if self._simulates else driver.host_target()
             processor = Processor(target.vector_bits, target.registers)
             interface = interface_of(again(processor))
             callbacks = Callbacks(_address("access"), _address("branch") if cpu else 0)
@@ -152,6 +154,16 @@ class Attachment:
         op, _, image = load(made.listed) if made.listed else (0, 0, 0)
         size = len(made.listed.image.code) if made.listed else 0
         return _Builds(self._describe(made), op, image, size, *map(counting, made[1:4]))  # type: ignore[arg-type]
+
+    def _simulated_target(self) -> Target:
+        """Its code shares work out for the simulated cores and caches, not for the host's."""
+        cpu = self._settings["cpu"]
+        target, cache_bytes = (
+            TARGETS[cpu["target"]],
+            math.prod(cpu["levels"][1]) * cpu["line_bytes"],
+        )
+        tuning = replace(target.tuning, resources=(self._settings["cores"], cache_bytes))
+        return replace(target, tuning=tuning)
 
     def _describe(self, made: Instrumented) -> bytes:
         key = f"code-{secrets.token_hex(8)}"
