@@ -119,6 +119,15 @@ def best_half(a: om.Tensor, b: om.Tensor):
     return out
 
 
+@om.op
+def upper_triangle(a: om.Tensor, b: om.Tensor):
+    out = om.zeros((a.shape[0], b.shape[1]), a.dtype)
+    for i in om.foreach(a.shape[0]):
+        for j in range(i, b.shape[1]):
+            out[i, j] = om.sum(a[i, k] * b[k, j] for k in range(a.shape[1]))
+    return out
+
+
 def halves_of(a, b):
     n = a.shape[1] // 2
     return a[:, :n] @ b[:n], a[:, n : 2 * n] @ b[n : 2 * n]
@@ -126,6 +135,7 @@ def halves_of(a, b):
 
 SPELLINGS = [
     (flattened, np.matmul),
+    (upper_triangle, lambda a, b: np.triu(a @ b)),
     (from_the_diagonal, lambda a, b: a * (np.arange(len(b)) // 4 >= np.c_[: len(a)]) @ b),
     (largest, lambda a, b: np.array((a @ b).max())),
     (best_half, lambda a, b: np.maximum(*halves_of(a, b))),
@@ -343,6 +353,74 @@ def test_a_graph_may_have_a_constant_scale_outside_the_innermost_loop():
     x, w, scales = whole(20, 4, 8), whole(4, 8, 70), whole(4, 70)
     model = compiled(lambda x: by_groups(x, w, scales), typed("rows", 4, 8))
     assert_equal(model(x), np.einsum("igc,gcj,gj->ij", x, w, scales))
+
+
+def test_a_load_that_moves_out_of_its_loop_takes_its_check_along():
+    @om.op
+    def scaled(a: om.Tensor, b: om.Tensor, scales: om.Tensor, choices: om.Tensor):
+        out = om.empty(a.shape[0], a.dtype)
+        for i in om.foreach(a.shape[0]):
+            total = a.dtype(0)
+            for j in range(b.shape[1]):
+                scale = scales[choices[j]] if j > 0 else a.dtype(1)
+                total += abs(om.sum(a[i, k] * (b[k, j] * scale) for k in range(a.shape[1])))
+            out[i] = total
+        return out
+
+    with pytest.raises(IndexError, match="of scales"):
+        scaled(whole(16, 16), whole(16, 32), whole(4), (np.arange(32) == 3) << 40)
+
+
+def test_a_stretch_outside_the_triangle_still_makes_its_checks():
+    @om.op
+    def gathered(a: om.Tensor, index: om.Tensor, b: om.Tensor):
+        out = om.empty((index.shape[0], b.shape[1]), a.dtype)
+        for i, j in om.foreach(out.shape):
+            total = a.dtype(0)
+            for k in range(index.shape[1]):
+                factor = a[index[i, k]]
+                if k <= i:
+                    total += factor * b[k, j]
+            out[i, j] = total
+        return out
+
+    index = np.zeros((8, 600), int)
+    index[0, -1] = 5
+    with pytest.raises(IndexError, match="index 5 is out of range"):
+        gathered(whole(5), index, whole(600, 16))
+
+
+def test_a_guard_is_not_tested_beyond_the_last_column():
+    @om.op
+    def wrapping(a: om.Tensor, b: om.Tensor):
+        out = om.zeros((12, 120), a.dtype)
+        for i, j in om.foreach(out.shape):
+            if om.int8(i) <= om.int8(j + 7):
+                out[i, j] = om.sum(a[i, k] * b[k, j] for k in range(a.shape[1]))
+        return out
+
+    a, b = whole(12, 8), whole(8, 120)
+    assert_equal(wrapping(a, b), np.triu(a @ b, -7))
+
+
+def test_groups_may_update_in_place_and_divide_other_indices():
+    @om.op
+    def grouped(a: om.Tensor, b: om.Tensor, c: om.Tensor, m: int):
+        new, out = om.empty_like(c), om.empty((c.size, b.shape[2], 4), a.dtype)
+        for o in om.foreach(c.size):
+            old = c[o]
+            new[o] = old + 100
+            for j in om.foreach(b.shape[2]):
+                total = old + om.sum(a[o, k] * b[o // m, k, j] for k in range(a.shape[1]))
+                for t in om.foreach(4):
+                    out[o, j, t] = total + b[0, 0, j // (t + 1)] + b[0, 0, t // 2]
+        return new, out
+
+    a, b, c = whole(16, 8), whole(2, 8, 32), whole(16)
+    j, t = np.ogrid[:32, :4]
+    totals = c[:, None] + (a.reshape(2, 8, 8) @ b).reshape(16, 32)
+    expected = totals[..., None] + b[0, 0, j // (t + 1)] + b[0, 0, t // 2]
+    assert_equal(grouped(a, b, c, 8, out=(c, np.empty_like(expected)))[1], expected)
 
 
 def test_a_bad_shape_raises_as_in_the_plain_loop():

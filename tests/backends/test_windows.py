@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import random_windows
-from support.levels import compiling_for
+from support.levels import HOST, compiling_for
 from support.operators import assert_equal
 
 import opsmith as om
@@ -38,6 +38,21 @@ def test_an_index_that_wraps_is_still_outside(level, shift):
     neighbours._variants.clear()
     assert not neighbours(np.ones(100, np.float32), shift).any()
     neighbours._variants.clear()
+
+
+@pytest.mark.parametrize("limit", [2**63 - 1, 2**31 + 1000])
+def test_a_limit_may_be_huge(limit):
+    @om.op
+    def shifted(x: om.Tensor, shift: int, limit: int, length: int):
+        out = om.zeros_like(x)
+        for i in om.foreach(x.shape[0]):
+            for j in om.foreach(length + i):
+                if 0 <= j - shift < limit and j < x.shape[1]:
+                    out[i, j] = x[i, j]
+        return out
+
+    length = limit if limit < 2**32 and HOST.mask_registers else 100
+    assert shifted(np.ones((2, 100), np.float32), 5, limit, length).sum() == 190
 
 
 def test_random_windows_match_the_interpreter(tmp_path):

@@ -269,6 +269,10 @@ class RandomContraction:
             loops = [*self._loop(others), "for j in om.foreach(min(i + 2, J)):"]
             if self.sizes["j"] >= self.sizes["i"]:
                 loops[-1] = "for j in om.foreach(i + 1):"
+            if choose.random() < 0.4:
+                loops[-1] = (
+                    f"for j in {choose.choice(['range(i, J)', 'om.foreach(range(i + 1, J))'])}:"
+                )
         elif form < 0.4:  # Two axes are one index, which is divided.
             first, second, *others = choose.sample(self.parallel, len(self.parallel))
             size, less = second.upper(), choose.choice([0, 0, 0, 1])

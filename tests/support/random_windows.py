@@ -45,6 +45,7 @@ class RandomWindow:
         choose = self.random
         forms = [f"0 <= {index} < n"] * 3 + [f"{index} >= 0 and {index} <= n - 1"]
         forms += [f"not ({index} < 0 or {index} >= n)", f"0 <= {index} < n - shift"]
+        forms += [f"0 <= {index} < {2**63 - 1} - m and j + s < n // 3"]
         forms += [f"0 <= {index} < n and {choose.choice(['j > s', '2 * j <= n', 'n - j > 3'])}"]
         return f"0 <= i + r - 1 < 3 and {choose.choice(forms)}"
 

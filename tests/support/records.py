@@ -406,7 +406,11 @@ RECORDS = {
             ((t(1, 3, 4, 4), t(2, 2, 1, 1)), ValueError, "to 3 channels in 1 groups"),
             ((t(1, 3, 4, 4), t(2, 3, 5, 1)), ValueError, r"window of \(5, 1\) in \(4, 4\)"),
             ((t(1, 3, 4, 4), t(2, 3, 1, 1), t(3)), ValueError, r"bias of shape \(2,\)"),
-            ((t(1, 3, 4, 4), t(2, 3, 1, 1), None, 0), ValueError, "stride of 1 or 2 integers"),
+            (
+                (t(1, 3, 4, 4), t(2, 3, 1, 1), None, 0),
+                ValueError,
+                "stride of at least 1, for all axes",
+            ),
         ],
         rounds=True,
     ),

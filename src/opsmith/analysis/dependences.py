@@ -74,7 +74,13 @@ def _gaps(first: Site, second: Site) -> list[Polynomial]:
     """Linear polynomials that are all zero where the two touch one element."""
     if first.element.shape != second.element.shape:
         return [_gap(first.element.position(), second.element.position())]
-    return list(map(_gap, first.element.indices, second.element.indices))
+    gaps = list(map(_gap, first.element.indices, second.element.indices))
+    # These relate an element to its mirror image.
+    return (
+        [*gaps, gaps[-2] + gaps[-1], gaps[-2] - gaps[-1]]
+        if all(g.atoms for g in gaps[-2:]) and gaps[1:]
+        else gaps
+    )
 
 
 def _gap(first: Expr, second: Expr) -> Polynomial:

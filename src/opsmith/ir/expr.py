@@ -204,6 +204,8 @@ def _simplified_select(condition: Expr, a: Expr, b: Expr) -> Expr | None:
         return a if condition.equals(True) else b
     if a.type.is_int and condition.op == "eq" and set(condition.args) == {a, b}:
         return b
+    if condition in (a, b):
+        return condition | b if a is condition else condition & a
     if a.type is BOOL and a.is_const:
         return condition | b if a.value else ~condition & b
     if a.type is BOOL and b.is_const:

@@ -13,9 +13,12 @@ Sizes = int | tuple[int, ...]  # one for all of the window's axes, or one for ea
 
 
 def _each_axis(name: str, what: str, given: Sizes, rank: int, least: int) -> tuple[int, ...]:
-    sizes = given if isinstance(given, tuple) else (given,) * rank
+    sizes = given if isinstance(given, tuple) else (given,)
+    sizes = sizes * rank if len(sizes) == 1 else sizes
     if len(sizes) != rank or not all([isinstance(n, int) and n >= least for n in sizes]):
-        raise ValueError(f"{name} takes a {what} of 1 or {rank} integers from {least}, not {given}")
+        raise ValueError(
+            f"{name} takes a {what} of at least {least}, for all axes or for each, not {given}"
+        )
     return sizes
 
 

@@ -25,10 +25,13 @@ _OPERATIONS = {"sum": "add", "min": "min", "max": "max"}
 def unroll_windows(program: Program) -> None:
     for nest in walks.outermost_foreaches(program.body):
         if not nest.is_alternative:
-            loops = walks.find([nest], nodes.Foreach)
-            indices = ir.dependencies(x for loop in loops for x in loop.params)
-            windows = {loop for loop in walks.walk(nest.bodies[0]) if _is_window(loop, indices)}
-            walks.rewrite(nest.bodies[0], lambda s, own=windows: _unrolled(s) if s in own else [s])  # type: ignore[misc]
+            _unroll_in(nest)
+
+
+def _unroll_in(nest: nodes.Foreach) -> None:
+    indices = ir.dependencies(x for loop in walks.find([nest], nodes.Foreach) for x in loop.params)
+    windows = {loop for loop in walks.walk(nest.bodies[0]) if _is_window(loop, indices)}
+    walks.rewrite(nest.bodies[0], lambda s: _unrolled(s) if s in windows else [s])
 
 
 def _is_window(loop: Statement, indices: int) -> bool:

@@ -63,7 +63,9 @@ class LaneRanges:
             if (lower := index >= 0) not in parts or self.lanes.variation.varies(size):
                 continue
             if (growth := self._growth(index)) and growth.is_rising:
-                within = ~growth.below(-growth.base) & growth.below(size.max(0) - growth.base)
+                base = growth.base.max(-2 * _LARGE)  # so that neither end wraps
+                end = size.max(0).min(base.min(0) + I64.highest) - base
+                within = ~growth.below(-base) & growth.below(end)
                 return ir.all_of(part for part in parts if part not in (lower, upper)) & within
         return None
 

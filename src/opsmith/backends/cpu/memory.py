@@ -150,9 +150,8 @@ class Access(Moves):
         if mask is None or self.is_private:
             yield _Way(test, unmasked)
             return
-        if not self._can_mask or (
-            self.stored and not target.mask_registers
-        ):  # There masking is slow.
+        # Without mask registers, a masked store is slow.
+        if not self._can_mask or (self.stored and not target.mask_registers):
             yield _Way(self.f.let(f"and i1 {test}, {self.values.all(mask)}"), unmasked)
         if self._can_mask:
             yield _Way(test, partial(self.contiguous, pointer, direction, mask))

@@ -147,7 +147,7 @@ class Rows:
             e.mask = None
             if limit is not None:
                 lane = numbers if is_narrow else values.fresh(I64, values.lane_numbers("i64"))
-                e.mask = values.vector(lane < ir.cast(limit - first, lane.type))
+                e.mask = values.vector(lane < ir.cast((limit - first).min(self.step), lane.type))
             if is_narrow:
                 values.cheaper = LaneRanges(self.lanes, first, numbers).cheaper
             self._iteration(first - origin)

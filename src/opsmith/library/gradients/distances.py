@@ -19,7 +19,7 @@ def _slope(gap: Any, distance: Any, p: float) -> Any:
     size = (
         1 if p == 1 else abs(gap) >= distance if p == math.inf else (abs(gap) / distance) ** (p - 1)
     )
-    return om.where(gap == 0, 0, om.where(gap < 0, -1, 1) * gap.dtype(size))
+    return om.where((gap == 0) | (distance == 0), 0, om.where(gap < 0, -1, 1) * gap.dtype(size))
 
 
 @om.op(name="cdist_gradient")

@@ -22,12 +22,13 @@ from ..windows import (
 from .fitting import as_element, conjugate, fitted, summed
 
 
-def _window_with(axes: Any, element: Any, tap: Any, results: Any) -> Any:
-    """The window that has the element at this tap, and whether there is one."""
-    spans = [i + p - t * d for (_, _, p, d), i, t in zip(axes, element, tap, strict=True)]
-    at = [span // axis[1] for span, axis in zip(spans, axes, strict=True)]
-    exists = [span % axis[1] == 0 for span, axis in zip(spans, axes, strict=True)]
-    return at, all([*exists, *[0 <= i < n for i, n in zip(at, results, strict=True)]])
+def _meeting(axis: Any, step: Any, phase: Any, back: Any) -> Any:
+    """One of an element's windows along an axis, its tap there, and whether a tap falls on it."""
+    _, stride, _, dilation = axis
+    if stride == 1:
+        return step - back * dilation, back, True
+    offset = back * stride + phase
+    return step - back, offset // dilation, offset % dilation == 0
 
 
 @om.op(name="convolution_gradient")
@@ -44,18 +45,32 @@ def _of_input(
     dtype, out = om.result_type(grad.dtype, weight.dtype), om.empty_like(like)
     g, x = channels_first(grad, channels_last), channels_first(out, channels_last)
     (batch, _, *sizes), (filters, each, *taps) = x.shape, weight.shape
-    axes, results = window_axes("conv", tuple(sizes), tuple(taps), stride, padding, dilation)
-    share = filters // groups
+    taps = [om.static(n) for n in taps]
+    axes = window_axes("conv", tuple(sizes), tuple(taps), stride, padding, dilation)[0]
+    share, results = filters // groups, g.shape[2:]
+    # Along a padded axis, element `stride * step + phase` meets only every stride-th offset.
+    steps, phases = [om.ceildiv(n + p, s) for n, s, p, _ in axes], [s for _, s, _, _ in axes]
+    reaches = [
+        k if s == 1 else om.ceildiv(d * (k - 1) + 1, s)
+        for (_, s, _, d), k in zip(axes, taps, strict=True)
+    ]
 
-    def term(n: Any, o: Any, c: Any, element: Any, tap: Any) -> Any:
-        at, exists = _window_with(axes, element, tap, results)
-        factor = computed(dtype, g[n, o, *at]) if exists else computed(dtype, 0)
-        return factor * computed(dtype, weight[o, c, *tap])
+    def term(n: Any, o: Any, c: Any, step: Any, phase: Any, back: Any) -> Any:
+        at, tap, hits = zip(
+            *[_meeting(*each) for each in zip(axes, step, phase, back, strict=True)], strict=True
+        )
+        exists = all(
+            [hits[k] and 0 <= at[k] < results[k] and tap[k] < taps[k] for k in range(len(axes))]
+        )
+        return computed(dtype, g[n, o, *at]) * computed(dtype, weight[o, c, *tap]) if exists else 0
 
-    for group, n, c, *element in om.foreach((groups, batch, each, *sizes)):
-        first = group * share
-        total = om.sum(term(n, first + k, c, element, t) for k, *t in om.foreach((share, *taps)))
-        x[n, group * each + c, *element] = as_element(out.dtype, total)
+    for group, n, c, *index in om.foreach((groups, batch, each, *phases, *steps)):
+        phase, step = index[: len(axes)], index[len(axes) :]
+        terms = om.foreach((share, *reaches))
+        total = om.sum(term(n, group * share + k, c, step, phase, back) for k, *back in terms)
+        element = [i * s + r - p for (_, s, p, _), i, r in zip(axes, step, phase, strict=True)]
+        if all([0 <= i < size for i, size in zip(element, sizes, strict=True)]):
+            x[n, group * each + c, *element] = as_element(out.dtype, total)
     return out
 
 
@@ -73,13 +88,15 @@ def _of_weight(
     dtype, out = om.result_type(grad.dtype, x.dtype), om.empty_like(like)
     g, x = channels_first(grad, channels_last), channels_first(x, channels_last)
     (batch, _, *sizes), (filters, each, *taps) = x.shape, like.shape
+    taps = [om.static(n) for n in taps]
     axes, results = window_axes("conv", tuple(sizes), tuple(taps), stride, padding, dilation)
     share, windows = filters // groups, (batch, *results)
 
     def term(n: Any, o: Any, c: Any, position: Any, tap: Any) -> Any:
         at, is_inside = tap_at(axes, position, tap)
-        pixel = computed(dtype, x[n, c, *at]) if is_inside else computed(dtype, 0)
-        return computed(dtype, g[n, o, *position]) * pixel
+        return (
+            computed(dtype, g[n, o, *position]) * computed(dtype, x[n, c, *at]) if is_inside else 0
+        )
 
     for group, k, c, *tap in om.foreach((groups, share, each, *taps)):
         o, channel = group * share + k, group * each + c
@@ -155,14 +172,18 @@ def _unpooled(
     g, x = channels_first(grad, channels_last), channels_first(out, channels_last)
     taps, axes, results = pool_window("pool", x, kernel_size, stride, padding)
 
-    def term(n: Any, c: Any, element: Any, tap: Any) -> Any:
-        at, counts = _window_with(axes, element, tap, results)
+    def term(n: Any, c: Any, element: Any, back: Any) -> Any:
+        """From a window that is so many before the last that starts at or before the element."""
+        at = [(i + p) // s - b for (_, s, p, _), i, b in zip(axes, element, back, strict=True)]
+        tap = [(i + p) % s + b * s for (_, s, p, _), i, b in zip(axes, element, back, strict=True)]
+        counts = all([0 <= at[k] < results[k] and tap[k] < taps[k] for k in (0, 1)])
         if peaks is not None and counts:
             counts = channels_first(peaks, channels_last)[n, c, *at] == tap[0] * taps[1] + tap[1]
         return computed(g.dtype, g[n, c, *at]) if counts else computed(g.dtype, 0)
 
+    reaches = tuple([om.ceildiv(k, axis[1]) for k, axis in zip(taps, axes, strict=True)])
     for n, c, *element in om.foreach(x.shape):
-        total = om.sum(term(n, c, element, tap) for tap in om.foreach(taps))
+        total = om.sum(term(n, c, element, back) for back in om.foreach(reaches))
         x[n, c, *element] = total / math.prod(taps) if peaks is None else total
     return out
 

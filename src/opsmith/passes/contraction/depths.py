@@ -19,9 +19,8 @@ from .paths import Step
 from .rectangles import greatest
 from .recurrences import Obstacle, Recurrence
 
-_MOST_WASTE = (
-    4  # The fixed range may be this many times a typical one, so a narrow band stays plain.
-)
+# The fixed range may be this many times a typical one, so a narrow band stays a plain loop.
+_MOST_WASTE = 4
 
 
 def with_fixed_depth(
@@ -33,7 +32,9 @@ def with_fixed_depth(
         counter, extent = recurrence.axes[position]
         if not extent.depends & changing:
             continue
-        around, (start, stop) = outer + recurrence.axes[:position], _range(recurrence, position)
+        used = [x for statement, guards in recurrence.steps for x in (*statement.args, *guards)]
+        start, stop = range_of(counter, extent, used + [u.guarded for u in recurrence.updates])
+        around = outer + recurrence.axes[:position]
         bound = greatest(stop, around, changing)
         if bound is None or start.lo < 0 or extent.depends & changing & ~_counters(around):
             raise Obstacle("the length of its reduction has no simple bound")
@@ -54,15 +55,12 @@ def _counters(axes: list[Axis]) -> int:
     return ir.dependencies(axis.counter for axis in axes)
 
 
-def _range(recurrence: Recurrence, position: int) -> tuple[Expr, Expr]:
-    """A start and a stop that are the axis's extent apart, such as those of its `range`."""
-    counter, extent = recurrence.axes[position]
+def range_of(counter: Expr, extent: Expr, used: list[Expr]) -> tuple[Expr, Expr]:
+    """A start and a stop that are the extent apart, such as those of the loop's `range`."""
     if extent.op == "select" and extent.args[0].op == "lt":
         start, stop = extent.args[0].args
         if start.type is I64 and extent is length_between(start, stop, ir.const(1)):
             return start, stop
-    used = [x for statement, guards in recurrence.steps for x in (*statement.args, *guards)]
-    used += [update.guarded for update in recurrence.updates]
     users = [expr for expr in ir.operations(used) if counter in expr.args]
     if len(users) == 1 and users[0].op == "add" and counter not in used:
         start = next((arg for arg in users[0].args if arg is not counter), counter)

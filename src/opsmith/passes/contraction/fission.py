@@ -119,7 +119,7 @@ def _can_run_early(place: walks.Place) -> bool:
 def _slice_for(place: walks.Place, uses: Body) -> Body:
     """What those statements would need straight after the reduction, with the checks on its way."""
     earlier = [s for step in place.path[1:] for s in step.body[: step.body.index(step.statement)]]
-    checks = [s for s in earlier if isinstance(s, nodes.Check | nodes.Bounds)]
+    checks = walks.find(earlier, nodes.Check, nodes.Bounds)
     wanted = {*uses, *checks, *walks.find([place.statement], nodes.Check, nodes.Bounds)}
     after = place.body.index(place.statement) + 1
     place.body[after:after] = uses

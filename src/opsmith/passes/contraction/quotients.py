@@ -32,6 +32,7 @@ def split_quotients(body: Body) -> list[Expr]:
                 ir.pool().location = loop.location
                 conditions.append((divisor > 0) & (extent % divisor).eq(0))
                 _split(loop, index, divisor)
+                changing |= ir.dependencies(loop.params)
     return conditions
 
 

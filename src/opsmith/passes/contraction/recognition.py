@@ -24,6 +24,7 @@ from .sides import Box, Side
 
 # Beyond these, no tile fits in registers.
 _MOST_STATES, _MOST_OPERANDS, _MOST_OPERATIONS = 4, 6, 48
+_SHORT = 4  # An axis of so few would leave most lanes idle.
 
 
 @dataclass
@@ -195,7 +196,9 @@ class _Recogniser:
         """The columns get the lanes, so an axis along which the results are adjacent is best."""
         stores: Body = [*walks.find([self.nest], nodes.Store)]
         axes = [axis for axis in reversed(self.axes) if axis.extent.hi > 1]
-        return sorted(axes, key=lambda axis: jumps(stores, axis.counter))
+        return sorted(
+            axes, key=lambda axis: (axis.extent.hi <= _SHORT, jumps(stores, axis.counter))
+        )
 
     def _share_steps(self, left: Side, right: Side, box: Box, facts: Facts) -> list[Expr]:
         """Gives each load and check to a side, or makes it a requirement. Gives those."""

@@ -44,12 +44,16 @@ def rectangle(loop: nodes.Foreach) -> nodes.Foreach:
 def can_repeat(body: Body, loop: Statement) -> bool:
     """Whether running the statements again, or later in the loop, gives the same."""
     stores = walks.find([loop], nodes.Store, nodes.Atomic)
-    # A caller may pass one tensor both as an input and for a result that has the loop's indices.
-    shared_ranks = {s.rank for s in stores if s.element.indices == tuple(loop.params)}
+
+    def may_share_memory(load: nodes.Load, store: nodes.Access) -> bool:
+        """A caller may pass one tensor both as an input and for a result with the same indices."""
+        if load.buffer.role != "input" or store.buffer.role == "local" or load.rank != store.rank:
+            return load.buffer is store.buffer
+        pairs = zip(load.element.indices, store.element.indices, strict=True)
+        return not any(written.depends & ~read.depends for read, written in pairs)
 
     def is_steady(load: nodes.Load) -> bool:
-        may_be_shared = load.buffer.role == "input" and load.rank in shared_ranks
-        return not may_be_shared and all(store.buffer is not load.buffer for store in stores)
+        return not any(may_share_memory(load, store) for store in stores)
 
     checks = nodes.Check | nodes.Bounds
     return all(is_steady(s) if isinstance(s, nodes.Load) else isinstance(s, checks) for s in body)

@@ -1,7 +1,7 @@
 """Rewrites the nests that spell a contraction in another way into the form that is recognised.
 
-Each rewrite keeps the meaning of any nest. But it may make other loops slower, so it is tried on a
-copy, and the copy stays only if it has a contraction.
+Each rewrite keeps the meaning of any nest, at least under the conditions that it gives. But it may
+make other loops slower, so it is tried on a copy, and the copy stays only if it has a contraction.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from .recognition import Contraction, recognise
 from .rectangles import is_parallel, rectangle
 from .recurrences import Obstacle
 from .totals import can_keep_terms, with_terms_kept
+from .triangles import has_triangles, square_triangles
 
 _FEWEST_AXES = 3  # rows, columns and depth
 
@@ -62,13 +63,20 @@ class _Speller:
 
     def respelled(self, loop: Statement) -> Body | None:
         """None unless some other spelling has more contractions."""
-        for splits in False, True:
-            if not (has_quotients(loop) if splits else _deepest(loop) >= _FEWEST_AXES):
+        for changes_axes in False, True:
+            is_deep = _deepest(loop) >= _FEWEST_AXES
+            if not (
+                has_quotients(loop) or (is_deep and has_triangles(loop))
+                if changes_axes
+                else is_deep
+            ):
                 continue
             body = duplicated([loop])
             conditions = interchange(body)
             promote(body, self.facts)
-            conditions += split_quotients(body) if splits else []
+            if changes_axes:
+                conditions += split_quotients(body)
+                square_triangles(body)
             self._cut(body)
             if self.count(body) > self.count([loop]):
                 ir.pool().location = loop.location

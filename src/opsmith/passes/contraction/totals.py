@@ -35,7 +35,8 @@ def can_keep_terms(loop: Statement, program: Program) -> bool:
 
 def with_terms_kept(loop: nodes.Foreach) -> tuple[Body, Body, nodes.Foreach]:
     """The workspace's allocations, the loop that fills it, and the one that has the results."""
-    ir.pool().location, shape = loop.location, (loop.args[0].max(0),)
+    ir.pool().location = loop.location
+    shape = (ir.select(ir.all_of(n > 0 for n in loop.args[1:]), loop.args[0].max(0), 0),)
     buffers = [builder.new_buffer("terms", x.type, "workspace", shape) for x in loop.terms]
 
     def keep(row: Expr) -> Body:

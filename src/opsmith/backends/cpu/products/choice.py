@@ -43,7 +43,7 @@ def _replace(
 ) -> None:
     loop = place.statement
     assert isinstance(loop, nodes.Foreach)
-    ir.pool().location = contraction.reductions[0].location
+    ir.pool().location = loop.location
     is_unordered = all(update.combiner for update in contraction.updates)
     suits = contraction.requirement & _suits(contraction, target.tuning.products)
     # Plan sizes the workspace for partial results, so it must know whether the product will run.
@@ -51,6 +51,10 @@ def _replace(
     if is_unordered and not can_split:
         suits &= _count(contraction.depth) <= target.tuning.products.longest_piece
     if suits.equals(False):
+        reason = "its fixed sizes are too small or too thin"
+        if contraction.requirement.equals(False):
+            reason = "a check needs both operands, or its range is a narrow band"
+        program.notes.append((loop.location, f"foreach is no contraction, as {reason}"))
         return
     product = Product(contraction, target, can_split)
     body, before = product.loops(), list[nodes.Statement]()

@@ -53,14 +53,16 @@ class Stretch:
 
 
 def is_adjacent_along_depth(side: Side, depth: Flat) -> bool:
-    """A window slides along a line, and has few taps, so there the line is the better axis."""
+    """A window is adjacent along both. It has few taps, which are usually on the depth."""
     lines, loads = Flat(side.axes), [s for s, _ in side.steps if isinstance(s, nodes.Load)]
     if not depth.counters or not lines.counters:
         return not lines.counters
     k, line = depth.counters[-1], lines.counters[-1]
     lasts = (index for load in loads for index in load.element.indices[-1:])
     is_window = any(index.depends & k.depends and index.depends & line.depends for index in lasts)
-    return not is_window and jumps([*loads], k) < jumps([*loads], line)
+    if is_window:
+        return lines.extents[-1].hi < min(depth.extents[-1].hi, _STEPS_AT_ONCE)
+    return jumps([*loads], k) < jumps([*loads], line)
 
 
 class _Packer:

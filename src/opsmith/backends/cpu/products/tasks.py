@@ -36,8 +36,10 @@ class Product:
         self.shape = shape = tile_shape(contraction, self.words, target)
         axes, changing = self.axes, contraction.changing
         self.edges = Edges(contraction.guards, axes.rows, axes.columns, changing)
-        first, *others = contraction.exact_updates
-        shared = [guard for guard in first.guards if all(guard in u.guards for u in others)]
+        # A stretch may be skipped only if its checks would be too.
+        checks = filter(contraction.left.can_check, contraction.left.steps)
+        first, *others = [u.guards for u in contraction.exact_updates] + [c.guards for c in checks]
+        shared = [guard for guard in first if all(guard in own for own in others)]
         self.edges_of_depth = Edges(shared, axes.rows, axes.depth, changing)
         self.sizes = Sizes(*(flat.size for flat in self.axes))
         self.pieces = blocks.pieces_of_sum(self.sizes, tuning) if can_split else ir.const(1)
@@ -70,6 +72,7 @@ class Product:
         down, across = blocks.cut_result(sizes, self.shape, limits, threads, tuning)
 
         def task(piece: Expr, left: Expr, top: Expr, number: Expr) -> Body:
+            ir.pool().location = self.contraction.reductions[0].location
             columns, depth = (
                 across.part(left, self.most_columns),
                 Cut(self.sizes.depth, 1, self.pieces),
@@ -168,7 +171,10 @@ class _Task:
                 few, count = shape._replace(rows=_FEW_ROWS), pieces(rows.length, _FEW_ROWS)
                 short = repeat(count, lambda number: own.run(number * _FEW_ROWS, few))
                 body = when(rows.length > shape.rows - _FEW_ROWS, body, [short])
-            columns = Span(self.columns.start + panel * shape.columns, ir.const(shape.columns))
+            columns = Span(
+                self.columns.start + panel * shape.columns,
+                builder.piece(self.columns.length, shape.columns, panel),
+            )
             return when(self.product.edges.leave_some(rows, columns), body)
 
         def vector(number: Expr) -> Body:
