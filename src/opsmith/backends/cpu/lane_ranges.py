@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ...ir import expr as ir
 from ...ir.conditions import conjuncts
 from ...ir.expr import Expr
+from ...ir.nodes import Body
 from ...ir.polynomial import atom, polynomial
 from ...ir.types import I32, I64
 from .lanes import Lanes
@@ -34,6 +35,7 @@ class _Growth(NamedTuple):
 @dataclass
 class LaneRanges:
     lanes: Lanes
+    body: Body  # of their loop
     first: Expr  # the index in the first lane
     numbers: Expr  # each lane's own, as int32
     _found: dict[Expr, Expr | None] = field(default_factory=dict)

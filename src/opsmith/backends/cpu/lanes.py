@@ -63,6 +63,12 @@ class Lanes:
         steps = slopes(offset, [self.index], self.variation.leaves, bends)
         return Stride(steps[0], bends) if steps else None
 
+    def edges(self, body: Body) -> list[nodes.If]:
+        """The branches that only the index makes differ between lanes."""
+        own = self.index.depends
+        branches = walks.find(body, nodes.If)
+        return [s for s in branches if s.args[0].depends & self.variation.leaves == own]
+
 
 class _Choice(NamedTuple):
     """The loops of some statements that have the lanes, and what the statements then cost."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...ir import expr as ir
-from ...ir import nodes, walks
+from ...ir import nodes
 from ...ir.expr import Expr
 from ...ir.types import I32, I64
 from ..reducers import Reducer, State, reducer_for
@@ -127,16 +127,14 @@ class Rows:
 
     def _is_masked_anyway(self, lanes: Lanes) -> bool:
         """Whether it guards its edges. One more mask is then cheaper than single vectors."""
-        data = lanes.variation.leaves & ~self.index.depends
-        guards = (s.args[0] for s in walks.find(self.body, nodes.If))
-        has_edges = any(x.depends & self.index.depends and not x.depends & data for x in guards)
-        return has_edges and self.e.target.mask_registers and self.reducer is None
+        is_possible = self.e.target.mask_registers and self.reducer is None
+        return is_possible and bool(lanes.edges(self.body))
 
     def _vectors(self, begin: Expr, end: Expr, origin: Expr, limit: Expr | None) -> None:
         e, f, values, many = self.e, self.f, self.values, self.values.many
         assert self.lanes is not None
         numbers = values.fresh(I32, values.lane_numbers("i32"))
-        is_narrow, outer = many.lanes * 32 == e.target.vector_bits, values.cheaper
+        is_narrow, outer = many.lanes * 32 == e.target.vector_bits, values.ranges
         with f.counting(
             values.scalar(begin), values.scalar(end), many.lanes * values.parts
         ) as counter:
@@ -149,9 +147,9 @@ class Rows:
                 lane = numbers if is_narrow else values.fresh(I64, values.lane_numbers("i64"))
                 e.mask = values.vector(lane < ir.cast((limit - first).min(self.step), lane.type))
             if is_narrow:
-                values.cheaper = LaneRanges(self.lanes, first, numbers).cheaper
+                values.ranges = LaneRanges(self.lanes, self.body, first, numbers)
             self._iteration(first - origin)
-        values.cheaper = outer
+        values.ranges = outer
 
     def _iteration(self, tick: Expr) -> None:
         e, reducer = self.e, self.reducer

@@ -7,7 +7,7 @@ has a scalar form, which is its value in the first lane.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from ...ir import expr as ir
@@ -18,6 +18,7 @@ from ...ir.types import BOOL, Type
 from ..lowering import Lowering
 from .function import Function, Variable
 from .instructions import Instructions
+from .lane_ranges import LaneRanges
 from .llvm_text import constants
 
 Parts = list[str]
@@ -53,7 +54,7 @@ class Values:
         # In a task: what depends only on the leaves `outside` is its caller's to compute.
         self.outside = 0
         self.captured: list[Expr] = []
-        self.cheaper: Callable[[Expr], Expr | None] = lambda _: None  # to compute as a vector
+        self.ranges: LaneRanges | None = None
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(ir.dependencies(exprs) & self.varying)
@@ -117,13 +118,12 @@ class Values:
         return splat
 
     def _cheaper(self, expr: Expr) -> Expr | None:
-        """Its other form as a vector, if it has one. That then has the same home."""
-        if (found := self.cheaper(self.lower.originals.get(expr, expr))) is None:
+        """Its other form as a vector, if it has one. All branches of an iteration share that."""
+        ranges = self.ranges
+        if not (ranges and (found := ranges.cheaper(self.lower.originals.get(expr, expr)))):
             return None
-        found = self.lower(found)
-        if expr in self.homes:
-            new = ir.operations([found], skip=self.homes.__contains__)
-            self.homes |= dict.fromkeys(new, self.homes[expr])
+        new = ir.operations([found := self.lower(found)], skip=self.homes.__contains__)
+        self.homes |= dict.fromkeys(new, id(ranges.body))
         return found
 
     def _compute(self, root: Expr, vector: bool) -> tuple[Any, int]:
