@@ -14,6 +14,7 @@ import threadpoolctl
 import torch
 
 from benchmarks import (
+    accumulations,
     contractions,
     costs,
     environment,
@@ -43,6 +44,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "shapes": lambda: comparisons(contractions.shapes(), *_SHARES, mean_target=1),
     "layers": lambda: comparisons(contractions.layers(), *_SHARES, mean_target=1),
     "resnet": lambda: comparisons(contractions.resnet18(), *_SHARES),
+    "accumulations": lambda: comparisons(accumulations.against_experts()),
     "in-cache": lambda: comparisons(speed.against_pytorch("in cache"), "Share", mean_target=0.8),
     "in-memory": lambda: comparisons(speed.against_pytorch("in memory"), "Share", mean_target=0.8),
     "call": lambda: comparisons(speed.small_call()),

@@ -58,6 +58,17 @@ class Products:
 
 
 @dataclass(frozen=True)
+class Accumulation:
+    """When a CPU's tasks accumulate into tables of their own. Work is in instructions."""
+
+    most_tables: int = 64
+    table_bytes: int = 16 << 20  # for all of one loop's tables
+    work_for_a_table: int = 1 << 16
+    work_for_an_element: int = 64  # of a table, which must be cleared and merged
+    enough_tasks: int = 16  # A loop with so many iterations that never meet needs no tables.
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The defaults suit a CPU."""
 
@@ -70,6 +81,7 @@ class Tuning:
 
     # Only a CPU uses these.
     products: Products = Products()
+    accumulation: Accumulation = Accumulation()
     sweep_fewest_rows: int = 16
     sweep_fewest_columns: int = 256
     sweep_fewest_elements: int = 1 << 19

@@ -13,10 +13,11 @@ from __future__ import annotations
 
 import math
 
+from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..ir.nodes import Statement
-from ..ir.polynomial import Polynomial, exact, polynomial
+from ..ir.polynomial import Polynomial, constant, exact, polynomial
 from ..ir.rewriter import duplicated
 from .accesses import Site, sites
 from .facts import Facts, lowest
@@ -36,6 +37,7 @@ class Dependences:
         }
         counters = zip(walks.axes(loop), walks.axes(other), strict=True)
         self._steps = [exact(second) - exact(first) for (first, _), (second, _) in counters]
+        self._indices, self._changing = [x for x, _ in walks.axes(loop)], walks.bound_in(loop)
         self._private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
 
     def are_independent(self) -> bool:
@@ -59,6 +61,11 @@ class Dependences:
         if any(_is_never_zero(gap, facts) for gap in gaps):
             return None
         distance = [_constant_step(step, gaps) for step in self._steps]
+        if first.element == second.element:
+            digits = self._digits(here, self._sites[second][0])
+            distance = [
+                0 if x in digits else d for x, d in zip(self._indices, distance, strict=True)
+            ]
         # Knowing one axis may settle another, as in x[4 * i + j].
         for _ in self._steps:
             for axis, step in enumerate(self._steps):
@@ -68,6 +75,24 @@ class Dependences:
                     facts.add(step - known)
                     facts.add(-step + known)
         return tuple(distance)
+
+    def _digits(self, site: Site, other: Site) -> set[Expr]:
+        """The counters that an index determines, as `i * n + j` does if j is below n."""
+        axes = [axis for loop in site.loops if loop in other.loops for axis in walks.axes(loop)]
+        extents = {x: polynomial(n) for x, n in axes if not n.depends & self._changing}
+        found: set[Expr] = set()
+        for index in map(polynomial, site.element.indices):
+            steps = {x: index.slope(x) for x in index.atoms if x.depends & self._changing}
+            if ir.dependencies(x for step in steps.values() for x in step.atoms) & self._changing:
+                continue
+            pending, span = set(steps), constant(1)
+            while digit := next(
+                (x for x in pending if x in extents and (steps[x] - span).is_natural), None
+            ):
+                pending.remove(digit)
+                span += steps[digit] * (extents[digit] - 1)
+            found |= set() if pending else set(steps)
+        return found
 
 
 def _gaps(first: Site, second: Site) -> list[Polynomial]:

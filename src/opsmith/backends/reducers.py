@@ -44,7 +44,7 @@ class Reducer:
     def across(self, a: State, b: State) -> State:
         if self.name == "prod" and len(a) == 2:
             return list(complexes.multiply(a, b))
-        op = {"sum": "add", "prod": "mul"}.get(self.name, self.name)
+        op = {"sum": "add", "prod": "mul", "any": "or", "all": "and"}.get(self.name, self.name)
         if self.types[0] is BOOL:
             op = "or" if self.name in ("any", "max") else "and"
         return [ir.apply(op, x, y) for x, y in zip(a, b, strict=True)]

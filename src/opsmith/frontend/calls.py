@@ -160,7 +160,10 @@ def _call_operator(
 ) -> Any:
     tracer = t.tracer
     if tracer.loop_depth:
-        raise tracer.only_at_top_level("an operator can call another")
+        raise Mistake(
+            "an operator can call another only outside loops",
+            "Move it before the loop. Inside one, use plain helper functions.",
+        )
 
     def run(values: Values) -> Any:
         start, checked, tracer.checked = len(tracer.body), tracer.checked, definition.checked

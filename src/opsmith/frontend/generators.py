@@ -21,7 +21,7 @@ from .iterators import OneShot, each_item, items, taken
 from .joins import Values
 from .loops import name_counters, rolled_or_unrolled
 from .source import Site, site
-from .translator import Frame, Translator, handles
+from .translator import Frame, Translator, handles, leaves_of
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 
@@ -144,7 +144,7 @@ class _Terms:
             return {"": inner}
 
         def skipped() -> Values:
-            return {"": None if inner is None else self.reduction.identity(type_of(inner))}
+            return {"": None if inner is None else self.reduction.identity(inner)}
 
         holds = t.tracer.short_circuit(tests, stop_at=False) if tests else truth(True)
         return t.tracer.branch(holds, kept, skipped)[""]
@@ -174,18 +174,23 @@ class _Terms:
             name_counters(self.clauses[depth].target, indices)
             term = self._item(depth, space.at(indices))
             self.t.pool.location = self.location
-            if isinstance(term, Vector):
+            if any(isinstance(number, Vector) for number in leaves_of(term)):
                 raise NeedsConstant("the range of a reduction of vectors", ir.dependencies(indices))
             if term is not None:
-                tracer.emit(nodes.Yield(list(term.parts)))
+                tracer.emit(nodes.Yield([x for number in leaves_of(term) for x in number.parts]))
 
         loop = tracer.foreach(extents, run)
         loop.ordered = steps is not None and bool(walks.find([loop], nodes.Store, nodes.Atomic))
-        if term is None:
-            return None
+        return None if term is None else self._result(loop, term)
+
+    def _result(self, loop: nodes.Foreach, term: Any) -> Any:
+        """Gives the loop a reduction for each number in the term."""
+        if isinstance(term, tuple):
+            return tuple(self._result(loop, item) for item in term)
         result_type = self.reduction.result_type(type_of(term))
         type = result_type.type
         bounds = (0, type.highest - 1) if self.reduction.finds_position else None
-        loop.combiners = (nodes.Combiner(self.reduction.name, type.components),)
-        loop.results = [ir.leaf(type.component, bounds=bounds) for _ in range(type.components)]
-        return result_of(loop.results, result_type, term)
+        results = [ir.leaf(type.component, bounds=bounds) for _ in range(type.components)]
+        loop.combiners += (nodes.Combiner(self.reduction.name, type.components),)
+        loop.results += results
+        return result_of(results, result_type, term)

@@ -37,6 +37,9 @@ class Unavailable:
 
     mistake: Mistake
 
+    def read(self) -> Any:
+        raise self.mistake
+
 
 class Joinable:
     """An iterator, which can stand for another or for a sequence on the other paths."""
@@ -245,6 +248,7 @@ def number_types(value: Any) -> Any:
 
 def with_types(value: Any, types: Any) -> Any:
     if isinstance(types, list):
+        value = (value,) * len(types) if is_number(value) else value  # a sum of no tuples
         return same_sequence(value, list(map(with_types, value, types)))
     if isinstance(types, _VectorType):
         return in_each_lane(convert, [Vector.splat(value, types.lanes), types.element])

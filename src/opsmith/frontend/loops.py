@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..ir.expr import Expr
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import Range, Space, as_range
+from .accumulation import Accumulator, finish_accumulator, start_accumulators
 from .iterators import each_item, taken
 from .joins import Unavailable, Values, kind_of
 from .source import assigned_names, site
@@ -168,26 +169,31 @@ def _foreach(t: Translator, node: ast.For, space: Space) -> None:
         raise Mistake("a foreach cannot have an else", "Put those statements after the loop.")
     frame = t.frame
     saved = frame.values, frame.shared, frame.returns
-    bound = {name for name, value in frame.values.items() if not isinstance(value, Unavailable)}
+    readable = {name for name, value in frame.values.items() if not isinstance(value, Unavailable)}
+    accumulated = {name for name, value in frame.values.items() if isinstance(value, Accumulator)}
+    shared = (readable | accumulated) - set(assigned_names([node.target]))
+    accumulators = start_accumulators(t, node, shared & readable)
 
     def run(indices: list[Expr]) -> None:
-        frame.values, frame.returns = dict(frame.values), None
-        frame.shared = frozenset(bound - set(assigned_names([node.target])))
+        frame.values, frame.returns = frame.values | accumulators, None
+        frame.shared = frozenset(shared)
         name_counters(node.target, indices)
         t.assign(node.target, space.at(indices))
         _iteration(t, node.body, None)
 
     try:
-        t.tracer.foreach([axis.extent for axis in space.axes], run)
+        loop = t.tracer.foreach([axis.extent for axis in space.axes], run)
     finally:
         frame.values, frame.shared, frame.returns = saved
-    for name in assigned_names([node]):
+    for name in set(assigned_names([node])) - (accumulated & shared):
         frame.values[name] = Unavailable(
             Mistake(
                 f"`{name}` is private to the iterations of the foreach on line {node.lineno}",
                 "Store it in a tensor, or combine the iterations with a reduction like om.sum.",
             )
         )
+    totals = {name: finish_accumulator(t, loop, own) for name, own in accumulators.items()}
+    frame.values |= t.joined(node, totals)
 
 
 @handles(ast.Break, ast.Continue)

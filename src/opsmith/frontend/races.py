@@ -26,7 +26,12 @@ _MAX_STATEMENTS = 2000  # that the search runs for each one at the top level
 _FIRST_ITERATIONS = 2
 _MOST_DETOURS = 2  # enough for a transpose in nested loops
 _AIMED_ITERATIONS = 4  # along each axis of a foreach, beside its middle and its ends
-_ACTIONS = {nodes.Load: "reads", nodes.Store: "writes", nodes.Atomic: "atomically updates"}
+_ACTIONS = {
+    nodes.Load: "reads",
+    nodes.Store: "writes",
+    nodes.Atomic: "atomically updates",
+    nodes.Accumulate: "accumulates into",
+}
 
 _warned: dict[Any, Any] = {}
 
@@ -91,6 +96,8 @@ def _is_known(value: Hashable) -> bool:
 def _conflict(a: _Touch, b: _Touch) -> bool:
     """Whether one of them writes, and one of them happens whenever the other does."""
     writes = type(a.access) is not type(b.access) or isinstance(a.access, nodes.Store)
+    if isinstance(a.access, nodes.Accumulate) and isinstance(b.access, nodes.Accumulate):
+        writes = a.access.op != b.access.op
     return writes and all(x == y for x, y in zip(a.conditions, b.conditions, strict=False))
 
 

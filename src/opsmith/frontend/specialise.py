@@ -22,6 +22,7 @@ from ..language.memory import copy_into, empty_like
 from ..language.number import describe, weak
 from ..language.tensor import View, size_expr
 from . import loops, statements  # noqa: F401 - importing them registers their syntax
+from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
@@ -98,6 +99,8 @@ class Trace:
             too_deep = Mistake("this is nested too deeply", "Split it into several statements.")
             raise too_deep.at(pool.location) from None
         self.program.body[:0] = self.tracer.static_checks
+        with pool.active():
+            mark_accumulations(self.program.body, self.translator.hints)
         try:
             verify(self.program, self.program.body)
         except OutOfScope as error:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from ..ir import nodes, walks
 from ..ir.location import Location
 from ..language.errors import Mistake, located, where
 from ..language.number import truth
+from ..language.tensor import View
+from .accumulation import accumulate
 from .expressions import operate, sequence, update
 from .failures import Deferred, plain
 from .joins import Values
@@ -29,6 +33,8 @@ def _expression(t: Translator, node: ast.Expr) -> None:
 
 @handles(ast.Assign)
 def _assign(t: Translator, node: ast.Assign) -> None:
+    if accumulate(t, node):
+        return
     value = t.evaluate(node.value)
     for target in node.targets:
         t.assign(target, value)
@@ -44,12 +50,34 @@ def _annotated(t: Translator, node: ast.AnnAssign) -> None:
 def _update(t: Translator, node: ast.AugAssign) -> None:
     if isinstance(node.target, ast.Subscript):
         view, key = assignable(t.evaluate(node.target.value)), t.evaluate(node.target.slice)
-        view[key] = operate(node.op, view[key], t.evaluate(node.value))
+        _update_element(t, view, key, node)
+        return
+    if accumulate(t, node):
         return
     old = t.evaluate(node.target)
     if isinstance(old, list):
         raise Mistake("a list cannot be changed in a kernel", "Use a tuple, or write a = a + b.")
     t.assign(node.target, update(node.op, old, t.evaluate(node.value)))
+
+
+def _update_element(t: Translator, view: View, key: Any, node: ast.AugAssign) -> None:
+    old, start = view[key], len(t.tracer.body)
+    operand = t.evaluate(node.value)
+    if len(view.memories) == 1 or walks.find(t.tracer.body[start:], nodes.Store, nodes.Atomic):
+        view[key] = operate(node.op, old, operand)
+        return
+
+    # With one branch for each memory, each load is seen to belong to its store.
+    def in_first_of(memories: tuple[Any, ...]) -> Values:
+        def run() -> Values:
+            own = replace(view, memories=memories[:1])
+            own[key] = operate(node.op, own[key], operand)
+            return {}
+
+        holds = view.which.eq(memories[0].number) | (len(memories) == 1)
+        return t.tracer.branch(holds, run, lambda: in_first_of(memories[1:]))
+
+    in_first_of(view.memories)
 
 
 @handles(ast.If)

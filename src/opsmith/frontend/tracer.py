@@ -264,7 +264,7 @@ class Tracer(Machine[View]):
             return last
         raise Mistake(
             "the types in this loop never settle",
-            "Cast the numbers that it carries. An om.local array cannot outlive its iteration.",
+            "Cast the numbers that it carries. What it allocates cannot outlive its iteration.",
         )
 
     def _carry(self, start: Values, then: Values) -> tuple[Values, list[Expr], list[list[Expr]]]:
@@ -450,27 +450,26 @@ class Tracer(Machine[View]):
         return Buffer(self._buffers, name, type, role, sizes)
 
     def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
-        buffer = self.buffer(UNNAMED, type, "local" if local else "workspace", shape)
+        role: nodes.Role = "local" if local or self.loop_depth else "workspace"
+        buffer = self.buffer(UNNAMED, type, role, shape)
         if local:
             self._local_bytes += buffer.local_bytes
             if self._local_bytes > 2 * MAX_LOCAL_BYTES:
                 raise Mistake(
                     f"this operator's om.local arrays pass {2 * MAX_LOCAL_BYTES} bytes in all",
-                    "Make them smaller, or use om.empty outside the loop.",
+                    "Make them smaller, or use om.zeros.",
                 )
-        elif self.loop_depth:
-            raise self.only_at_top_level("tensors can be allocated")
-        else:
+        elif not self.loop_depth:
             buffer.strides = self.strides_of_allocation.get(len(self.allocations))
             self.allocations.append(buffer)
-        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer))
+        elif self.processor.limits and not buffer.has_fixed_size:
+            raise Mistake(
+                "on a GPU, a tensor that a loop allocates needs a size fixed at compile time",
+                "Fix the size with om.static, or allocate it before the loop.",
+            )
+        is_zeroed = local or not self.loop_depth
+        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer, zeroed=is_zeroed))
         return whole_view(buffer, shape)
-
-    def only_at_top_level(self, what: str) -> Mistake:
-        return Mistake(
-            f"{what} only outside loops",
-            "Move it before the loop. Inside one, use om.local and plain helper functions.",
-        )
 
     def _access(
         self, view: View, index: Sequence[Expr], run: Callable[[Buffer, Element], list[Expr]]

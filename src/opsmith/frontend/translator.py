@@ -108,6 +108,8 @@ class Hints:
 
     types: dict[Site, dict[str, Any]] = field(default_factory=dict)
     unrolled: set[Site] = field(default_factory=set)
+    # The operation of each accumulation, by the file, line and column of its load and its store.
+    accumulations: dict[tuple[str, int, int], str] = field(default_factory=dict)
 
 
 class Translator:
@@ -224,8 +226,9 @@ class Translator:
         if name in self.frame.shared:
             raise Mistake(
                 f"`{name}` belongs outside this foreach, whose iterations run in any order",
-                "To combine them, use a reduction: om.sum(... for i in om.foreach(n)), om.max "
-                "and so on. To run them in order, use range. For a temporary, pick a new name.",
+                f"To combine them, write {name} += v or {name} = max({name}, v), or use a "
+                "reduction such as om.sum. To run them in order, use range. For a temporary, "
+                "pick a new name.",
             )
         self.frame.values[name] = named(value, name)
 
@@ -250,9 +253,7 @@ def named(value: Any, name: str) -> Any:
 
 
 def available(value: Any) -> Any:
-    if isinstance(value, Unavailable):
-        raise value.mistake
-    return value
+    return value.read() if isinstance(value, Unavailable) else value
 
 
 def assignable(value: Any) -> View:

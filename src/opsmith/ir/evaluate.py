@@ -148,6 +148,8 @@ def evaluate(op: str, type: Type, source: Type, values: list[Any]) -> Any:
 
 def identity(reduction: str, type: Type) -> Any:
     """The term that leaves a reduction's result as it is."""
+    if reduction == "all" and type.is_int:  # On integers, that and "any" are bitwise.
+        return fit(-1, type)
     if not reduction.endswith(("min", "max")):
         return reduction in ("prod", "all")
     if type.is_float:

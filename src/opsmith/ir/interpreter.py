@@ -235,6 +235,12 @@ def _access(access: nodes.Access, scope: Scope) -> Element:
     if isinstance(access, nodes.Store):
         memory[offset] = tuple(given)
         return ()
+    if isinstance(access, nodes.Accumulate):
+        narrow = access.buffer.type.component
+        wide = narrow.computed_as
+        totals = (_apply(access.op, wide, *pair) for pair in zip(old, given, strict=True))
+        memory[offset] = tuple(evaluate("cast", narrow, wide, [total]) for total in totals)
+        return ()
     if isinstance(access, nodes.Atomic):
         memory[offset] = (_apply(access.op, access.buffer.type, old[0], given[0]),)
     return old
@@ -266,9 +272,10 @@ def _reduced(reduction: str, types: list[Type], terms: list[Element]) -> list[An
     if len(types) == 2:
         whole = math.prod((complex(*term) for term in terms), start=1 + 0j)
         return [fit(whole.real, type), fit(whole.imag, type)]
-    op = {"sum": "add", "prod": "mul"}.get(reduction, reduction.removeprefix("arg"))
+    names = {"sum": "add", "prod": "mul", "any": "or", "all": "and"}
+    op = names.get(reduction, reduction.removeprefix("arg"))
     if type is BOOL:
-        op = "or" if op in ("any", "max") else "and"
+        op = "or" if op in ("or", "max") else "and"
     start = fit(identity(reduction, type), type)
     result = reduce(lambda a, b: _apply(op, type, a, b), values, start)
     if not reduction.startswith("arg"):

@@ -34,6 +34,10 @@ class Buffer:
     strides: list[Expr] | None = None
 
     @property
+    def has_fixed_size(self) -> bool:
+        return all(size.is_const for size in self.shape)
+
+    @property
     def local_bytes(self) -> int:
         return self.type.size * math.prod(int(size.value) for size in self.shape)
 
@@ -124,7 +128,18 @@ class Store(Access):
 class Atomic(Access):
     """Combine the element with the one value; the result is its old value."""
 
-    op: Literal["add", "min", "max"]
+    op: str  # "add", "min" or "max"
+
+
+@dataclass(eq=False, kw_only=True)
+class Accumulate(Atomic):
+    """An update that other iterations may make too, in any order. It has no result.
+
+    `op` may also be "mul", "or" or "and". The values have the type in which the elements compute.
+    """
+
+    may_be_atomic: bool = False  # The user has said that the order may differ from run to run.
+    is_exclusive: bool = False  # The schedule lets only one core update the element.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -213,8 +228,8 @@ class Foreach(Statement):
     combiners: tuple[Combiner, ...] = ()
     ordered: bool = False
     # A schedule may say who runs the iterations: a GPU's blocks or a block's threads, or else a
-    # CPU's cores, or its lanes all at once.
-    workers: Literal["blocks", "threads", "cores", "lanes"] | None = None
+    # CPU's cores, one core with its lanes, or its lanes all at once.
+    workers: Literal["blocks", "threads", "cores", "core", "lanes"] | None = None
     remarks: tuple[str, ...] = ()  # what the passes have done to it, for `op.explain`
     is_alternative: bool = False  # It is a second form of a loop, which some sizes choose.
 

@@ -97,7 +97,9 @@ def _problem(statement: Statement, blocks: list[Statement], yields: list[Type] |
             if not isinstance(statement, nodes.Load):
                 if buffer.role == "input":
                     return "writes an input"
-                expected += [buffer.type.component] * buffer.type.components
+                part = buffer.type.component
+                part = part.computed_as if isinstance(statement, nodes.Accumulate) else part
+                expected += [part] * buffer.type.components
         case nodes.Foreach() if statement.combiners:
             parts = sum(combiner.parts for combiner in statement.combiners)
             if not parts == len(statement.terms) == len(statement.results):

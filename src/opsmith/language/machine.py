@@ -60,6 +60,9 @@ class Machine(ABC, Generic[View]):
     @abstractmethod
     def store(self, view: View, index: Sequence[Expr], parts: list[Expr]) -> None: ...
 
+    def note_unrounded(self, element: View, value: Any) -> None:
+        """The value that has just been stored, as it was before."""
+
     @abstractmethod
     def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr: ...
 

@@ -63,7 +63,7 @@ def local(shape: Any, dtype: Any) -> Any:
     if min(sizes, default=0) < 0 or math.prod(sizes) * type.size > MAX_LOCAL_BYTES:
         raise Mistake(
             f"om.local cannot hold {type} of shape {sizes}",
-            f"It takes 0 to {MAX_LOCAL_BYTES} bytes. For more, use om.empty outside the loop.",
+            f"It takes 0 to {MAX_LOCAL_BYTES} bytes. For more, use om.zeros.",
         )
     return machine().allocate(sizes, type, local=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -46,6 +47,8 @@ class Reduction:
         """`value` in the type in which terms are combined."""
         if isinstance(value, Vector):
             return value
+        if isinstance(value, tuple) and self.name in ("sum", "prod"):
+            return tuple(map(self.as_term, value))
         type, weak = type_of(value)
         if self.name in ("any", "all"):
             type = BOOL
@@ -58,11 +61,20 @@ class Reduction:
     def result_type(self, term: NumberType) -> NumberType:
         return NumberType(I64, True) if self.finds_position else term
 
-    def identity(self, term: NumberType) -> Number:
-        return convert(identity(self.name, term.type), term)
+    def identity(self, like: Any) -> Any:
+        """The term that changes nothing, with the type of another."""
+        if isinstance(like, tuple):
+            return tuple(map(self.identity, like))
+        return convert(identity(self.name, type_of(like).type), type_of(like))
 
     def fold(self, terms: list[Any]) -> Any:
         """Combine a list of terms, pairwise."""
+        if terms and self.name in ("sum", "prod") and isinstance(terms[0], tuple):
+            if not builtins.all(isinstance(x, tuple) and len(x) == len(terms[0]) for x in terms):
+                raise Mistake(
+                    f"the terms of {self!r} differ in length", "Give tuples of one length."
+                )
+            return tuple(self.fold(list(column)) for column in zip(*terms, strict=True))
         if has_vector(terms):
             return in_each_lane(lambda *numbers: self.fold(list(numbers)), terms)
         self.require_terms(truth(terms))

@@ -177,7 +177,9 @@ class View(Tensor):
         return loaded(machine().load(view, [])) if is_element else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        machine().store(self.writable_element(key), [], stored_parts(value, self.type))
+        element = self.writable_element(key)
+        machine().store(element, [], stored_parts(value, self.type))
+        machine().note_unrounded(element, value)
 
     def require_writable(self) -> None:
         if not self.writable:

@@ -53,6 +53,19 @@ class Unit:
     probes: Probes | None = None
 
 
+class Pointers(dict[Buffer, str]):
+    """The address of each buffer. That of one whose size varies is kept in a variable."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Buffer, Variable] = {}
+
+    def __contains__(self, buffer: object) -> bool:
+        return buffer in self.variables or super().__contains__(buffer)
+
+    def __missing__(self, buffer: Buffer) -> str:
+        return self.variables[buffer].get()
+
+
 class Emitter:
     """Code runs only while at least one lane is on, so uniform work needs no mask."""
 
@@ -60,7 +73,7 @@ class Emitter:
         self.unit, self.target = unit, unit.module.target
         self.f = Function(unit.module, name, f"ptr %context, {parameters}", location)
         self.values = Values(self.f, unit.lower, unit.homes)
-        self.pointers: dict[Buffer, str] = {}
+        self.pointers = Pointers()
         self.planned: list[Buffer] | None = None  # in plan: the buffers whose bytes it reports
         self.may_use_threads = False
         self.partials: dict[int, str] = {}  # by size; one serves every reduction on threads
@@ -69,6 +82,7 @@ class Emitter:
         self.row: nodes.Foreach | None = None  # the foreach that has the lanes
         self.around: list[Expr] = []  # the last index of each enclosing foreach without lanes
         self.mask: Parts | None = None  # None while all lanes are on
+        self.queues: dict[Statement, Any] = {}  # of the accumulations that may wait
         self.blocks: dict[Statement, Any] = {}
         self.resumptions: list[str] = []  # where to go when no lane is left
         self.on_yield: list[Callable[[list[Expr]], None]] = []

@@ -11,6 +11,7 @@ from ...ir.expr import Expr
 from ...ir.nodes import Body
 from ...ir.types import F64, I64
 from ..reducers import State
+from .accumulation.emission import queues
 from .emitter import Emitter, handles
 from .function import FAILED
 from .lanes import Layout
@@ -32,11 +33,12 @@ def _foreach(e: Emitter, loop: nodes.Foreach) -> None:
         return
     vectors_from_outside = walks.free_in(loop) & e.values.varying & ~e.unit.program.lane.depends
     threaded = e.may_use_threads and not (
-        loop.ordered or vectors_from_outside or loop.workers == "lanes"
+        loop.ordered or vectors_from_outside or loop.workers in ("core", "lanes")
     )
     _explain(e, loop, threaded)
     notes = dict(e.unit.notes) if loop.is_alternative else None
-    total = _share(e, loop) if threaded else _nest(e, loop)
+    with queues(e, loop):
+        total = _share(e, loop) if threaded else _nest(e, loop)
     e.unit.notes = e.unit.notes if notes is None else notes  # the remark says enough
     if reducer := reducer_of(e, loop):
         for result, value in zip(loop.results, reducer.finish(total), strict=True):
@@ -82,7 +84,7 @@ def _is_uneven(loop: nodes.Foreach) -> bool:
 
 def _nest(e: Emitter, loop: nodes.Foreach) -> State:
     rows, may_use_threads = Rows(e, loop), e.may_use_threads
-    e.may_use_threads &= rows.lanes is None
+    e.may_use_threads &= rows.lanes is None and loop.workers != "core"
     with ExitStack() as axes:
         for index, extent in zip(loop.params[:-1], loop.args[:-1], strict=True):
             end = e.values.scalar(_longest(e, extent))
@@ -112,6 +114,14 @@ def _guess(extent: Expr | None) -> int:
     return _UNKNOWN_TRIPS if extent is None else min(max(extent.hi, 0), _UNKNOWN_TRIPS)
 
 
+def _known_bound(extent: Expr, unknown: int) -> Expr:
+    """A piece of a loop is usually as long as it may be."""
+    bounds = (
+        x for x in extent.args if extent.op == "min" and x.depends and not x.depends & unknown
+    )
+    return next(bounds, extent) if extent.depends & unknown else extent
+
+
 def _work(layout: Layout, body: Body, unknown: int, width: int) -> Expr:
     """About how many instructions `body` takes. It must not depend on the number of threads."""
     total = ir.const(0, F64)
@@ -121,7 +131,7 @@ def _work(layout: Layout, body: Body, unknown: int, width: int) -> Expr:
             _work(layout, b, unknown, lanes.width if lanes else width) for b in statement.bodies
         )
         inner = sum(parts, ir.const(0, F64))
-        for extent in walks.extents(statement):
+        for extent in (n and _known_bound(n, unknown) for n in walks.extents(statement)):
             known = extent is not None and not extent.depends & unknown
             inner *= ir.cast(extent.max(0), F64) if extent and known else _guess(extent)
         total += inner * (1 / lanes.width if lanes else 1) + layout.costs[statement]

@@ -63,13 +63,16 @@ class Function:
         self.do(f"store volatile i8 0, ptr {self.slot('i8')}")
         if not self._scratch_offsets:
             return
-        memory = self.service(
-            "scratch", f"noalias align {_ALIGNMENT} ptr", f"i64 {self._scratch_bytes}"
-        )
-        with self.when(self.let(f"icmp eq ptr {memory}, null"), unlikely=True):
-            self.stop(FAILED)
+        memory = self.scratch(self._scratch_bytes)
         for name, offset in self._scratch_offsets.items():
             self.do(f"{name} = getelementptr i8, ptr {memory}, i64 {offset}")
+
+    def scratch(self, size: object) -> str:
+        """Bytes from the thread's arena, which last until the function's caller has finished."""
+        memory = self.service("scratch", f"noalias align {_ALIGNMENT} ptr", f"i64 {size}")
+        with self.when(self.let(f"icmp eq ptr {memory}, null"), unlikely=True):
+            self.stop(FAILED)
+        return memory
 
     def do(self, instruction: str) -> None:
         position = self._positions.get(self.location)

@@ -69,6 +69,12 @@ class Lanes:
         branches = walks.find(body, nodes.If)
         return [s for s in branches if s.args[0].depends & self.variation.leaves == own]
 
+    def keep_apart(self, access: nodes.Access) -> bool:
+        """Whether no two of them touch the same element."""
+        stride = self.stride(access.offset)
+        is_spread = stride and not stride.bends and stride.step.is_const and stride.step.lo != 0
+        return bool(is_spread) or access.buffer in self.private
+
 
 class _Choice(NamedTuple):
     """The loops of some statements that have the lanes, and what the statements then cost."""
@@ -93,7 +99,9 @@ class Layout:
             self.explicit = Lanes(lane, variation, set(), width, (lane.hi + 1) // width)
         self._count_costs(body)
         arrays = (allocation.buffer for allocation in walks.find(body, nodes.Allocate))
-        self._local_bytes = sum(array.local_bytes for array in arrays if array.role == "local")
+        self._local_bytes = sum(
+            array.local_bytes for array in arrays if array.role == "local" and array.has_fixed_size
+        )
         self.lanes = self._best(body).lanes
 
     def flat_cost(self, body: Body) -> int:
@@ -171,6 +179,8 @@ class Layout:
         if any(inner.workers == "cores" for inner in walks.find([loop], nodes.Foreach)):
             return None
         private = {allocation.buffer for allocation in walks.find(body, nodes.Allocate)}
+        if not all(array.has_fixed_size for array in private):
+            return None
 
         def differs(statement: Statement) -> bool:
             is_private = isinstance(statement, nodes.Load) and statement.buffer in private
@@ -214,7 +224,12 @@ def _lane_bits(body: Body, variation: Variation) -> int:
 
 def _extra_cost(access: nodes.Access, lanes: Lanes) -> int:
     """Beyond that of moving one whole vector."""
-    if isinstance(access, nodes.Atomic):
+    if isinstance(access, nodes.Accumulate):
+        if not lanes.variation.varies(access.offset):
+            return _ACROSS_LANES
+        if not lanes.keep_apart(access):
+            return _ATOMIC * lanes.width
+    elif isinstance(access, nodes.Atomic):
         return _ATOMIC * lanes.width
     stride, is_store = lanes.stride(access.offset), isinstance(access, nodes.Store)
     if stride and stride.is_short and not is_store:

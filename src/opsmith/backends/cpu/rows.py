@@ -82,9 +82,11 @@ class Rows:
             for index, extent in zip(self.loop.params[:-1], self.loop.args[1:], strict=True):
                 origin = (origin + index) * extent
             so_far = [register.read() for register in self.totals]
-            assign(
-                self.totals, reducer.merge(so_far, reducer.widen(self._gathered(), origin + start))
-            )
+            assign(self.totals, block := reducer.widen(self._gathered(), origin + start))
+            # A short row has one block, and merging it with nothing would be much of its time.
+            is_later = start.ne(begin) | (len(self.loop.params) > 1)
+            with self.f.when(values.scalar(is_later), is_rare=True):
+                assign(self.totals, reducer.merge(so_far, block))
             self.e.poll(1)
 
     def _gathered(self) -> State:

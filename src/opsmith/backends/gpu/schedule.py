@@ -5,9 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass
+from ...passes.accumulation.leftovers import lower_leftovers
+from ...passes.accumulation.reductions import adopt_atomics, make_reductions
+from ...passes.accumulation.widening import widen_accumulations
 from ...passes.collapse import collapse_axes
 from ...passes.fma import fuse_multiply_add
 from ...passes.nests import merge_nests, order_axes
+from ...passes.ranges import free_ranges
 from ...passes.scalarise import scalarise_vectors
 from ...passes.split import split_reductions
 from ...passes.tile import tile_loops
@@ -19,6 +23,11 @@ from .teams import form_teams
 def passes_for(target: Gpu) -> list[Pass]:
     return [
         *FIRST_PASSES,
+        Pass("atomics", adopt_atomics),
+        Pass("reductions", partial(make_reductions, keeps_mixed_loops=False)),
+        Pass("widening", partial(widen_accumulations, is_too_narrow=lambda t: t.bits in (8, 16))),
+        Pass("leftovers", lower_leftovers),
+        Pass("ranges", partial(free_ranges, frees_inner_loops=False)),
         *HOISTING_PASSES,
         Pass("scalarise", scalarise_vectors),
         Pass("merge_nests", merge_nests),

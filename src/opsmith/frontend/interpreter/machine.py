@@ -6,8 +6,8 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from types import FrameType
+from functools import lru_cache, partial
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,19 @@ from ...language.dtypes import element_type
 from ...language.errors import located
 from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
 from ...language.number import truth
-from ...language.tensor import Size, View
+from ...language.tensor import Size, View, stored_parts
+from ..translator import Hints
 from .blocks import Turns, run_block
 from .memory import Clock, Memory
 from .rewrite import HOOKS
+
+_TOTALS = {"add": "a sum", "mul": "a product", "min": "a minimum", "max": "a maximum"}
+_TOTALS |= {"or": "an `or`", "and": "an `and`"}
+
+
+@lru_cache(maxsize=256)
+def _positions(code: CodeType) -> list[Any]:
+    return list(code.co_positions())
 
 
 def view_of(array: np.ndarray[Any, Any], shape: tuple[Size, ...], writable: bool) -> View:
@@ -39,11 +48,11 @@ class _KernelThread(threading.local):
 
 
 class EagerMachine(Machine[View]):
-    def __init__(self, processor: Processor, has_barriers: bool) -> None:
-        self.has_barriers = has_barriers
+    def __init__(self, processor: Processor, has_barriers: bool, hints: Hints) -> None:
+        self.has_barriers, self.accumulations = has_barriers, hints.accumulations
         self._thread = _KernelThread()
         self.processor = processor
-        self.clock = Clock()
+        self.clock, self._rounded_later = Clock(), set[Memory]()
         self.lines: dict[Any, list[str]] = {}  # the source of each file that has been entered
 
     def start_range(self, id: int) -> None:
@@ -92,23 +101,47 @@ class EagerMachine(Machine[View]):
             message = INDEX_MESSAGE.format(index.value, axis, self._name(view), view.shape)
             raise located(IndexError, message, self.location())
 
+    def _accumulation(self) -> str | None:
+        """The operation, if the access that is running belongs to an accumulation."""
+        frame = next(self._frames(), None) if self.accumulations else None
+        if frame is None:
+            return None
+        file = frame.f_code.co_filename
+        line, _, start, _ = _positions(frame.f_code)[frame.f_lasti // 2]
+        column = len(self.lines[file][line - 1].encode()[:start].decode())
+        return self.accumulations.get((file, line, column))
+
     def _touch(self, view: View, index: Sequence[Expr], action: str) -> Any:
         """Gives the element, as an array of rank 0."""
         memory = view.memories[0]
         offset = memory.offset_of(view.element(index))
         if self.clock.loops and memory.writable:
             here, name = self.location(callers=False), partial(self._name, view)
+            if op := self._accumulation():
+                action = f"accumulates {_TOTALS[op]} in"
             memory.touch(offset, action, name, here, self.clock, self.place)
         return memory.flat[offset, ...]
 
     def load(self, view: View, index: Sequence[Expr]) -> list[Expr]:
-        value, type = self._touch(view, index, "reads").item(), view.type
+        value, type, memory = self._touch(view, index, "reads").item(), view.type, view.memories[0]
+        if memory.unrounded and self._accumulation():
+            value = memory.unrounded.get(memory.offset_of(view.element(index)), value)
+            type = type.computed_as
         parts = (value.real, value.imag) if type.kind is Kind.COMPLEX else (value,)
         return [ir.const(part, type.component) for part in parts]
 
     def store(self, view: View, index: Sequence[Expr], parts: list[Expr]) -> None:
         value = complex(parts[0].value, parts[1].value) if parts[1:] else parts[0].value
         self._touch(view, index, "writes")[()] = value
+        if (memory := view.memories[0]).unrounded:
+            memory.unrounded.pop(memory.offset_of(view.element(index)), None)
+
+    def note_unrounded(self, element: View, value: Any) -> None:
+        memory, type = element.memories[0], element.type
+        if type.is_float and type.bits == 16 and self._accumulation():
+            (exact,) = stored_parts(value, type.computed_as)
+            memory.unrounded[memory.offset_of(element.element([]))] = exact.value
+            self._rounded_later.add(memory)
 
     def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr:
         element = self._touch(view, index, "atomically updates")
@@ -141,6 +174,8 @@ class EagerMachine(Machine[View]):
                 yield index
         finally:
             self.clock.loops.pop()
+            while self._rounded_later and not self.clock.loops:
+                self._rounded_later.pop().unrounded.clear()
 
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
         for index in self.indices([int(size) for size in shape]):

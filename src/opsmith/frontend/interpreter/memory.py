@@ -55,11 +55,9 @@ class Clock:
         )
 
 
-_CONFLICTS = {
-    "reads": ("writes", "atomically updates"),
-    "writes": ("writes", "atomically updates", "reads"),
-    "atomically updates": ("writes", "reads"),
-}
+def _conflict(first: str, second: str) -> bool:
+    """Only reads, atomic updates or accumulations of one kind may be concurrent."""
+    return first != second or first == "writes"
 
 
 def _named(place: Place) -> str:
@@ -82,7 +80,8 @@ class Memory:
         self.writable = writable
         self.flat, self.origin, strides = span_of(array)
         self.strides = None if array.flags.c_contiguous else strides
-        self._touches: dict[tuple[int, str], Touch] = {}
+        self._touches: dict[int, dict[str, Touch]] = {}  # by offset and action
+        self.unrounded: dict[int, float] = {}  # the 16-bit floats that are being accumulated
 
     def offset_of(self, element: Element) -> int:
         strides = list(map(ir.const, self.strides or ())) or row_major_strides(element.shape)
@@ -97,14 +96,14 @@ class Memory:
         clock: Clock,
         place: Place | None,
     ) -> None:
-        for other in _CONFLICTS[action]:
-            earlier = self._touches.get((offset, other))
-            if earlier and clock.is_concurrent(earlier):
+        touches = self._touches.setdefault(offset, {})
+        for other, earlier in touches.items():
+            if _conflict(other, action) and clock.is_concurrent(earlier):
                 accesses = (other, earlier.location), (action, location)
                 text = race_text(name(), *accesses, in_kernel=place is not None)
                 if place and earlier.place:
                     text += f"\nThey are {_named(earlier.place)} and {_named(place)}."
                 raise RaceError(text)
         # One record is enough: one that is concurrent now stays so for as long as this one would.
-        if not clock.is_concurrent(self._touches.get((offset, action))):
-            self._touches[offset, action] = Touch(clock.now, location, place)
+        if not clock.is_concurrent(touches.get(action)):
+            touches[action] = Touch(clock.now, location, place)

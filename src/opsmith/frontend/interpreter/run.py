@@ -43,7 +43,7 @@ def interpret(
 ) -> list[Any]:
     """Run an operator on checked arguments, with NumPy arrays as its tensors."""
     has_barriers = bool(walks.find(traced.program.body, nodes.Barrier))
-    hooks = _Hooks(EagerMachine(processor, has_barriers), traced.hints)
+    hooks = _Hooks(EagerMachine(processor, has_barriers, traced.hints), traced.hints)
     with hooks.machine.running():
         given = zip(definition.parameters, arguments, strict=True)
         values = {parameter.name: _argument(parameter, value) for parameter, value in given}

@@ -44,6 +44,8 @@ def fission(loop: nodes.Foreach, tuning: Products) -> Body:
         return whole
     ir.pool().location = loop.location
     arrays = [s.buffer for s in rest if isinstance(s, nodes.Allocate)]
+    if ir.dependencies(size for array in arrays for size in array.shape) & changing:
+        return whole
     passed: list[Expr] = []
     for part in parts:
         needed = ir.dependencies(walks.arguments(rest[rest.index(part[-1]) + 1 :]))

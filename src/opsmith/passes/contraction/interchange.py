@@ -19,6 +19,7 @@ from ...ir import expr as ir
 from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Statement
+from ..ranges import as_foreach, obstacle
 from .rectangles import can_repeat, is_parallel
 
 _MOST_ACCESSES = 32  # Every pair of them is tested.
@@ -51,10 +52,7 @@ def interchange(body: Body) -> list[Expr]:
 
 def freed(loop: Statement) -> Statement:
     """A foreach, if it is a counted loop with independent iterations."""
-    is_candidate = isinstance(loop, nodes.For) and _only_updates_memory(loop)
-    if not is_candidate or not Dependences(loop).are_independent():
-        return loop
-    return nodes.Foreach(loop.args, [], loop.params, [loop.bodies[0][:-1]], loop.location)
+    return as_foreach(loop) if isinstance(loop, nodes.For) and not obstacle(loop) else loop
 
 
 def _only_updates_memory(loop: nodes.For) -> bool:

@@ -13,7 +13,8 @@ from ...ir import builder, nodes, walks
 from ...ir import expr as ir
 from ...ir.expr import Expr
 from ...ir.nodes import Body, Buffer, Statement
-from ...ir.rewriter import like, substituted
+from ...ir.rewriter import substituted
+from ..carrying import Carrier
 
 
 def promote(body: Body, facts: Facts) -> None:
@@ -68,11 +69,18 @@ def _promote(place: walks.Place, store: nodes.Store, facts: Facts) -> None:
         before = [nodes.Load.at(buffer, element, results=start)]
         if not in_range.equals(True):
             before = [builder.guarded(in_range, before)]
-    threader = _Threader(buffer)
-    (loop,), last = threader.through([loop], start)
+    loaded: dict[Expr, Expr] = {}
+
+    def value_after(access: Statement, value: list[Expr]) -> list[Expr]:
+        assert isinstance(access, nodes.Access)
+        loaded.update(zip(access.results, value, strict=False))
+        return ir.substitute(access.values, loaded) or value
+
+    own: set[Statement] = {a for a in walks.find([loop], nodes.Access) if a.buffer is buffer}
+    (loop,), last = Carrier(own, value_after).through([loop], start)
     after = builder.when(in_range, [nodes.Store.at(buffer, element, last)])
     position = body.index(place.statement)
-    body[position : position + 1] = before + substituted([loop, *after], threader.loaded)
+    body[position : position + 1] = before + substituted([loop, *after], loaded)
 
 
 def _earlier_store(before: Body, store: nodes.Store) -> nodes.Store | None:
@@ -84,52 +92,3 @@ def _earlier_store(before: Body, store: nodes.Store) -> nodes.Store | None:
         if touches or walks.escapes(statement) or walks.has_explicit_check(statement):
             return None
     return None
-
-
-class _Threader:
-    """Passes the element's value through the statements, in place of its loads and stores."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        self.loaded: dict[Expr, Expr] = {}  # the value of each load's results
-        self.blocks: set[Statement] = set()  # These pass it on.
-
-    def through(self, body: Body, value: list[Expr]) -> tuple[Body, list[Expr]]:
-        kept: Body = []
-        for statement in body:
-            if isinstance(statement, nodes.Load) and statement.buffer is self.buffer:
-                self.loaded.update(zip(statement.results, value, strict=True))
-            elif isinstance(statement, nodes.Store) and statement.buffer is self.buffer:
-                value = ir.substitute(statement.values, self.loaded)
-            else:
-                new, value = self._past(statement, value)
-                kept.append(new)
-        return kept, value
-
-    def _past(self, statement: Statement, value: list[Expr]) -> tuple[Statement, list[Expr]]:
-        if isinstance(statement, nodes.Exit) and statement.target in self.blocks:
-            statement.args = statement.args + value
-        if not any(store.buffer is self.buffer for store in walks.find([statement], nodes.Store)):
-            statement.bodies = [self.through(inner, value)[0] for inner in statement.bodies]
-            return statement, value
-        results = [ir.leaf(part.type) for part in value]
-        if isinstance(statement, nodes.For):
-            carried = list(map(like, results))
-            body, following = self.through(statement.bodies[0], carried)
-            if body and isinstance(body[-1], nodes.Yield):
-                body[-1].args = body[-1].args + following
-            statement.args = [*statement.start, *value, statement.count]
-            statement.params, statement.bodies = statement.params + carried, [body]
-            statement.results = statement.results + results
-            return statement, results
-        block = statement if isinstance(statement, nodes.Block) else nodes.Block()
-        self.blocks.add(block)
-        arms = []
-        for inner in statement.bodies:
-            arm, last = self.through(inner, value)
-            ends = walks.falls_through(arm) and not block.results
-            arms.append([*arm, nodes.Exit(last, target=block)] if ends else arm)
-        statement.bodies, block.results = arms, block.results + results
-        if block is not statement:
-            block.bodies = [[statement]]
-        return block, results

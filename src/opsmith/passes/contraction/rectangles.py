@@ -19,7 +19,9 @@ from ...ir.types import I64
 
 
 def is_parallel(statement: Statement) -> TypeGuard[nodes.Foreach]:
-    return walks.is_foreach(statement) and not statement.combiners and not statement.ordered
+    if not walks.is_foreach(statement):
+        return False
+    return not (statement.combiners or statement.ordered or statement.workers == "core")
 
 
 def rectangle(loop: nodes.Foreach) -> nodes.Foreach:

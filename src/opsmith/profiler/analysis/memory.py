@@ -12,7 +12,7 @@ from .glossary import Figures, percent
 _FIELDS = """calls modelled bytes lines_touched l1_misses l2_misses l3_misses l1_dirtied l2_dirtied
     l3_dirtied l1_scattered l2_scattered l3_scattered l1_conflicts l2_conflicts streamed split_lines
     shared_writes strided_lanes gathered_lanes""".split()
-_VERBS = {"Load": "reads", "Store": "writes", "Atomic": "updates"}
+_VERBS = {"Load": "reads", "Store": "writes", "Accumulate": "writes", "Atomic": "updates"}
 
 
 def scaled(numbers: list[int]) -> Counter[str]:

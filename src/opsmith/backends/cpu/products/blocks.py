@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from ....ir import builder
 from ....ir import expr as ir
-from ....ir.builder import bounded
 from ....ir.expr import Expr
-from ....ir.types import F64, I64
 from ....tuning import Products
+from ..cuts import Cut, power_of_two, real, whole
 from .tiles import Shape
 
 _MOST_PIECES_FOR_THREADS = 64
@@ -31,31 +30,6 @@ class Sizes(NamedTuple):
     def results(self) -> Expr:
         """As a float64, which cannot wrap."""
         return real(self.batch) * real(self.rows) * real(self.columns)
-
-
-class Span(NamedTuple):
-    start: Expr
-    length: Expr
-
-
-class Cut(NamedTuple):
-    """Divides a size into nearly equal parts. All but the last are a whole number of units."""
-
-    size: Expr
-    unit: int
-    parts: Expr
-
-    def part(self, number: Expr, longest: int = 1 << 62) -> Span:
-        units = builder.pieces(self.size, self.unit)
-        each = units // self.parts.max(1)
-        longer = units - each * self.parts
-        start = (number * each + number.min(longer)) * self.unit
-        length = (each + ir.cast(number < longer, I64)) * self.unit
-        return Span(start, bounded(length.min(self.size - start), min(longest, self.size.hi)))
-
-
-def real(size: Expr) -> Expr:
-    return ir.cast(size, F64)
 
 
 def pieces_of_sum(sizes: Sizes, tuning: Products) -> Expr:
@@ -91,12 +65,12 @@ def cut_result(
     fewest_across = builder.pieces(units, (limits.columns // limits.unit).max(1))
 
     work = sizes.results * real(sizes.depth)
-    each = _whole(sizes.results / real(threads) / tuning.task_results, _MOST_TASKS_FOR_A_THREAD)
-    tasks = ir.select(threads > 1, threads * each, 1).min(_whole(work / tuning.task_work, 1 << 20))
+    each = whole(sizes.results / real(threads) / tuning.task_results, _MOST_TASKS_FOR_A_THREAD)
+    tasks = ir.select(threads > 1, threads * each, 1).min(whole(work / tuning.task_work, 1 << 20))
     tasks = builder.pieces(tasks, sizes.batch).max(1)
 
     balanced = real(tasks) * real(sizes.columns) * _REPACK_RATIO / real(sizes.rows)
-    across = _power_of_two(_whole(ir.apply("sqrt", balanced), 1 << 20)).min(tasks)
+    across = power_of_two(whole(ir.apply("sqrt", balanced), 1 << 20)).min(tasks)
     across = across.min(builder.pieces(sizes.columns, shape.columns))
     across = _evenly(across.max(fewest_across), tasks).min(units).max(1)
     width = builder.pieces(units, across) * limits.unit
@@ -106,18 +80,8 @@ def cut_result(
     return Cut(sizes.rows, shape.rows, down), Cut(sizes.columns, limits.unit, across)
 
 
-def _whole(value: Expr, most: int) -> Expr:
-    return ir.cast(value, I64).max(1).min(most)
-
-
-def _power_of_two(value: Expr) -> Expr:
-    """The greatest that is no more than the value."""
-    bits = ir.build("bitcast", I64, (real(value),))
-    return ir.const(1) << bounded((bits >> 52) - 1023, 62)
-
-
 def _evenly(count: Expr, shares: Expr) -> Expr:
     """Rounds a count that passes `shares` up to a multiple of that, and else to a power of two."""
     return ir.select(
-        count >= shares, builder.pieces(count, shares) * shares, _power_of_two(2 * count - 1)
+        count >= shares, builder.pieces(count, shares) * shares, power_of_two(2 * count - 1)
     )

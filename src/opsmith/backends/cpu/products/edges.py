@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.polynomial import Polynomial, exact
-from .blocks import Span
+from ..cuts import Span
 from .flat import Flat
 
 

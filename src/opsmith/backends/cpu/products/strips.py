@@ -11,7 +11,7 @@ from ....ir import expr as ir
 from ....ir.builder import Scratch, repeat, when
 from ....ir.expr import Expr
 from ....ir.nodes import Body
-from .blocks import Span
+from ..cuts import Span
 from .ends import Ends, Partials
 from .flat import Axes, Indices, Run
 

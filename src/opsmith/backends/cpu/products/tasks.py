@@ -13,9 +13,10 @@ from ....ir.nodes import Body
 from ....ir.types import I32
 from ....passes.contraction.constants import panel_axis
 from ....passes.contraction.recognition import Contraction
+from ..cuts import Cut, Span
 from ..target import Target
 from . import blocks
-from .blocks import Cut, Limits, Sizes, Span
+from .blocks import Limits, Sizes
 from .edges import Edges
 from .ends import Ends, Partials
 from .flat import Axes

@@ -1,0 +1,1 @@
+"""Accumulations on a CPU, which need no atomics, and whose bits do not depend on the threads."""

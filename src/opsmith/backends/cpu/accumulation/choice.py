@@ -1,0 +1,81 @@
+"""The pass: cuts a loop whose iterations accumulate into tasks that never meet.
+
+Sizes choose between `tables`, where there are many updates for each element, and `owners`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ....analysis.updates import colliding_axes, is_unordered
+from ....ir import builder, nodes, walks
+from ....ir import expr as ir
+from ....ir.expr import Expr
+from ....ir.nodes import Accumulate, Body, Buffer, Program, Statement
+from ....passes.accumulation.leftovers import has_atomic_form
+from ....passes.accumulation.sites import are_alone, by_buffer, colliding_loops
+from ....tuning import Accumulation
+from .owners import can_share_out, with_owners
+from .tables import Tables
+
+
+def share_accumulations(program: Program, tuning: Accumulation) -> None:
+    for place in list(walks.places(program.body)):
+        loop = place.statement
+        if is_unordered(loop) and not any(isinstance(s, nodes.Foreach) for s in place.loops):
+            assert isinstance(loop, nodes.Foreach)
+            ir.pool().location, position = loop.location, place.body.index(loop)
+            place.body[position : position + 1] = _shared(loop, tuning)
+
+
+def _shared(loop: nodes.Foreach, tuning: Accumulation) -> Body:
+    found = by_buffer(loop)
+    meeting = {buffer: colliding_axes(loop, [*sites]) for buffer, sites in found.items()}
+    colliding = {buffer: found[buffer] for buffer, axes in meeting.items() if axes}
+    if not all(are_alone(loop, sites) for sites in colliding.values()):
+        return [loop]
+    if colliding and loop.combiners and all(map(_may_be_atomic, colliding.values())):
+        return [loop]
+    _keep_on_one_core(loop)
+    if not colliding or loop.combiners:
+        return _with_combiners(loop) if colliding else [loop]
+    apart = [x for x in loop.params[:-1] if not any(x in axes for axes in meeting.values())]
+    tables = Tables(loop, colliding, apart, tuning)
+    small = tables.loops() if tables.count.hi > 1 else []
+    return [
+        *tables.before,
+        *builder.when(tables.suit, small, _without_tables(loop, colliding, apart)),
+    ]
+
+
+def _may_be_atomic(sites: list[Accumulate]) -> bool:
+    """Whether the order in which they happen is free, or cannot matter."""
+    is_exact = sites[0].buffer.type.is_int or sites[0].op != "add"
+    return all(has_atomic_form(site) and (is_exact or site.may_be_atomic) for site in sites)
+
+
+def _keep_on_one_core(loop: nodes.Foreach) -> None:
+    """Nothing may give threads to an inner loop whose iterations meet."""
+    for place in walks.places([loop]):
+        if isinstance(site := place.statement, Accumulate) and (loops := colliding_loops(place)):
+            site.is_exclusive = True
+            for inner in loops:
+                inner.workers = inner.workers if inner is loop else "core"
+
+
+def _with_combiners(loop: nodes.Foreach) -> Body:
+    loop.workers = "core"
+    return [loop]
+
+
+def _without_tables(
+    loop: nodes.Foreach, colliding: dict[Buffer, list[Accumulate]], apart: list[Expr]
+) -> Body:
+    if apart or can_share_out(loop, colliding) or not all(map(_may_be_atomic, colliding.values())):
+        return with_owners(loop, colliding, apart)
+    shared: list[Statement] = [site for sites in colliding.values() for site in sites]
+    walks.rewrite(
+        loop.bodies[0],
+        lambda s: [replace(s, is_exclusive=False) if s in shared else s],  # type: ignore[call-arg]
+    )
+    return [loop]
