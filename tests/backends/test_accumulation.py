@@ -136,6 +136,48 @@ def test_tensors_that_swap_may_be_accumulated_into(everywhere):
     assert_equal(spread(sources, targets, 5), counts)
 
 
+def test_written_out_updates_find_their_element_once(everywhere):
+    @om.op
+    def relaxed(sources: om.Tensor, targets: om.MutableTensor, lengths: om.Tensor):
+        old, new = om.full(5, 900, om.int32), om.full(5, 900, om.int32)
+        old[0] = new[0] = 0
+        for _ in range(4):
+            for e in om.foreach(sources.size):
+                new[targets[e]] = min(old[sources[e]] + lengths[e], new[targets[e]])
+            old, new = new, old
+        return old
+
+    (sources, targets), lengths = RANDOM.integers(0, 5, (2, 200)), RANDOM.integers(1, 99, 200)
+    old, new = np.array([[0, 900, 900, 900, 900]] * 2, np.int32)
+    for _ in range(4):
+        np.minimum.at(new, targets, (old[sources] + lengths).astype(np.int32))
+        old, new = new, old
+    assert_equal(relaxed(sources, targets, lengths), old)
+
+
+def test_other_elements_may_be_read_and_float_terms_stay_apart(everywhere):
+    @om.op
+    def folded(y: om.MutableTensor, z: om.MutableTensor, places: om.Tensor):
+        for i in om.foreach(y.size - 4):
+            y[i % 4] += y[4 + i]
+        for i in om.foreach(places.size):
+            z[places[i]] = z[places[i]] * 1e30 * 1e30
+
+    y, z = np.ones(404, np.int32), np.full(3, 1e-30, np.float32)
+    folded(y, z, np.arange(3))
+    assert y[:4].tolist() == [101] * 4 and np.isfinite(z).all()
+
+
+@pytest.mark.cpu
+def test_one_colour_of_a_chequerboard_is_seen_to_have_no_collisions():
+    @om.op
+    def relaxed(u: om.MutableTensor):
+        for i, j in om.foreach((u.shape[0], u.shape[1] // 2 - 1)):
+            u[i, 2 * j + i % 2] += u[i, 2 * j + i % 2 + 1]
+
+    assert "atomic" not in relaxed.explain(whole(4, 8))
+
+
 def test_an_update_between_a_load_and_its_store_keeps_its_meaning(everywhere):
     @om.op
     def overlapping(x: om.MutableTensor, places: om.Tensor):

@@ -104,7 +104,7 @@ def test_what_a_device_lacks_is_named(monkeypatch):
     @om.op
     def count(total: om.MutableTensor, many: list[om.Tensor], eps: float = 0.5):
         for i in om.foreach(total.size):
-            om.atomic_add(total, 0, total.dtype(sum([x[i] for x in many]) + eps / 3))
+            om.atomic_add(total, i // 2, total.dtype(sum([x[i] for x in many]) + eps / 3))
 
     whole = np.ones(99, np.int32)
     assert "f64 " not in count.source(whole, [whole], stage="opencl").partition("\nKERNEL")[2]

@@ -56,7 +56,7 @@ def test_races_between_outer_iterations_and_with_atomics():
                 if atomic:
                     om.atomic_add(out, c, x[r, c] + (out[c] if peek else 0))
                 else:
-                    out[c] += x[r, c]
+                    out[c] = 2 * out[c] + x[r, c]
         return out
 
     assert totals(np.ones((3, 2)), True).tolist() == [3, 3]

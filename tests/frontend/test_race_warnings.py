@@ -20,23 +20,25 @@ NEST = "".join(f"{' ' * k}for {name} in om.foreach(n):\n" for k, name in enumera
 
 # The lines that end in `#` are the ones to name.
 RACES = [
-    EACH + "    x[0] += data[i] #",
+    EACH + "    x[0] = data[i] - x[0] #",
+    EACH + "    x[0] += data[i] #\n    a[i, 0] = x[0] #",
+    EACH + "    x[0] += data[i] #\n    x[0] *= 2 #",
     EACH + "    last = x[n - 1] #\n    x[i] = last #",
     EACH + "    x[i // 2] = i #",
     EACH + "    x[i] = x[n - 1 - i] #",
     EACH + "    if i > 0:\n        x[i] = x[i - 1] #",
     EACH + "    if data[0] >= 0:\n        x[3] = i #",
     EACH + "    om.atomic_add(x, 0, 1) #\n    a[i, 0] = x[0] #",
-    EACH + "    for k in range(n):\n        x[k] += a[i, k] #",
-    EACH + "    for k in om.foreach(n):\n        x[data[i]] += a[i, k] #",
+    EACH + "    for k in range(n):\n        x[k] = a[i, k] #",
+    EACH + "    for k in om.foreach(n):\n        x[data[i]] = a[i, k] #",
     "for i in om.foreach(n - shift):\n    old = x[i] #\n    x[i + shift] = old #",
     "for i, j in om.foreach(a.shape):\n    a[i, j] = a[j, i] #",
     "for i, j in om.foreach(a.shape):\n    x[j] = a[i, j] #",
     "for _ in range(2):\n    for i in om.foreach(range(1, n)):\n        x[i] += x[i - 1] #",
     "for i, j in om.foreach(a.shape):\n    if 0 < j < n > i > 0:\n        a[i, j] = a[i, j - 1] #",
     "for i in om.foreach(data[5]):\n    x[0] = i #",
-    "for k in range(8):\n    for i in om.foreach(k):\n        x[k] += data[i] #",
-    NEST + "     a[i, j] += k + l + m #",
+    "for k in range(8):\n    for i in om.foreach(k):\n        x[k] = data[i] #",
+    NEST + "     a[i, j] = k + l + m #",
     EACH + "    if data[i] > x[0]: #\n        x[0] = data[i] #",
 ]
 HARMLESS = [
@@ -49,6 +51,8 @@ HARMLESS = [
     EACH + "    if data[i] == 3:\n        x[0] = i",
     EACH + "    if data[i] != 3:\n        continue\n    x[0] = i",
     EACH + "    om.atomic_add(x, 0, 1)",
+    EACH + "    x[0] += data[i]",
+    EACH + "    for k in om.foreach(n):\n        x[data[k]] += a[i, k]",
     EACH + "    own = om.local(1, x.dtype)\n    own[0] = i\n    x[i] = own[0]",
     EACH + "    for k in range(1, n):\n        a[i, k] += a[i, k - 1]",
     EACH + "    for _ in range(int(data[i] == 3)):\n        x[0] = i",
@@ -103,10 +107,10 @@ def test_a_graph_warns_when_the_node_is_added():
     def total(x: om.Tensor):
         out = om.zeros(1, x.dtype)
         for i in om.foreach(x.size):
-            out[0] += x[i]
+            out[0] = x[i]
         return out
 
-    with pytest.warns(om.RaceWarning, match=r"out\[0\] \+= x\[i\]"):
+    with pytest.warns(om.RaceWarning, match=r"out\[0\] = x\[i\]"):
         om.Graph("summed", total, [om.TensorType(om.float32, ["n"])])
 
 

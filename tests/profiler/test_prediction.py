@@ -63,7 +63,7 @@ def follow(links: om.Tensor):
 def runs(lengths: om.Tensor, to: om.MutableTensor):
     for i in range(lengths.size):
         for k in range(lengths[i]):
-            to[k] = i
+            to[k & 1] = i
 
 
 @pytest.mark.parametrize("cpu", ["zen3", "zen4", "skylake-avx512", "sapphirerapids", "neoverse-v2"])

@@ -73,18 +73,18 @@ def attenuate(x: om.Tensor):
 
 @om.op
 def in_order(x: om.Tensor):
-    out = om.empty_like(x)
+    out, last = om.empty_like(x), om.float32(0)
     for i in range(x.size):
-        out[i] = x[i] * x[i] + 1  # scalar code
+        out[i] = last = x[i] * x[i] + last  # scalar code
     return out
 
 
 @om.op
 def histogram(x: om.Tensor):
-    counts = om.zeros(16, om.int32)
+    counts, ranks = om.zeros(16, om.int32), om.empty_like(x)
     for i in om.foreach(x.size):
-        om.atomic_add(counts, x[i], 1)  # contended writes
-    return counts
+        ranks[i] = om.atomic_add(counts, x[i], 1)  # contended writes
+    return counts, ranks
 
 
 @om.op

@@ -60,11 +60,11 @@ def test_a_race_is_found_even_where_the_example_is_too_large_to_interpret():
     def total(x: om.Tensor):
         out = om.zeros((), x.dtype)
         for i in om.foreach(x.size):
-            out[()] += x[i]
+            out[()] = x[i]
         return out
 
     for size in (5, 10_000):
-        with pytest.raises(om.RaceError, match=r"out\[\(\)\] \+= x\[i\]"):
+        with pytest.raises(om.RaceError, match=r"out\[\(\)\] = x\[i\]"):
             om.testing.check_op(total, np.sum, np.ones(size))
 
 

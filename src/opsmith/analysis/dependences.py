@@ -81,17 +81,24 @@ class Dependences:
         axes = [axis for loop in site.loops if loop in other.loops for axis in walks.axes(loop)]
         extents = {x: polynomial(n) for x, n in axes if not n.depends & self._changing}
         found: set[Expr] = set()
-        for index in map(polynomial, site.element.indices):
-            steps = {x: index.slope(x) for x in index.atoms if x.depends & self._changing}
-            if ir.dependencies(x for step in steps.values() for x in step.atoms) & self._changing:
+        # What depends only on counters that one index has settled is a constant to the next.
+        for index in list(map(polynomial, site.element.indices)) * 2:
+            changing = self._changing & ~ir.dependencies(found)
+            steps = {x: index.slope(x) for x in index.atoms if x.depends & changing}
+            if ir.dependencies(x for step in steps.values() for x in step.atoms) & changing:
                 continue
-            pending, span = set(steps), constant(1)
+            pending, span, is_dense = set(steps), constant(1), True
             while digit := next(
                 (x for x in pending if x in extents and (steps[x] - span).is_natural), None
             ):
                 pending.remove(digit)
+                is_dense &= steps[digit] == span
                 span += steps[digit] * (extents[digit] - 1)
-            found |= set() if pending else set(steps)
+            # To wrap around without gaps would take more iterations than can ever run.
+            is_small = all(len(monomial) <= 1 for monomial in span.terms) and lowest(-span) > -(
+                2**64
+            )
+            found |= set(steps) if not pending and (is_dense or is_small) else set()
         return found
 
 

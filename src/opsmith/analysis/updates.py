@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ..ir import expr as ir
@@ -22,7 +22,9 @@ class Update(NamedTuple):
     load: nodes.Load
     store: Site
     op: str
-    terms: list[Expr]  # in the type in which the elements compute
+    terms: list[
+        list[Expr]
+    ]  # in order, each by its parts, in the type in which the elements compute
 
 
 def updates(body: Body) -> Iterator[Update]:
@@ -48,11 +50,14 @@ def _update(load: Site, store: Site, body: Body) -> Update | None:
     if any(ir.dependencies(s.args) & read for s in walks.walk(body) if s is not store.access):
         return None
     assert isinstance(load.access, nodes.Load)
-    return Update(load.access, store, str(ops.pop()), [part[1] for part in parts if part])
+    op, columns = str(ops.pop()), [part[1] for part in parts if part]
+    if len(columns) == 1 and old[0].type.is_float:  # Each step rounds, and may overflow.
+        return Update(load.access, store, op, [[term] for term in columns[0]])
+    return Update(load.access, store, op, [[reduce(partial(ir.apply, op), x) for x in columns]])
 
 
-def _split(new: Expr, old: Expr, read: int) -> tuple[str, Expr] | None:
-    """The operation and the term, if `new` is one kind of operation on `old` and other values."""
+def _split(new: Expr, old: Expr, read: int) -> tuple[str, list[Expr]] | None:
+    """The operation and its terms, if `new` is one kind of operation on `old` and other values."""
     type, ops, terms = old.type, set(), []
     while new is not old:
         inner = [arg for arg in new.args if arg.depends & read]
@@ -62,23 +67,17 @@ def _split(new: Expr, old: Expr, read: int) -> tuple[str, Expr] | None:
             if new.op not in _OPERATIONS or (new.op == "sub" and inner[0] is new.args[1]):
                 return None
             term = new.args[new.args[0] is inner[0]]
-            fits = type.is_float or type.lowest <= term.lo <= term.hi <= type.highest
-            if new.op in ("min", "max") and not (fits and _holds(new, old)):
-                return None
+            if new.op in ("min", "max") and type.is_int:
+                if not new.type.lowest <= type.lowest <= type.highest <= new.type.highest:
+                    return None
+                term = term.max(type.lowest).min(type.highest)
             term = ir.cast(term, type.computed_as)
             ops.add(_OPERATIONS[new.op])
             terms.append(-term if new.op == "sub" else term)
         new = inner[0]
     if not terms:  # Adding a constant 0 has been folded away.
-        return ("add", ir.const(0, type.computed_as)) if type.is_int else None
-    if len(ops) > 1:
-        return None
-    (op,) = ops
-    return op, reduce(lambda a, b: ir.apply(op, a, b), reversed(terms))
-
-
-def _holds(wider: Expr, value: Expr) -> bool:
-    return value.type.is_float or wider.type.lowest <= value.lo <= value.hi <= wider.type.highest
+        return ("add", [ir.const(0, type.computed_as)]) if type.is_int else None
+    return (ops.pop(), terms[::-1]) if len(ops) == 1 else None
 
 
 def is_unordered(loop: Statement) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..analysis.updates import Update, colliding_axes, is_unordered, updates
 from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.indices import Element
 from ..ir.location import Location
-from ..ir.nodes import Body, Buffer, Statement
+from ..ir.nodes import Buffer, Program, Statement
 from ..ir.types import BOOL, Kind
+from ..ir.variation import Variation
 from ..language import maths
 from ..language.errors import Mistake
 from ..language.number import Number, convert, is_number, type_of
@@ -27,33 +28,30 @@ _EXTREMES: dict[Any, str] = {min: "min", max: "max", maths.minimum: "min", maths
 _CELL = Element((), ())
 
 
-def mark_accumulations(body: Body, hints: Hints) -> None:
+def mark_accumulations(program: Program, hints: Hints) -> None:
     """Makes an `Accumulate` of each update of an element that other iterations may update too."""
+    body, within = program.body, defaultdict[tuple[Statement, Buffer], list[Update]](list)
     found = [update for update in updates(body) if any(map(is_unordered, update.store.loops))]
-    within: dict[tuple[Statement, Buffer], list[Update]] = defaultdict(list)
+    if found and program.lane.hi:  # An explicit vector is loaded and stored as it is written.
+        vectors = Variation(body, program.lane.depends, lambda _: False)
+        found = [update for update in found if not vectors.varies(*update.store.access.args)]
     for update in found:
         for loop in filter(is_unordered, update.store.loops):
             within[loop, update.load.buffer].append(update)
-    chosen = {u.load for (loop, _), own in within.items() if _accumulates(loop, own) for u in own}
+    chosen = {
+        update.load
+        for (loop, _), own in within.items()
+        if colliding_axes(loop, [each.store.access for each in own])
+        for update in own
+    }
     for load, site, op, terms in (update for update in found if update.load in chosen):
-        store = site.access
+        at, element = site.access.location, site.element
         site.replace_with(
-            [nodes.Accumulate.at(store.buffer, site.element, terms, op=op, location=store.location)]
+            [nodes.Accumulate.at(load.buffer, element, x, op=op, location=at) for x in terms]
         )
         walks.replace_statement(body, load, [])
-        for at in load.location, store.location:
-            hints.accumulations[at.file, at.line, at.column] = op
-
-
-def _accumulates(loop: Statement, own: list[Update]) -> bool:
-    """A loop that also reads the tensor, at indices that merely defy proof, has no collisions."""
-    stores = [update.store.access for update in own]
-    if not (axes := colliding_axes(loop, stores)):
-        return False
-    used = ir.dependencies(x for update in own for x in update.store.element.indices)
-    computed = ir.dependencies(x for s in walks.walk([loop]) for x in s.results)
-    touches = [a for a in walks.find([loop], nodes.Access) if a.buffer is stores[0].buffer]
-    return len(touches) == 2 * len(own) or bool(used & computed or ir.dependencies(axes) & ~used)
+        for each in load.location, at:
+            hints.accumulations[each.file, each.line, each.column] = op
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,20 +70,29 @@ class Accumulator(Unavailable):
         return self.start
 
 
-def _as_update(node: ast.AST) -> tuple[str, ast.operator | ast.expr, ast.expr] | None:
-    """The name, the operator or the function, and the term of `s += v` or `s = f(s, v)`."""
+class Written(NamedTuple):
+    """A statement such as `s += v`, `s = s + v` or `t[k] = max(v, t[k])`."""
+
+    target: ast.expr
+    own: ast.expr  # where the target is read
+    how: ast.operator | ast.expr  # an operator or a function
+    term: ast.expr
+
+
+def as_update(node: ast.AST) -> Written | None:
     how: ast.operator | ast.expr
     match node:
-        case ast.AugAssign(ast.Name(name), op, term) if type(op) in _OPERATIONS:
-            return name, op, term
-        case ast.Assign([ast.Name(name)], ast.BinOp(a, how, b)) if type(how) in _OPERATIONS:
+        case ast.AugAssign(target, op, term) if type(op) in _OPERATIONS:
+            return Written(target, target, op, term)
+        case ast.Assign([target], ast.BinOp(a, how, b)) if type(how) in _OPERATIONS:
             pairs = [(a, b)] if isinstance(how, ast.Sub) else [(a, b), (b, a)]
-        case ast.Assign([ast.Name(name)], ast.Call(how, [a, b], [])) if _names_an_extreme(how):
+        case ast.Assign([target], ast.Call(how, [a, b], [])) if _names_an_extreme(how):
             pairs = [(a, b), (b, a)]
         case _:
             return None
-    terms = (term for own, term in pairs if isinstance(own, ast.Name) and own.id == name)
-    return next(((name, how, term) for term in terms), None)
+    same = (pair for pair in pairs if type(pair[0]) is type(target))
+    found = (Written(target, own, how, term) for own, term in same)
+    return next((x for x in found if ast.unparse(x.own) == ast.unparse(target)), None)
 
 
 def _names_an_extreme(function: ast.AST) -> bool:
@@ -94,9 +101,9 @@ def _names_an_extreme(function: ast.AST) -> bool:
 
 def start_accumulators(t: Translator, loop: ast.For, shared: set[str]) -> dict[str, Accumulator]:
     """For the numbers from outside the loop that it updates."""
-    found = (_as_update(node) for node in ast.walk(loop))
+    targets = (update.target for update in filter(None, map(as_update, ast.walk(loop))))
     accumulators, shared = {}, shared & set(assigned_names([loop]))
-    for name in dict.fromkeys(update[0] for update in found if update):
+    for name in dict.fromkeys(target.id for target in targets if isinstance(target, ast.Name)):
         if name in shared and is_number(start := t.frame.values[name]):
             unreadable = Mistake(
                 f"`{name}` has no value here, as the foreach on line {loop.lineno} accumulates it",
@@ -109,11 +116,13 @@ def start_accumulators(t: Translator, loop: ast.For, shared: set[str]) -> dict[s
 
 def accumulate(t: Translator, node: ast.stmt) -> bool:
     """Translates the statement if it updates an accumulator."""
-    name, how, term = _as_update(node) or ("", None, node)
-    if how is None or not isinstance(accumulator := t.frame.values.get(name), Accumulator):
+    update = as_update(node)
+    name = update.target.id if update and isinstance(update.target, ast.Name) else ""
+    if not (update and isinstance(accumulator := t.frame.values.get(name), Accumulator)):
         return False
+    _, _, how, term = update
     operator = how if isinstance(how, ast.operator) else None
-    op = _OPERATIONS[type(operator)] if operator else _extreme(t.evaluate(how))
+    op = _OPERATIONS[type(operator)] if operator else extreme_of(t.evaluate(how))
     if op is None:
         return False
     value = t.evaluate(term)
@@ -123,7 +132,7 @@ def accumulate(t: Translator, node: ast.stmt) -> bool:
     return True
 
 
-def _extreme(function: Any) -> str | None:
+def extreme_of(function: Any) -> str | None:
     return next((op for known, op in _EXTREMES.items() if known is function), None)
 
 

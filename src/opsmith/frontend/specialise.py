@@ -100,7 +100,7 @@ class Trace:
             raise too_deep.at(pool.location) from None
         self.program.body[:0] = self.tracer.static_checks
         with pool.active():
-            mark_accumulations(self.program.body, self.translator.hints)
+            mark_accumulations(self.program, self.translator.hints)
         try:
             verify(self.program, self.program.body)
         except OutOfScope as error:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..ir import nodes, walks
 from ..ir.location import Location
+from ..language import maths
 from ..language.errors import Mistake, located, where
 from ..language.number import truth
 from ..language.tensor import View
-from .accumulation import accumulate
+from .accumulation import accumulate, as_update, extreme_of
 from .expressions import operate, sequence, update
 from .failures import Deferred, plain
 from .joins import Values
+from .source import site
 from .translator import Translator, assignable, handles
 
 _EXPLICIT = "_opsmith_explicit"
+_PURE_FUNCTIONS = ("int", "float", "abs", "len", "min", "max")
 
 
 @handles(ast.Pass)
@@ -33,7 +37,7 @@ def _expression(t: Translator, node: ast.Expr) -> None:
 
 @handles(ast.Assign)
 def _assign(t: Translator, node: ast.Assign) -> None:
-    if accumulate(t, node):
+    if accumulate(t, node) or _update_written_out(t, node):
         return
     value = t.evaluate(node.value)
     for target in node.targets:
@@ -50,7 +54,7 @@ def _annotated(t: Translator, node: ast.AnnAssign) -> None:
 def _update(t: Translator, node: ast.AugAssign) -> None:
     if isinstance(node.target, ast.Subscript):
         view, key = assignable(t.evaluate(node.target.value)), t.evaluate(node.target.slice)
-        _update_element(t, view, key, node)
+        _update_element(t, view, key, node.value, partial(operate, node.op))
         return
     if accumulate(t, node):
         return
@@ -60,23 +64,62 @@ def _update(t: Translator, node: ast.AugAssign) -> None:
     t.assign(node.target, update(node.op, old, t.evaluate(node.value)))
 
 
-def _update_element(t: Translator, view: View, key: Any, node: ast.AugAssign) -> None:
-    old, start = view[key], len(t.tracer.body)
-    operand = t.evaluate(node.value)
-    if len(view.memories) == 1 or walks.find(t.tracer.body[start:], nodes.Store, nodes.Atomic):
-        view[key] = operate(node.op, old, operand)
+def _update_written_out(t: Translator, node: ast.Assign) -> bool:
+    """In a foreach, `t[k] = t[k] + v` finds its element once, and so is seen as an update."""
+    update = as_update(node)
+    if not (update and isinstance(own := update.own, ast.Subscript) and t.frame.returns is None):
+        return False
+    calls = [
+        part for part in ast.walk(node) if isinstance(part, ast.Call) and part is not node.value
+    ]
+    if not all(ast.unparse(call.func) in _PURE_FUNCTIONS for call in calls):
+        return False
+    combine: Any = partial(operate, update.how)
+    if not isinstance(update.how, ast.operator):
+        if not (op := extreme_of(t.evaluate(update.how))):
+            return False
+        combine = maths.minimum if op == "min" else maths.maximum
+    view, key = assignable(t.evaluate(own.value)), t.evaluate(own.slice)
+    is_first = site(own) < site(update.term)
+    both = combine if is_first else lambda old, term: combine(term, old)
+    _update_element(t, view, key, update.term, both, read_at=own)
+    return True
+
+
+def _update_element(
+    t: Translator,
+    view: View,
+    key: Any,
+    term: ast.expr,
+    combine: Callable[[Any, Any], Any],
+    read_at: ast.expr | None = None,
+) -> None:
+    body, written_at = t.tracer.body, t.pool.location
+
+    def read(own: View) -> Any:
+        if read_at:
+            t.point_at(read_at)
+        value, t.pool.location = own[key], written_at
+        return value
+
+    before = len(body)
+    old, after = read(view), len(body)
+    operand = t.evaluate(term)
+    if len(view.memories) == 1 or walks.find(body[after:], nodes.Store, nodes.Atomic):
+        view[key] = combine(old, operand)
         return
 
     # With one branch for each memory, each load is seen to belong to its store.
     def in_first_of(memories: tuple[Any, ...]) -> Values:
         def run() -> Values:
             own = replace(view, memories=memories[:1])
-            own[key] = operate(node.op, own[key], operand)
+            own[key] = combine(read(own), operand)
             return {}
 
         holds = view.which.eq(memories[0].number) | (len(memories) == 1)
         return t.tracer.branch(holds, run, lambda: in_first_of(memories[1:]))
 
+    body[before:after] = [s for s in body[before:after] if not walks.find([s], nodes.Load)]
     in_first_of(view.memories)
 
 

@@ -63,7 +63,9 @@ def race_text(
 ) -> str:
     """Each access is given as what it does and where."""
     actor = "iteration of a foreach"
-    remedy = "Iterations run in any order. Use a reduction, an atomic or a range loop."
+    remedy = (
+        "Iterations run in any order. Use an accumulation such as +=, an atomic or a range loop."
+    )
     if in_kernel:
         actor = "thread of a kernel"
         remedy = "Put om.barrier() between them if they are of one block. Otherwise use an atomic."

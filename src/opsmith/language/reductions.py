@@ -47,7 +47,7 @@ class Reduction:
         """`value` in the type in which terms are combined."""
         if isinstance(value, Vector):
             return value
-        if isinstance(value, tuple) and self.name in ("sum", "prod"):
+        if isinstance(value, tuple) and value and self.name in ("sum", "prod"):
             return tuple(map(self.as_term, value))
         type, weak = type_of(value)
         if self.name in ("any", "all"):
@@ -69,8 +69,8 @@ class Reduction:
 
     def fold(self, terms: list[Any]) -> Any:
         """Combine a list of terms, pairwise."""
-        if terms and self.name in ("sum", "prod") and isinstance(terms[0], tuple):
-            if not builtins.all(isinstance(x, tuple) and len(x) == len(terms[0]) for x in terms):
+        if self.name in ("sum", "prod") and builtins.any(isinstance(x, tuple) for x in terms):
+            if len({len(x) if isinstance(x, tuple) else -1 for x in terms}) > 1:
                 raise Mistake(
                     f"the terms of {self!r} differ in length", "Give tuples of one length."
                 )

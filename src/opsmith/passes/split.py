@@ -132,7 +132,7 @@ def _in_two_steps(
             [],
             loop.params,
             [before + second + after],
-            ordered=merges_in_order,
+            ordered=merges_in_order or loop.ordered,
             is_alternative=True,
         ),
     ]

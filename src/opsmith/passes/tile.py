@@ -26,7 +26,7 @@ _MOST_STAGED = 3
 def tile_loops(program: Program, tuning: Tuning) -> None:
     side, pitch = tuning.tile_side, tuning.tile_side + tuning.tile_padding
     for loop in walks.outermost_foreaches(program.body):
-        if loop.combiners or walks.has_loops(loop.bodies[0]):
+        if loop.combiners or loop.ordered or walks.has_loops(loop.bodies[0]):
             continue
         preferred = (_preferred_axis(access, loop) for access in walks.find([loop], nodes.Access))
         axis = next((axis for axis in preferred if axis is not None), None)

@@ -130,8 +130,9 @@ def forward_cells(program: Program) -> None:
                 return
 
 
-def _forward(body: Body, cell: Statement, accesses: list[nodes.Access]) -> None:
-    loaded, value = dict[Expr, Expr](), list[Expr]()
+def _forward(body: Body, cell: nodes.Allocate, accesses: list[nodes.Access]) -> None:
+    type = cell.buffer.type
+    loaded, value = dict[Expr, Expr](), [ir.const(0, type.component)] * type.components
     for access in accesses:
         value = ir.substitute(access.values, loaded) or value
         loaded |= dict(zip(access.results, value, strict=False))

@@ -21,16 +21,27 @@ from .sites import by_buffer, colliding_loops
 
 
 def widen_accumulations(program: Program, is_too_narrow: Callable[[Type], bool]) -> None:
-    for place in list(walks.places(program.body)):
+    for place in walks.places(program.body):
         loop = place.statement
         for buffer, sites in by_buffer(loop).items() if walks.is_foreach(loop) else ():
-            is_shared = any(
-                buffer in by_buffer(s) for s in place.loops if isinstance(s, nodes.Foreach)
-            )
-            if is_too_narrow(buffer.type) and not is_shared and buffer.role != "shared":
+            # The threads of a kernel would each copy the tensor that they share.
+            in_kernel = any(isinstance(s, nodes.Launch) for s in place.loops)
+            if is_too_narrow(buffer.type) and (buffer.role == "local" or not in_kernel):
                 places = (p for p in walks.places([loop]) if p.statement in sites)
                 if any(map(colliding_loops, places)):
-                    _widen(program, place, buffer)
+                    _widen(program, _outermost(place, buffer), buffer)
+                    widen_accumulations(program, is_too_narrow)  # It has copied the statements.
+                    return
+
+
+def _outermost(place: walks.Place, buffer: Buffer) -> walks.Place:
+    """One copy can serve all the steps of the counted loops around it."""
+    while place.parent and isinstance(loop := place.parent.statement, nodes.For):
+        is_private = buffer in (s.buffer for s in walks.find([loop], nodes.Allocate))
+        if is_private or walks.escapes(loop):
+            break
+        place = place.parent
+    return place
 
 
 def _widen(program: Program, place: walks.Place, narrow: Buffer) -> None:

@@ -100,8 +100,8 @@ def _atomics(e: Evidence) -> Iterator[Finding]:
             row["place"],
             f"It updates {row['tensor']} atomically {updates:,} times, "
             f"at tens of cycles each{where}.",
-            "Use a reduction such as om.sum, or let each iteration of an outer loop gather its "
-            "own results, and combine them afterwards.",
+            "Write `t[k] += v`, and read the tensor only after the loop. The compiler then needs "
+            "no atomics.",
         )
 
 
@@ -183,7 +183,7 @@ def _threads(e: Evidence) -> Iterator[Finding]:
             _heaviest(e, "instructions"),
             f"{serial / e.instructions:.0%} of the instructions run on one of {e.threads} threads.",
             "Make the outermost loop an om.foreach with many iterations, or a reduction such as "
-            "om.sum. A `range` or `while` loop runs in order.",
+            "om.sum. op.explain says what keeps a `range` loop in order.",
         )
 
 

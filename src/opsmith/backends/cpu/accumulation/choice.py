@@ -22,7 +22,8 @@ from .tables import Tables
 def share_accumulations(program: Program, tuning: Accumulation) -> None:
     for place in list(walks.places(program.body)):
         loop = place.statement
-        if is_unordered(loop) and not any(isinstance(s, nodes.Foreach) for s in place.loops):
+        around = (s for s in place.loops if isinstance(s, nodes.Foreach))
+        if is_unordered(loop) and all(outer.ordered for outer in around):
             assert isinstance(loop, nodes.Foreach)
             ir.pool().location, position = loop.location, place.body.index(loop)
             place.body[position : position + 1] = _shared(loop, tuning)
@@ -38,7 +39,8 @@ def _shared(loop: nodes.Foreach, tuning: Accumulation) -> Body:
         return [loop]
     _keep_on_one_core(loop)
     if not colliding or loop.combiners:
-        return _with_combiners(loop) if colliding else [loop]
+        loop.workers = "core" if colliding else loop.workers
+        return [loop]
     apart = [x for x in loop.params[:-1] if not any(x in axes for axes in meeting.values())]
     tables = Tables(loop, colliding, apart, tuning)
     small = tables.loops() if tables.count.hi > 1 else []
@@ -61,11 +63,6 @@ def _keep_on_one_core(loop: nodes.Foreach) -> None:
             site.is_exclusive = True
             for inner in loops:
                 inner.workers = inner.workers if inner is loop else "core"
-
-
-def _with_combiners(loop: nodes.Foreach) -> Body:
-    loop.workers = "core"
-    return [loop]
 
 
 def _without_tables(

@@ -76,12 +76,14 @@ class Queue:
             length, count = self.length.get(), str(many.lanes)
             for word, array in self.arrays.items():
                 type, vector = many.type(word.type), vectors[word][part]
-                if e.mask:
-                    on = many.predicate_type, many.predicate(e.mask[part])
-                    name = f"llvm.experimental.vector.compress.{mangled(type)}"
-                    vector = f.call(type, name, (type, vector), on, (type, "poison"))
                 end = f.element(scalar_type(word.type), array, length)
-                f.do(f"store {type} {vector}, ptr {end}, align {word.type.size}")
+                if e.mask:
+                    # `vector.compress` would crash: LLVM splits it with a misaligned store.
+                    on = many.predicate_type, many.predicate(e.mask[part])
+                    name = f"llvm.masked.compressstore.{mangled(type)}"
+                    f.call("void", name, (type, vector), ("ptr", end), on)
+                else:
+                    f.do(f"store {type} {vector}, ptr {end}, align {word.type.size}")
             if e.mask:
                 count = f.call("i64", "llvm.ctpop.i64", ("i64", e.values.lane_bits([e.mask[part]])))
             self.length.set(f.let(f"add i64 {length}, {count}"))

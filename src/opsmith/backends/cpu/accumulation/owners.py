@@ -20,9 +20,8 @@ from ....ir.nodes import Accumulate, Body, Buffer, Statement
 from ..cuts import power_of_two
 
 _CHEAP = 60  # instructions, which every owner repeats to find the index
-_RUN = (
-    6  # A share's elements lie in runs of two to this power, so that owners share few cache lines.
-)
+# A share's elements lie in runs of two to this power, so that owners share few cache lines.
+_RUN = 6
 
 Sites = dict[Buffer, list[Accumulate]]
 
