@@ -105,7 +105,7 @@ def test_explain_tells_of_accumulators_uneven_work_and_races():
         for r in om.foreach(out.size):
             out[r] = om.sum(om.exp(x[r, c]) for c in om.foreach(r))
         for r in om.foreach(out.size):
-            total[0] += out[r]
+            total[0] = out[r] - total[0]
         return out
 
     text = triangle.explain(integers(9, 9), integers(1))
