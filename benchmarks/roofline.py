@@ -19,7 +19,8 @@ _STEPS, _TASKS = 20_000, 512
 def multiply_adds(factor: om.float32, chains: om.Const[int]):
     out, lanes = om.empty(_TASKS, om.float32), om.simd.width(om.float32)
     for task in om.foreach(_TASKS):
-        sums = [om.float32(om.simd.iota(lanes) + k) for k in om.unroll(chains)]
+        # Work that is the same in every task would be done only once.
+        sums = [om.float32(om.simd.iota(lanes) + task + k) for k in om.unroll(chains)]
         for _ in range(_STEPS):
             sums = [total * factor + factor for total in sums]
         out[task] = om.simd.sum(sum(sums))

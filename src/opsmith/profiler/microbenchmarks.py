@@ -1,4 +1,7 @@
-"""Operators that each do one thing as fast as it can be done. Each task is one thread's."""
+"""Operators that each do one thing as fast as it can be done. Each task is one thread's.
+
+The compiler does only once what every task or every repeat would do alike, so each must differ.
+"""
 
 # mypy: ignore-errors
 
@@ -13,7 +16,7 @@ TICKS = 24
 def arithmetic(kind: om.Const[str], tasks: int, steps: int, factor: om.float32):
     out, lanes = om.empty(tasks, om.float32), om.simd.width(om.float32)
     for task in om.foreach(tasks):
-        chains = [om.float32(om.simd.iota(lanes) + k + 1) for k in om.unroll(CHAINS)]
+        chains = [om.float32(om.simd.iota(lanes) + task + k + 1) for k in om.unroll(CHAINS)]
         for _ in range(steps):
             if kind == "divisions":
                 chains = [factor / x for x in chains]
@@ -38,7 +41,7 @@ def ticks(tasks: int, steps: int, a: int, b: int):
     """The vector unit works meanwhile, as some CPUs then lower their clocks."""
     out, lanes = om.empty(tasks, om.float32), om.simd.width(om.float32)
     for task in om.foreach(tasks):
-        x, chains = a, [om.float32(om.simd.iota(lanes) + k) for k in om.unroll(VECTORS)]
+        x, chains = a + task, [om.float32(om.simd.iota(lanes) + k) for k in om.unroll(VECTORS)]
         for _ in range(steps):
             x, chains = _ticking(x, a, b), [v * 0.5 + 1 for v in chains]
         out[task] = om.simd.sum(sum(chains)) + om.float32(x)
@@ -51,7 +54,7 @@ def regions(tasks: int, repeats: int, steps: int, a: int, b: int):
     out = om.zeros((tasks, 64), om.int64)
     for _ in range(repeats):
         for task in om.foreach(tasks):
-            x = om.simd.iota(om.simd.width(om.int64)) + a
+            x = om.simd.iota(om.simd.width(om.int64)) + a + task
             for k in range(steps):
                 x = _ticking(x, a, b)
                 if k >= b:
@@ -60,13 +63,19 @@ def regions(tasks: int, repeats: int, steps: int, a: int, b: int):
     return out
 
 
+def _row_again(x, out, task):
+    """Adds a zero from the tensor that the loop writes, which hides that the row is the same."""
+    return x[task + om.int64(out[task, 1])]
+
+
 @om.op
 def read(x: om.Tensor, repeats: int):
     """Unrolled much further, its loads would run out of order and mislead the prefetcher."""
     out = om.zeros((x.shape[0], 64), x.dtype)
     for task in om.foreach(x.shape[0]):
         for _ in range(repeats):
-            out[task, 0] += om.max(x[task, i] for i in om.foreach(x.shape[1]))
+            row = _row_again(x, out, task)
+            out[task, 0] += om.max(row[i] for i in om.foreach(row.size))
     return out
 
 
@@ -107,7 +116,10 @@ def fill(to: om.MutableTensor, repeats: int):
 
 @om.op(checked=False)
 def by_lane(kind: om.Const[str], keys: om.Tensor, to: om.MutableTensor, repeats: int):
+    """An update whose result goes unused need not be atomic, so the results are summed."""
+    out = om.empty(keys.shape[0], to.dtype)
     for task in om.foreach(keys.shape[0]):
+        seen = to.dtype(0)
         for _ in range(repeats):
             for i in om.foreach(keys.shape[1]):
                 key = keys[task, i]
@@ -116,7 +128,9 @@ def by_lane(kind: om.Const[str], keys: om.Tensor, to: om.MutableTensor, repeats:
                 elif kind == "scatter":
                     to[task, key] = key
                 else:
-                    om.atomic_add(to, (task, key), key)
+                    seen += om.atomic_add(to, (task, key), key)
+        out[task] = seen
+    return out
 
 
 def _on_its_own(to, value):
@@ -138,8 +152,8 @@ def chase(x: om.Tensor, places: om.MutableTensor, steps: int):
 def scattered(x: om.Tensor, order: om.Tensor, repeats: int):
     out = om.zeros((x.shape[0], 64), x.dtype)
     for task in om.foreach(x.shape[0]):
-        row = x[task]
         for _ in range(repeats):
+            row = _row_again(x, out, task)
             out[task, 0] += om.max(row[order[task, k]] for k in om.foreach(order.shape[1]))
     return out
 
