@@ -38,7 +38,7 @@ class Dependences:
         counters = zip(walks.axes(loop), walks.axes(other), strict=True)
         self._steps = [exact(second) - exact(first) for (first, _), (second, _) in counters]
         self._indices, self._changing = [x for x, _ in walks.axes(loop)], walks.bound_in(loop)
-        self._private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
+        self._private = walks.allocated([loop])
 
     def are_independent(self) -> bool:
         """Whether no iteration writes an element that another touches."""

@@ -86,7 +86,7 @@ def is_unordered(loop: Statement) -> bool:
 
 def colliding_axes(loop: Statement, accesses: list[nodes.Access]) -> list[Expr]:
     """The indices of the loop that may differ between iterations in which those accesses meet."""
-    if accesses[0].buffer in (s.buffer for s in walks.find([loop], nodes.Allocate)):
+    if accesses[0].buffer in walks.allocated([loop]):
         return []
     elements = [access.element for access in accesses]
     columns = zip(*(element.indices for element in elements), strict=False)

@@ -269,7 +269,7 @@ class _Search:
             for axis in self.parallel_axes(loop):
                 if sizes[axis] > 1 and self.detours < _MOST_DETOURS:
                     iterations += self.along(loop, middle, axis, sizes[axis], iterations[0])
-        private = {s.buffer for s in walks.find([loop], nodes.Allocate)}
+        private = walks.allocated([loop])
         self.compare(loop, [[t for t in ts if t.access.buffer not in private] for ts in iterations])
 
     def parallel_axes(self, loop: nodes.Foreach) -> range:

@@ -25,6 +25,10 @@ def find(body: Sequence[Statement], *kinds: type[Kind]) -> list[Kind]:
     return [statement for statement in walk(body) if isinstance(statement, kinds)]
 
 
+def allocated(body: Sequence[Statement]) -> set[nodes.Buffer]:
+    return {allocation.buffer for allocation in find(body, nodes.Allocate)}
+
+
 def rewrite(body: Body, replacement: Callable[[Statement], Body]) -> None:
     """Replaces each statement in place, after those inside it."""
     for statement in body:

@@ -41,28 +41,27 @@ def _pairs(loop: nodes.For) -> list[tuple[nodes.Load, nodes.Store]]:
     if not body or not isinstance(body[-1], nodes.Yield):
         return []
     writes = walks.find(body, nodes.Store, nodes.Atomic)
-    private = {allocation.buffer for allocation in walks.find(body, nodes.Allocate)}
-    others = walks.bound_in(loop) & ~loop.counter.depends
+    private = walks.allocated(body)
     for position, store in enumerate(body):
         if not isinstance(store, nodes.Store) or store.buffer in private:
             continue
         if sum(write.buffer is store.buffer for write in writes) > 1:
             continue
-        for load in body[:position]:
-            if isinstance(load, nodes.Load) and load.buffer is store.buffer:
-                indices, shape = load.element
-                following = ir.substitute(indices, {loop.counter: loop.counter + 1})
-                is_same = list(map(polynomial, following)) == list(
-                    map(polynomial, store.element.indices)
-                )
-                if (
-                    is_same
-                    and shape == store.element.shape
-                    and not ir.dependencies(load.args) & others
-                ):
-                    if not ir.dependencies(shape) & loop.counter.depends:
-                        found.append((load, store))
+        loads = (s for s in body[:position] if isinstance(s, nodes.Load))
+        found += [(load, store) for load in loads if _trails(loop, load, store)]
     return found
+
+
+def _trails(loop: nodes.For, load: nodes.Load, store: nodes.Store) -> bool:
+    """Whether the next iteration loads the element that this one stores."""
+    indices, shape = load.element
+    if load.buffer is not store.buffer or shape != store.element.shape:
+        return False
+    others = walks.bound_in(loop) & ~loop.counter.depends
+    if ir.dependencies(load.args) & others or ir.dependencies(shape) & loop.counter.depends:
+        return False
+    following = ir.substitute(indices, {loop.counter: loop.counter + 1})
+    return list(map(polynomial, following)) == list(map(polynomial, store.element.indices))
 
 
 def _forward(loop: nodes.For, load: nodes.Load, store: nodes.Store, facts: Facts) -> Body:

@@ -35,7 +35,7 @@ def hoist_invariants(program: Program) -> None:
 def _movable(loop: Statement) -> Body:
     """The statements at the body's start that only read what the loop leaves alone."""
     changed = {write.buffer for write in walks.find([loop], nodes.Store, nodes.Atomic)}
-    changed |= {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
+    changed |= walks.allocated([loop])
     found = Body()
     for statement in loop.bodies[0]:
         # What follows a check or an exit may be safe only because of it.

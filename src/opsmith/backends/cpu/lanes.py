@@ -178,7 +178,7 @@ class Layout:
             return None
         if any(inner.workers == "cores" for inner in walks.find([loop], nodes.Foreach)):
             return None
-        private = {allocation.buffer for allocation in walks.find(body, nodes.Allocate)}
+        private = walks.allocated(body)
         if not all(array.has_fixed_size for array in private):
             return None
 

@@ -14,7 +14,7 @@ REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max", "or": "an
 
 def by_buffer(loop: Statement) -> dict[Buffer, list[Accumulate]]:
     """Those into tensors from outside the loop."""
-    private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
+    private = walks.allocated([loop])
     found: dict[Buffer, list[Accumulate]] = {}
     for site in walks.find([loop], Accumulate):
         if site.buffer not in private:

@@ -37,8 +37,7 @@ def widen_accumulations(program: Program, is_too_narrow: Callable[[Type], bool])
 def _outermost(place: walks.Place, buffer: Buffer) -> walks.Place:
     """One copy can serve all the steps of the counted loops around it."""
     while place.parent and isinstance(loop := place.parent.statement, nodes.For):
-        is_private = buffer in (s.buffer for s in walks.find([loop], nodes.Allocate))
-        if is_private or walks.escapes(loop):
+        if buffer in walks.allocated([loop]) or walks.escapes(loop):
             break
         place = place.parent
     return place

@@ -108,7 +108,7 @@ def _can_run_early(place: walks.Place) -> bool:
     top, reduction = place.path[0].statement, place.statement
     read = {load.buffer for load in walks.find([top], nodes.Load)}
     changed = {s.buffer for s in walks.find([top], nodes.Store)}
-    changed |= {s.buffer for s in walks.find([top], nodes.Allocate)}
+    changed |= walks.allocated([top])
     return not (
         read & changed
         or walks.find([top], nodes.Atomic, nodes.Loop)

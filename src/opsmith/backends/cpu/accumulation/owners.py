@@ -29,7 +29,7 @@ Sites = dict[Buffer, list[Accumulate]]
 def can_share_out(loop: nodes.Foreach, colliding: Sites) -> bool:
     """The loop must do nothing else, and find each index cheaply."""
     sites = [site for own in colliding.values() for site in own]
-    private = {allocation.buffer for allocation in walks.find([loop], nodes.Allocate)}
+    private = walks.allocated([loop])
     writes = [s for s in walks.find([loop], nodes.Store, nodes.Atomic) if s.buffer not in private]
     shapes = {(site.buffer, site.element.shape) for site in sites}
     if len(writes) > len(sites) or len(shapes) > len(colliding) or not all(s.rank for s in sites):
