@@ -18,6 +18,7 @@ from opsmith.tuning import Accumulation
 from support import fuzz, gpus
 from support.fuzzing.compiling import load
 from support.fuzzing.each_pass import check_each_pass
+from support.fuzzing.outcomes import check_outcome
 from support.guarded import guarded
 from support.levels import HOST, LEVELS, compiling_for
 from support.random_contractions import PLAIN, _nest, _widened
@@ -200,17 +201,14 @@ def check(seed, folder, device="cpu"):
         for value in case.parameters.values()
     ]
 
-    def compare(function):
-        try:
-            found = function(*arguments)
-        except IndexError:
-            assert expected is None, "Python raises no IndexError"
-            return
-        assert expected is not None, "Python raises an IndexError"
+    def check_result(found):
         for got, wanted in zip(map(np.asarray, found), expected, strict=True):
             # A range loop around the foreach rounds a large float16 each time.
             tolerance = 0.05 * (got.dtype == np.float16 and abs(wanted).max(initial=0) > 2048)
             np.testing.assert_allclose(got, wanted.astype(got.dtype), tolerance)
+
+    def compare(function):
+        check_outcome(function, arguments, expected, check_result)
 
     with ExitStack() as stack:
         stack.enter_context(compiling_for(_target(case.random)))

@@ -21,6 +21,7 @@ from opsmith.tuning import Products
 from support import fuzz
 from support.fuzzing.compiling import load
 from support.fuzzing.each_pass import check_each_pass
+from support.fuzzing.outcomes import check_outcome
 from support.guarded import guarded
 from support.levels import HOST, LEVELS, compiling_for
 
@@ -377,14 +378,11 @@ def check(seed, folder, device="cpu"):
         for value in case.parameters.values()
     ]
 
-    def compare(function):
-        try:
-            found = function(*arguments)
-        except IndexError:
-            assert expected is None, "Python raises no IndexError"
-            return
-        assert expected is not None, "Python raises an IndexError"
+    def check_result(found):
         np.testing.assert_allclose(found[0] if isinstance(found, list) else found, expected, 1e-6)
+
+    def compare(function):
+        check_outcome(function, arguments, expected, check_result)
 
     with compiling_for(_target(case.random)):
         if case.terms <= _MOST_INTERPRETED_TERMS:

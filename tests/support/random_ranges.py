@@ -15,6 +15,7 @@ import opsmith as om
 from support import fuzz
 from support.fuzzing.compiling import load, random_settings
 from support.fuzzing.each_pass import check_each_pass
+from support.fuzzing.outcomes import check_outcome
 from support.guarded import guarded
 from support.operators import assert_equal
 from support.random_contractions import PLAIN, _nest
@@ -99,14 +100,12 @@ def check(seed, folder, device="cpu"):
 
     def compare(function):
         given = arguments()
-        try:
-            function(*given)
-        except IndexError:
-            assert expected is None, "Python raises no IndexError"
-            return
-        assert expected is not None, "Python raises an IndexError"
-        for found, wanted in zip(given, expected, strict=False):
-            assert_equal(found, wanted.astype(case.dtype))
+
+        def check_tensors(_):
+            for found, wanted in zip(given, expected, strict=False):
+                assert_equal(found, wanted.astype(case.dtype))
+
+        check_outcome(function, given, expected, check_tensors)
 
     with random_settings(case.random, device):
         if device == "cpu" and case.scalars[0] * case.scalars[1] <= 20:
