@@ -118,7 +118,7 @@ fuzz: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $(FUZZ_COUNT)
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 9) / 10)) opencl
 	PYTHONPATH=tests $(BIN)/python -m support.random_contractions $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 4) / 5))
-	for kind in windows accumulations ranges; do \
+	for kind in windows accumulations ranges nests integers; do \
 	  PYTHONPATH=tests $(BIN)/python -m support.random_$$kind $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 4) / 5)) || exit; \
 	done
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 1) / 2))

@@ -69,6 +69,32 @@ class Accumulation:
 
 
 @dataclass(frozen=True)
+class Locality:
+    """When a CPU reorders passes over memory, so as to use data again while it is in the cache."""
+
+    # Neighbouring loops take each row together, if a tensor that they share is this large.
+    fewest_merged_bytes: int = 1 << 20
+    fewest_rows: int = 32
+    fewest_row_bytes: int = 256
+
+    # A reduction down the columns joins them in pieces, each with a total for every column.
+    rows_in_a_piece: int = 64
+    fewest_pieces: int = 2
+    most_totals: int = 1 << 20
+
+    # A stencil runs in bands, if one that lasts for the fewest steps is small enough.
+    fewest_steps: int = 3
+    most_band_bytes: int = 1 << 20
+    fewest_bytes: int = 1 << 17  # in all its tensors
+    share_of_cache: float = 0.4
+
+    # An elimination applies a block of pivots to a tile of rows.
+    pivots: int = 16
+    rows_for_pivots: int = 8
+    fewest_pivots: int = 96
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The defaults suit a CPU."""
 
@@ -82,12 +108,16 @@ class Tuning:
     # Only a CPU uses these.
     products: Products = Products()
     accumulation: Accumulation = Accumulation()
+    locality: Locality = Locality()
+    longest_short_axis: int = 7  # The lanes go around such an axis.
+    fewest_gathered_terms: int = 32  # Scalar code is faster for a reduction of fewer.
     sweep_fewest_rows: int = 16
     sweep_fewest_columns: int = 256
     sweep_fewest_elements: int = 1 << 19
     sweep_narrowest: int = 64
     streamed_bytes: int = 32 << 20  # The next operator may find a smaller result in the L3 cache.
     shortest_stream: int = 1024  # The ends of a run share cache lines with other stores.
+    shortest_aligned_row: int = 128  # A shorter one would not repay a masked vector at its start.
     least_iteration_cost: float = 0  # in instructions, when the threads' shares are cut
     resources: tuple[int, int] | None = None  # the threads and L2 bytes of a simulated CPU
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..ir import expr as ir
-from ..ir.expr import Expr, opaque, select
-from ..ir.types import F64
+from ..ir.expr import Expr, select
 from . import conversions, maths
 from .abilities import Abilities
+from .division import by_reciprocal, floor_quotient
 
 
 class Lowering:
@@ -14,6 +14,7 @@ class Lowering:
         self.target = target
         self._lowered: dict[Expr, Expr] = {}
         self.originals: dict[Expr, Expr] = {}  # of those operations whose operands it has changed
+        self.shared_divisions: set[Expr] = set()  # A loop repeats these with one divisor.
 
     def __call__(self, root: Expr) -> Expr:
         done, location = self._lowered, ir.pool().location
@@ -22,9 +23,9 @@ class Lowering:
                 continue
             same = ir.rebuilt(expr, (done.get(arg, arg) for arg in expr.args))
             if same is not expr:
-                done[expr] = self(same)
                 if same.op == expr.op:
                     self.originals.setdefault(same, expr)
+                done[expr] = self(same)
             else:
                 expansion = self._expand(expr)
                 done[expr] = expr if expansion is None else self(expansion)
@@ -42,7 +43,8 @@ class Lowering:
         if op == "abs":
             return a.max(-a) if a.lo < 0 else a
         if op in ("floordiv", "mod"):
-            quotient = _floor_quotient(a, b, self.target)
+            is_shared = self.originals.get(expr, expr) in self.shared_divisions
+            quotient = by_reciprocal(a, b) if is_shared else floor_quotient(a, b, self.target)
             return quotient if op == "floordiv" else select(b.eq(0), 0, a - quotient * b)
         if op in ("shl", "shr") and not 0 <= b.lo <= b.hi < a.type.bits:
             top = a.type.bits - 1
@@ -51,19 +53,3 @@ class Lowering:
                 return a >> select(fits, b & top, top)
             return select(fits, ir.apply(op, a, b & top), 0)
         return None
-
-
-def _floor_quotient(a: Expr, b: Expr, target: Abilities) -> Expr:
-    if not (b.is_const or target.divides_integers) and conversions.is_small(a):
-        quotient = ir.apply("floor", ir.cast(a, F64) / ir.cast(b, F64))
-        return select(b.eq(0), 0, ir.cast(conversions.whole_to_integer(quotient), a.type))
-    negates = b.eq(-1) & a.type.signed
-    divisor = select(b.eq(0) | negates, 1, b)
-    if a.lo < 0 < b.lo:  # flooring is symmetric about -1/2
-        sign = a >> (a.type.bits - 1)
-        return opaque("quotient", a.type, a ^ sign, b) ^ sign
-    quotient = opaque("quotient", a.type, a, divisor)
-    if min(a.lo, b.lo) < 0:
-        rest = a - quotient * divisor
-        quotient -= ir.cast(rest.ne(0) & ((rest ^ divisor) < 0), a.type)
-    return select(b.eq(0), 0, select(negates, -a, quotient))

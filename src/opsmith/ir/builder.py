@@ -9,7 +9,7 @@ from . import nodes
 from .expr import Expr
 from .indices import Element
 from .nodes import Body, Buffer
-from .rewriter import Rewriter
+from .rewriter import Rewriter, duplicated
 from .types import I32, I64, Type
 
 
@@ -65,6 +65,25 @@ def guarded(condition: Expr, body: Body) -> nodes.Block:
     return block
 
 
+def block(body: Body, values: list[Expr], results: list[Expr]) -> nodes.Block:
+    """Runs the body, and then gives the values to the results."""
+    made = nodes.Block(results=results)
+    made.bodies = [[*body, nodes.Exit(values, target=made)]]
+    return made
+
+
+def choice(condition: Expr, chosen: nodes.Statement, otherwise: nodes.Statement) -> Body:
+    """One of two forms of a statement, which may bind the same leaves. It gives their results."""
+    if condition.is_const:
+        return [chosen if condition.value else otherwise]
+    if not otherwise.results:
+        return when(condition, duplicated([chosen]), [otherwise])
+    made = nodes.Block(results=otherwise.results)
+    arms = [duplicated([form]) for form in (chosen, otherwise)]
+    made.bodies = [when(condition, *([*a, nodes.Exit(a[0].results, target=made)] for a in arms))]
+    return [made]
+
+
 def either(condition: Expr, chosen: list[Expr], otherwise: list[Expr]) -> nodes.Block:
     """Unlike a select, this block computes only the values that become its results."""
     block = nodes.Block(results=[ir.leaf(x.type) for x in chosen])
@@ -95,8 +114,8 @@ def piece(extent: Expr, length: Expr | int, number: Expr) -> Expr:
 class Scratch:
     """A local array of tuples, which starts with anything in it unless it is allocated zeroed."""
 
-    def __init__(self, name: str, types: Sequence[Type], length: int) -> None:
-        self.shape = (ir.const(length),)
+    def __init__(self, name: str, types: Sequence[Type], length: int | Expr) -> None:
+        self.shape = (length if isinstance(length, Expr) else ir.const(length),)
         self.buffers = [new_buffer(name, type, "local", self.shape) for type in types]
 
     def allocate(self, zeroed: bool = False) -> Body:

@@ -160,6 +160,10 @@ class If(Statement):
     """Run `bodies[0]` if `args[0]` holds, else `bodies[1]`."""
 
 
+class Shortcut(If):
+    """An `If` whose second arm is always right, so lanes take the first only if all of them can."""
+
+
 class Block(Statement):
     """Run a body that `Exit` can leave. With no results, the body may also just end."""
 

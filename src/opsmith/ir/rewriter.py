@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import expr as ir
-from . import nodes
+from . import nodes, walks
 from .expr import Expr
 from .nodes import Body, Buffer, Failure, Statement
 
@@ -19,6 +19,14 @@ def substituted(body: Body, values: dict[Expr, Expr]) -> Body:
 def duplicated(body: Body, values: dict[Expr, Expr] | None = None) -> Body:
     """A copy that binds new leaves, so it may stand beside the original."""
     return Rewriter(dict(values or {})).body(body)
+
+
+def specialised(body: Body, values: dict[Expr, Expr]) -> Body:
+    """As `substituted`, but a branch whose condition is then known leaves only the arm it takes.
+
+    Nothing after the copy may use the results of the body's own blocks.
+    """
+    return _Specialiser(dict(values), binds_new_leaves=False).body(body)
 
 
 @dataclass
@@ -101,6 +109,29 @@ class Rewriter:
             (new.count,) = self.exprs([new.count])
         new.bodies = list(map(self.body, old.bodies))
         return [new]
+
+
+class _Specialiser(Rewriter):
+    def body(self, body: Body) -> Body:
+        copy = Body()
+        for old in body:
+            if isinstance(old, nodes.If) and (holds := self.exprs(old.args)[0]).is_const:
+                copy += self.body(old.bodies[0 if holds.value else 1])
+            else:
+                copy += self._unwrapped(self.statement(old))
+            if not walks.falls_through(copy) and walks.escapes(copy[-1]):
+                break
+        return copy
+
+    def _unwrapped(self, copy: Body) -> Body:
+        """A block that only its end leaves is just its statements."""
+        match copy:
+            case [nodes.Block(bodies=[[*inside, nodes.Exit() as end]]) as block]:
+                exits = walks.find(inside, nodes.Exit)
+                if end.target is block and not any(exit.target is block for exit in exits):
+                    self.assign(block.results, end.args)
+                    return inside
+        return copy
 
 
 def like(leaf: Expr) -> Expr:

@@ -41,7 +41,7 @@ class Variation:
         for statement in body:
             varies = self.varies(*statement.args)
             match statement:
-                case nodes.If() if varies:
+                case nodes.If() if varies and not isinstance(statement, nodes.Shortcut):
                     self.divergent.add(statement)
                 case nodes.Exit():
                     self._exit(statement, enclosing)

@@ -106,6 +106,26 @@ def extents(loop: Statement) -> list[Expr | None]:
     return [loop.count] if isinstance(loop, nodes.Loop) else [extent for _, extent in axes(loop)]
 
 
+def usual_arm(body: Body) -> Body:
+    """What runs of a body that is just a shortcut, wherever that can be taken."""
+    while len(body) == 1 and isinstance(body[0], nodes.Shortcut):
+        body = body[0].bodies[0]
+    return body
+
+
+def always_run(body: Body) -> Body:
+    """Its own statements, and those of each arm of a shortcut."""
+    arms = (arm for s in body if isinstance(s, nodes.Shortcut) for arm in s.bodies)
+    return body + [statement for arm in arms for statement in always_run(arm)]
+
+
+def data_operands(statement: Statement) -> list[Expr]:
+    """Its operands, but for indices and what a check tests."""
+    if isinstance(statement, nodes.Access):
+        return statement.values
+    return [] if isinstance(statement, nodes.Check | nodes.Bounds) else statement.args
+
+
 def arguments(body: Body) -> list[Expr]:
     return [arg for statement in walk(body) for arg in statement.args]
 

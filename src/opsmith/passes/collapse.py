@@ -16,6 +16,7 @@ from ..ir.builder import index_below
 from ..ir.expr import Expr
 from ..ir.nodes import Program
 from ..ir.polynomial import are_equal, slopes
+from ..ir.rewriter import Rewriter
 from ..ir.types import BOOL
 
 
@@ -24,6 +25,13 @@ def collapse_axes(program: Program) -> None:
         if walks.is_foreach(loop) and len(loop.params) > 1 and not loop.workers:
             ir.pool().location = loop.location
             _collapse(loop)
+
+
+def may_collapse(loop: nodes.Foreach) -> bool:
+    """Whether its last axis may run on into the one before, other than if it has one element."""
+    row, usual = loop.args[-1], ir.const(3)
+    holds = _continues(loop, loop.params[-2], loop.params[-1], row)
+    return not Rewriter({row: usual}).exprs([holds])[0].equals(False)
 
 
 def _collapse(loop: nodes.Foreach) -> None:

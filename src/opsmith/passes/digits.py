@@ -97,7 +97,5 @@ def _in_blocks(loop: nodes.Foreach, divisions: dict[Expr, int], lanes: int, term
         lambda k: duplicated(loop.bodies[0], {index: blocks * length + k}),
     )
     rest.is_alternative = True
-    total = nodes.Block(results=loop.results)
     sums = [a + b for a, b in zip(first.results, rest.results, strict=True)]
-    total.bodies = [[first, rest, nodes.Exit(sums, target=total)]]
-    return [total]
+    return [builder.block([first, rest], sums, loop.results)]

@@ -41,7 +41,12 @@ class Around(NamedTuple):
         body, inside = loop.bodies[0], walks.bound_in(loop) & ~ir.dependencies(free)
         before = list(takewhile(_reads_an_input, body))
         inner, after = next(iter(body[len(before) :]), None), body[len(before) + 1 :]
-        if loop.combiners or not isinstance(inner, nodes.Foreach) or not inner.combiners:
+        if (
+            loop.combiners
+            or loop.workers == "cores"
+            or not isinstance(inner, nodes.Foreach)
+            or not inner.combiners
+        ):
             return None
         if inner.is_alternative or len(inner.args) > 1 or inner.args[0].depends & inside:
             return None

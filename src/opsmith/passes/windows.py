@@ -12,11 +12,12 @@ from __future__ import annotations
 import math
 from itertools import product
 
+from ..ir import builder, nodes, walks
 from ..ir import expr as ir
-from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
 from ..ir.rewriter import duplicated
+from ..ir.types import BOOL
 
 _MOST_STATEMENTS = 128  # in all copies of the body
 _OPERATIONS = {"sum": "add", "min": "min", "max": "max"}
@@ -31,7 +32,7 @@ def unroll_windows(program: Program) -> None:
 def _unroll_in(nest: nodes.Foreach) -> None:
     indices = ir.dependencies(x for loop in walks.find([nest], nodes.Foreach) for x in loop.params)
     windows = {loop for loop in walks.walk(nest.bodies[0]) if _is_window(loop, indices)}
-    walks.rewrite(nest.bodies[0], lambda s: _unrolled(s) if s in windows else [s])
+    walks.rewrite(nest.bodies[0], lambda s: unrolled(s) if s in windows else [s])
 
 
 def _is_window(loop: Statement, indices: int) -> bool:
@@ -39,19 +40,25 @@ def _is_window(loop: Statement, indices: int) -> bool:
     axes = walks.axes(loop)
     if not axes or not all(n.is_const and n.lo > 0 for _, n in axes) or walks.escapes(loop):
         return False
-    if isinstance(loop, nodes.Foreach):
-        are_simple = all(name in _OPERATIONS for name, _ in loop.combiners)
-        if not (loop.combiners and are_simple) or any(x.type.bits < 8 for x in loop.results):
-            return False
+    if isinstance(loop, nodes.Foreach) and not loop.combiners:
+        return False
     own, outer = ir.dependencies(counter for counter, _ in axes), indices & ~walks.bound_in(loop)
     guards = ir.operations(branch.args[0] for branch in walks.find([loop], nodes.If))
     return any(x.op in ("lt", "le") and x.depends & own and x.depends & outer for x in guards)
 
 
-def _unrolled(loop: Statement) -> Body:
+def unrolled(loop: Statement) -> Body:
+    """The loop itself, unless it is short, of fixed length and simple."""
     (body,), extents = loop.bodies, [extent.lo for _, extent in walks.axes(loop)]
     is_short = math.prod(extents) * len(list(walks.walk(body))) <= _MOST_STATEMENTS
-    if not is_short or walks.has_loops(body) or not isinstance(body[-1], nodes.Yield):
+    if not is_short or walks.has_loops(body) or not all(n.is_const for _, n in walks.axes(loop)):
+        return [loop]
+    if walks.is_foreach(loop):
+        are_simple = all(name in _OPERATIONS for name, _ in loop.combiners)
+        if not are_simple or any(x.type is BOOL for x in loop.results):
+            return [loop]
+        body = body if loop.combiners else [*body, nodes.Yield()]
+    if min(extents) < 1 or walks.escapes(loop) or not isinstance(body[-1], nodes.Yield):
         return [loop]
     ir.pool().location, copies = loop.location, Body()
     values: list[Expr] = loop.start if isinstance(loop, nodes.For) else []
@@ -64,6 +71,4 @@ def _unrolled(loop: Statement) -> Body:
             values = list(map(ir.apply, map(_OPERATIONS.__getitem__, names), values, end.args))
         else:
             values = end.args
-    block = nodes.Block(results=loop.results)
-    block.bodies = [[*copies, nodes.Exit(values, target=block)]]
-    return [block]
+    return [builder.block(copies, values, loop.results)] if loop.results else copies

@@ -5,9 +5,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from opsmith.tuning import Split
+from opsmith.tuning import Locality, Split
 from support import gpus
 from support.levels import LEVELS, compiling_for
+
+TINY_LOCALITY = Locality(
+    fewest_merged_bytes=0,
+    fewest_rows=2,
+    fewest_row_bytes=0,
+    rows_in_a_piece=3,
+    fewest_pieces=1,
+    fewest_steps=1,
+    fewest_bytes=0,
+    share_of_cache=1e-6,
+    pivots=3,
+    rows_for_pivots=2,
+    fewest_pivots=2,
+)
 
 # With these, tiny tensors take the paths that are meant for large ones.
 AS_IF_LARGE = [
@@ -26,6 +40,10 @@ AS_IF_LARGE = [
     {"most_steps_between_merges": 2},
     {"streamed_bytes": 1},
     {"shortest_stream": 1},
+    {"shortest_aligned_row": 2},
+    {"locality": TINY_LOCALITY},
+    {"locality": replace(TINY_LOCALITY, fewest_steps=2, share_of_cache=0.005, pivots=5)},
+    {"fewest_gathered_terms": 5},
 ]
 
 

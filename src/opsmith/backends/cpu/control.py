@@ -22,7 +22,7 @@ def ends_soon(body: Body, index: Expr, most_trips: float) -> bool:
     if walks.has_loops(body):
         return False
     changing = walks.bound_in(nodes.Block(params=[index], bodies=[body]))
-    offsets = (s.offset for s in body if isinstance(s, nodes.Access))
+    offsets = (s.offset for s in walks.usual_arm(body) if isinstance(s, nodes.Access))
     steps = (slopes(offset, [index], changing) for offset in offsets)
     return most_trips <= _SHORT_LOOP or any(s and not s[0].lo <= 0 <= s[0].hi for s in steps)
 
@@ -119,6 +119,18 @@ def _cheap_exit(e: Emitter, arm: Body) -> nodes.Exit | None:
     return arm[0] if cost(own) <= _CHEAP_EXIT else None
 
 
+def _only_stores(e: Emitter, arm: Body) -> bool:
+    """Whether it is a few masked stores, which cost less than a branch that may be mispredicted."""
+    assert e.lanes is not None
+    for store in arm:
+        if not isinstance(store, nodes.Store) or store.buffer in e.lanes.private:
+            return False
+        stride = e.lanes.stride(store.offset)
+        if not stride or not stride.step.equals(1) or stride.bends:
+            return False
+    return e.target.mask_registers and e.unit.layout.flat_cost(arm) <= _CHEAP_EXIT
+
+
 def _exit_some_lanes(
     e: Emitter, branch: nodes.If, exit: nodes.Exit, masks: tuple[Parts, Parts]
 ) -> None:
@@ -173,7 +185,7 @@ def _masked_if(e: Emitter, branch: nodes.If) -> None:
                 e.blocks[exit.target].deliver(exit.args)
                 e.blocks[exit.target].arrive(mask)
                 continue
-            with f.when(values.any(mask)):
+            with f.scope() if _only_stores(e, arm) else f.when(values.any(mask)):
                 e.mask = mask
                 e.resumptions.append(f.label("resume"))
                 if e.run(arm):

@@ -12,7 +12,7 @@ from ...ir.nodes import Body, Program
 from ...ir.types import BOOL, F64, I64
 from ...passes.stages import Stages
 from ..lowering import Lowering
-from . import allocation, atomics, checks, control, foreach  # noqa: F401 - importing them registers their statements
+from . import allocation, atomics, checks, control, foreach, shortcuts  # noqa: F401 - importing them registers their statements
 from .emitter import Emitter, Unit
 from .lanes import Layout
 from .llvm_text import Module, scalar_type
@@ -57,6 +57,7 @@ def emit(program: Program, stages: Stages, target: Target, probes: Probes | None
 def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
     program = unit.program
     unit.layout.choose(body, program.lane)
+    unit.lower.shared_divisions |= _shared_divisions(unit, body)
     unit.homes = find_homes(body, unit.lower)
     e = Emitter(unit, name, f"ptr noalias readonly %parameters, {parameters}", program.location)
     for position, parameter in enumerate(program.layout + program.scalars):
@@ -66,6 +67,25 @@ def _entry(unit: Unit, name: str, parameters: str, body: Body) -> Emitter:
             word = e.values.fresh(type, e.f.let(f"load {scalar_type(type)}, ptr {pointer}"))
             e.values.bind(parameter, e.values.scalar(ir.cast(word, parameter.type)))
     return e
+
+
+def _shared_divisions(unit: Unit, body: Body) -> set[Expr]:
+    """LLVM already multiplies for a constant divisor, except in vectors of 64-bit integers."""
+    found = set()
+    for loop in filter(walks.is_loop, walks.walk(body)):
+        lanes, changing = unit.layout.lanes.get(loop), walks.bound_in(loop)
+        if lanes:
+            changing = lanes.variation.leaves
+        elif walks.has_loops(loop.bodies[0]):
+            continue
+        for expr in ir.operations(walks.arguments(loop.bodies[0])):
+            divisor = expr.args[-1]
+            if expr.op in ("floordiv", "mod") and expr.depends & changing and expr.type.bits >= 32:
+                is_slow = not divisor.is_const or (lanes and expr.type.bits == 64)
+                if is_slow and not divisor.depends & walks.bound_in(loop):
+                    found.add(expr)
+                    unit.notes[expr.location, "divides by multiplying with a reciprocal"] = None
+    return found
 
 
 def _find_streams(launch: Emitter, body: Body) -> None:

@@ -83,6 +83,7 @@ class Emitter:
         self.around: list[Expr] = []  # the last index of each enclosing foreach without lanes
         self.mask: Parts | None = None  # None while all lanes are on
         self.queues: dict[Statement, Any] = {}  # of the accumulations that may wait
+        self.early_loads: set[Statement] = set()  # These have been made before their rows.
         self.blocks: dict[Statement, Any] = {}
         self.resumptions: list[str] = []  # where to go when no lane is left
         self.on_yield: list[Callable[[list[Expr]], None]] = []

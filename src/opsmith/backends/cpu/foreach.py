@@ -14,7 +14,7 @@ from ..reducers import State
 from .accumulation.emission import queues
 from .emitter import Emitter, handles
 from .function import FAILED
-from .lanes import Layout
+from .lanes import Layout, usual_bodies
 from .llvm_text import scalar_type
 from .rows import Rows, reducer_of, within_extent
 from .transposes import is_transpose, transpose
@@ -128,7 +128,8 @@ def _work(layout: Layout, body: Body, unknown: int, width: int) -> Expr:
     for statement in body:
         lanes = layout.lanes.get(statement)
         parts = (
-            _work(layout, b, unknown, lanes.width if lanes else width) for b in statement.bodies
+            _work(layout, b, unknown, lanes.width if lanes else width)
+            for b in usual_bodies(statement)
         )
         inner = sum(parts, ir.const(0, F64))
         for extent in (n and _known_bound(n, unknown) for n in walks.extents(statement)):

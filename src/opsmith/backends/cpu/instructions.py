@@ -14,6 +14,10 @@ _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTRINSICS = {"abs": "fabs", "round": "rint"}
 
 
+def _tests_for_nan(condition: Expr) -> bool:
+    return condition.op == "ne" and condition.args[0] is condition.args[1]
+
+
 @dataclass(frozen=True)
 class Instructions:
     """With no `lanes`, these are the scalar instructions.
@@ -89,6 +93,10 @@ class Instructions:
     def compute(self, expr: Expr, args: list[str]) -> str:
         op, source = expr.op, expr.args[-1].type
         type = self.type(source)
+        if op == "select" and not self.lanes and _tests_for_nan(expr.args[0]):
+            # LLVM makes a rare choice a branch, which keeps the test off a chain of minima.
+            choice = f"select i1 {args[0]}, {type} {args[1]}, {type} {args[2]}"
+            return self.f.let(f"{choice}, {self.f.module.rarely}")
         if op == "select":
             return self.select(args[0], type, *args[1:])
         if op in ("cast", "truncate", "bitcast"):
@@ -128,6 +136,8 @@ class Instructions:
             return self.intrinsic(sign + op, type, *args)
         if op.startswith("dot."):
             return self._dot(op, type, *args)
+        if op == "mulhi":
+            return self._high_product(source, type, *args)
         if op == "pow":
             return self._power(source, type, *args)
         if op == "neg":
@@ -136,6 +146,29 @@ class Instructions:
             op, args = "xor", [*args, self.constant(-1, source)]
         name = {"shr": "ashr" if source.signed else "lshr", "quotient": f"{sign}div"}.get(op, op)
         return self.f.let(f"{name} {type} {args[0]}, {args[1]}")
+
+    def _high_product(self, source: Type, type: str, a: str, b: str) -> str:
+        """The upper half of an unsigned product. No vector multiplies to 128 bits."""
+        let = self.f.let
+        if source.bits < 64 or not self.lanes:
+            element = f"i{2 * source.bits}"
+            wide = vector_of(element, self.lanes)
+            a, b = (let(f"zext {type} {x} to {wide}") for x in (a, b))
+            shift = f"splat ({element} {source.bits})" if self.lanes else source.bits
+            high = let(f"lshr {wide} {let(f'mul {wide} {a}, {b}')}, {shift}")
+            return let(f"trunc {wide} {high} to {type}")
+
+        def halves(x: str) -> tuple[str, str]:
+            low = let(f"and {type} {x}, {self.constant(0xFFFFFFFF, source)}")
+            return low, let(f"lshr {type} {x}, {self.constant(32, source)}")
+
+        def product(x: str, y: str, plus: str = "zeroinitializer") -> str:
+            return let(f"add {type} {let(f'mul {type} {x}, {y}')}, {plus}")
+
+        (a_low, a_high), (b_low, b_high) = halves(a), halves(b)
+        middle, carry = halves(product(a_high, b_low, halves(product(a_low, b_low))[1]))
+        more = halves(product(a_low, b_high, middle))[1]
+        return let(f"add {type} {product(a_high, b_high, carry)}, {more}")
 
     def _dot(self, op: str, type: str, total: str, a: str, b: str) -> str:
         let, lanes = self.f.let, self.lanes

@@ -20,7 +20,10 @@ from ...ir.polynomial import slopes
 from ...ir.variation import Variation
 from .target import Target
 
+LONGEST_SHUFFLE = 4  # the stride up to which whole vectors move
+
 _USUAL_TRIPS = 64
+_MOST_LANES = 64  # in all parts, so that one integer has a bit for each
 _PRIVATE_BYTES = 512 * 1024  # the most that all lanes' om.local arrays may take
 _SCALAR_ADVANTAGE = 0.75  # A core has more scalar units than vector ones.
 _ACROSS_LANES = 16  # the cost of finishing a reduction
@@ -47,7 +50,21 @@ class Stride(NamedTuple):
     @property
     def is_short(self) -> bool:
         """Whether a few whole vectors hold all the lanes' elements."""
-        return 2 <= self.step.lo == self.step.hi <= 4 and not self.bends
+        return 2 <= self.step.lo == self.step.hi <= LONGEST_SHUFFLE and not self.bends
+
+    @property
+    def short_steps(self) -> range:
+        """Those that it may turn out to have, if it is one size or scalar and not a product."""
+        step = self.step.args[0] if self.step.op == "min" else self.step
+        if step.op != "leaf" or self.bends or self.may_be_contiguous:
+            return range(0)
+        return range(max(self.step.lo, 1), min(self.step.hi, LONGEST_SHUFFLE) + 1)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the lanes are likely to move one by one."""
+        is_nearly_short = self.short_steps and self.step.hi < 2 * LONGEST_SHUFFLE
+        return not (self.may_be_contiguous or self.is_short or is_nearly_short)
 
 
 @dataclass
@@ -66,7 +83,7 @@ class Lanes:
     def edges(self, body: Body) -> list[nodes.If]:
         """The branches that only the index makes differ between lanes."""
         own = self.index.depends
-        branches = walks.find(body, nodes.If)
+        branches = (s for s in walks.walk(body) if type(s) is nodes.If)
         return [s for s in branches if s.args[0].depends & self.variation.leaves == own]
 
     def keep_apart(self, access: nodes.Access) -> bool:
@@ -106,7 +123,7 @@ class Layout:
 
     def flat_cost(self, body: Body) -> int:
         """Of one pass through `body`, without its inner loops."""
-        inner = (self.flat_cost(b) for s in body if not walks.is_loop(s) for b in s.bodies)
+        inner = (self.flat_cost(b) for s in body if not walks.is_loop(s) for b in usual_bodies(s))
         return sum(self.costs[statement] for statement in body) + sum(inner)
 
     def _count_costs(self, body: Body) -> None:
@@ -116,7 +133,8 @@ class Layout:
         def visit(body: Body, changing: int) -> None:
             for statement in body:
                 new = ir.operations(
-                    statement.operands, skip=lambda e: e in counted or not e.depends & changing
+                    [] if isinstance(statement, nodes.Shortcut) else statement.operands,
+                    skip=lambda e: e in counted or not e.depends & changing,
                 )
                 counted.update(new)
                 if isinstance(statement, nodes.Access):
@@ -135,7 +153,8 @@ class Layout:
         for statement in body:
             arms = list(map(self._best, statement.bodies))
             inside = {loop: lanes for arm in arms for loop, lanes in arm.lanes.items()}
-            choice = _Choice(_trips(statement) * sum(arm.cost for arm in arms), inside)
+            usual = arms[: len(usual_bodies(statement))]
+            choice = _Choice(_trips(statement) * sum(arm.cost for arm in usual), inside)
             if isinstance(statement, nodes.Foreach):
                 choice = self._taking_the_lanes(statement, choice) or choice
             total += self.costs[statement] + choice.cost
@@ -166,7 +185,8 @@ class Layout:
         total = 0.0
         for statement in body:
             total += self.costs[statement]
-            total += _trips(statement) * sum(self._vector_cost(b, lanes) for b in statement.bodies)
+            inner = (self._vector_cost(each, lanes) for each in usual_bodies(statement))
+            total += _trips(statement) * sum(inner)
             if isinstance(statement, nodes.Access):
                 total += _extra_cost(statement, lanes)
         return total
@@ -187,7 +207,10 @@ class Layout:
             return is_private or isinstance(statement, nodes.Atomic)
 
         variation = Variation(body, index.depends, differs)
-        width = self.target.vector_bits // _lane_bits(body, variation)
+        lanes = Lanes(index, variation, private, 0)
+        narrowest = 8 if self.target.mask_registers else 16  # A row's rest moves lane by lane.
+        bits = max(_narrow_bits(loop, lanes) or _lane_bits(body, variation), narrowest)
+        width = self.target.vector_bits // bits
         if private and self._local_bytes * width > _PRIVATE_BYTES:
             return None
         return Lanes(index, variation, private, width)
@@ -198,7 +221,10 @@ class Layout:
 
     def _useful_parts(self, loop: nodes.Foreach, step_cost: float) -> int:
         """Several vectors hide latency and share the loop's overhead, but cost registers."""
-        inner_loops = list(filter(walks.is_loop, walks.walk(loop.bodies[0])))
+        (body,) = loop.bodies
+        if walks.find(body, nodes.Shortcut):  # Fewer lanes more often all lie in the interior.
+            return 2 if self.flat_cost(body) <= _MODERATE else 1
+        inner_loops = list(filter(walks.is_loop, walks.walk(body)))
         if not inner_loops:
             return 4 if step_cost <= _LIGHT else 2 if step_cost <= _MODERATE else 1
         if step_cost > _BOUND_BY_GATHERS * self._best(loop.bodies[0]).cost:
@@ -208,14 +234,36 @@ class Layout:
 
     def _most_parts(self, loop: nodes.Foreach, lanes: Lanes) -> int:
         """The loop must be able to fill them, and their private arrays must stay in the cache."""
-        most = loop.args[-1].hi // lanes.width
+        most = min(loop.args[-1].hi, _MOST_LANES) // lanes.width
         if lanes.private:
             most = min(most, _PRIVATE_BYTES // max(16 * self._local_bytes * lanes.width, 1))
         return most
 
 
+def usual_bodies(statement: Statement) -> list[Body]:
+    """Those that its cost is estimated from."""
+    return statement.bodies[:1] if isinstance(statement, nodes.Shortcut) else statement.bodies
+
+
+def _narrow_bits(loop: nodes.Foreach, lanes: Lanes) -> int | None:
+    """The width of its data, if that is all narrow integers which move in whole vectors."""
+    body = walks.usual_arm(loop.bodies[0])
+    if loop.combiners or loop.workers or lanes.private or walks.has_loops(body):
+        return None
+    accesses = [a for a in walks.find(body, nodes.Access) if lanes.variation.varies(*a.args)]
+    if not all((stride := lanes.stride(a.offset)) and not stride.is_long for a in accesses):
+        return None
+    roots = [x for statement in walks.walk(body) for x in walks.data_operands(statement)]
+    computed = filter(lanes.variation.varies, ir.operations(roots))
+    types = [access.buffer.type for access in accesses]
+    types += [x.type for expr in computed for x in (expr, *expr.args)]
+    if walks.find(body, nodes.Atomic) or any(type.bits > 16 or type.is_float for type in types):
+        return None
+    return max((type.bits for type in types), default=None)
+
+
 def _lane_bits(body: Body, variation: Variation) -> int:
-    """The narrowest data fills a vector, though no lane has fewer than 32 bits."""
+    """The narrowest data fills a vector, though here no lane has fewer than 32 bits."""
     types = [access.buffer.type.component for access in walks.find(body, nodes.Access)]
     computed = filter(variation.varies, ir.operations(walks.arguments(body)))
     types += [expr.type for expr in computed if expr.type.is_float]
@@ -232,10 +280,12 @@ def _extra_cost(access: nodes.Access, lanes: Lanes) -> int:
     elif isinstance(access, nodes.Atomic):
         return _ATOMIC * lanes.width
     stride, is_store = lanes.stride(access.offset), isinstance(access, nodes.Store)
-    if stride and stride.is_short and not is_store:
-        return 2 * stride.step.lo  # There is a load and a shuffle for each vector that it spans.
     if stride and stride.may_be_contiguous:
         return 0
+    if (
+        stride and not stride.is_long
+    ):  # There is a move and a shuffle for each vector that it spans.
+        return 2 * min(stride.step.hi, LONGEST_SHUFFLE)
     each = _STRIDED if stride else _IRREGULAR
     return lanes.width * (each + _EXTRA_TO_STORE if is_store else each)
 

@@ -11,15 +11,19 @@ from functools import partial
 from typing import NamedTuple
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
+from ...ir.polynomial import slopes
+from ...ir.types import I64
 from .emitter import Emitter, handles
-from .lanes import Stride
+from .interleaving import interleaved_with, store_interleaved
+from .lanes import LONGEST_SHUFFLE, Stride
 from .moves import Moves
 from .values import Register, Value
 
 _BUSY_COST = 14  # A loop with more instructions than this keeps too few loads in flight.
 _PREFETCH_BYTES_AHEAD, _CACHE_LINE = 2048, 64
+_SMALLEST_PLANE, _PLANES_AHEAD = 256, 2
 _PREFETCH_INTO_L2 = ("i32", "0"), ("i32", "2"), ("i32", "1")  # a read, its locality, and data
 
 
@@ -46,15 +50,27 @@ def straight(e: Emitter, stride: Stride) -> Expr:
 
 @handles(nodes.Load, nodes.Store)
 def _load_or_store(e: Emitter, statement: nodes.Access) -> None:
+    if statement in e.early_loads:
+        return
+    if group := interleaved_with(e, statement):
+        if statement is group.last:
+            store_interleaved(e, group)
+        return
     for result, value in zip(statement.results, Access(e, statement).emit(), strict=True):
         e.values.bind(result, value)
 
 
 @handles(nodes.Prefetch)
 def _prefetch(e: Emitter, statement: nodes.Prefetch) -> None:
-    offset = e.values.scalar(statement.args[0] * statement.buffer.type.size)
-    address = "ptr", e.f.element("i8", e.pointers[statement.buffer], offset)
-    e.f.call("void", "llvm.prefetch.p0", address, *_PREFETCH_INTO_L2)
+    (offset,), size = statement.args, statement.buffer.type.size
+    stride = e.lanes.stride(offset) if e.lanes else None
+    if e.values.varies(offset) and not (stride and stride.step.equals(1)):
+        return
+    first = e.f.element("i8", e.pointers[statement.buffer], e.values.scalar(offset * size))
+    for line in range(0, all_lanes(e) * size if e.values.varies(offset) else 1, _CACHE_LINE):
+        e.f.call(
+            "void", "llvm.prefetch.p0", ("ptr", e.f.element("i8", first, line)), *_PREFETCH_INTO_L2
+        )
 
 
 class Access(Moves):
@@ -69,14 +85,18 @@ class Access(Moves):
             self.first = self.offset * all_lanes(e)
             self.offset = self.first + (e.lanes.index - e.first_lane)
         # This is the loop with the lanes, if each of its iterations makes the access.
-        self.row = e.row if e.row and statement in e.row.bodies[0] else None
+        self.row = e.row if e.row and statement in walks.always_run(e.row.bodies[0]) else None
 
     @property
     def is_shuffled(self) -> bool:
-        """Whether it loads whole vectors, and picks the lanes' elements from them."""
-        return bool(
-            self.stride and self.stride.is_short and not self.stored and self.components == 1
-        )
+        """Whether it moves whole vectors that span the lanes' elements."""
+        return bool(self.stride and self.stride.is_short and self._can_shuffle)
+
+    @property
+    def _can_shuffle(self) -> bool:
+        if self.components > 1 or self.is_private:
+            return False
+        return self.e.target.mask_registers if self.stored else self._can_mask or not self.e.mask
 
     @property
     def _can_mask(self) -> bool:
@@ -113,6 +133,10 @@ class Access(Moves):
             return f"with whole vectors and shuffles, as its stride is {stride.step.value}"
         if stride.step.equals(0):
             return "at one element in all lanes"
+        if stride.short_steps and self._can_shuffle:
+            return (
+                f"with whole vectors if its stride is at most {LONGEST_SHUFFLE}, else with a {slow}"
+            )
         if not stride.may_be_contiguous:
             return f"with a {slow}, as its stride is not 1 in the lanes' axis"
         if stride.bends or stride.step.lo < 0 < stride.step.hi:
@@ -132,12 +156,47 @@ class Access(Moves):
                 if not self.stored:
                     is_uniform = scalar(is_straight & stride.step.eq(0))
                     yield _Way(is_uniform, partial(self.broadcast, pointer))
-            elif self.is_shuffled and (self.e.mask is None or self._can_mask):
+            elif self.is_shuffled:
                 yield _Way("true", partial(self.shuffled, pointer, stride.step.value, self.e.mask))
-            elif self.e.mask is None and not stride.bends:
-                step = scalar(stride.step * self.components)
-                yield _Way("true", partial(self.strided, pointer, step))
+            elif not stride.bends:
+                yield from self._short_ways(stride, pointer)
+                if self.e.mask is None:
+                    step = scalar(stride.step * self.components)
+                    yield _Way("true", partial(self.strided, pointer, step))
+        else:
+            self._prefetch_gathered()
         yield _Way("true", lambda: self.scattered(self.offset))
+
+    def _prefetch_gathered(self) -> None:
+        """A gather is so many operations that the core cannot look ahead to the next plane's."""
+        e, let = self.e, self.f.let
+        if self.buffer.role != "input" or not (e.row and e.around):
+            return
+        plane = e.around[-1]
+        steps = slopes(self.offset, [plane], plane.depends)
+        if not (steps and plane.depends & walks.bound_in(e.row)) or steps[0].hi < _SMALLEST_PLANE:
+            return
+        if self.values.varies(*steps):
+            return
+        e.note(f"prefetches the next plane of {self.buffer.name}")
+        ahead = self.pointer(steps[0] * _PLANES_AHEAD)
+        offsets = self.values.vector(self.offset)
+        for part, lane in (
+            (offsets[0], 0),
+            (offsets[0], self.many.lanes // 2),
+            (offsets[-1], self.many.lanes - 1),
+        ):
+            offset = let(f"extractelement {self.many.type(I64)} {part}, i32 {lane}")
+            address = "ptr", self.f.element(self.element, ahead, offset)
+            self.f.call("void", "llvm.prefetch.p0", address, *_PREFETCH_INTO_L2)
+
+    def _short_ways(self, stride: Stride, pointer: str) -> Iterator[_Way]:
+        for step in stride.short_steps:
+            test = self.values.scalar(stride.step.eq(step))
+            if step == 1:
+                yield from self._contiguous_ways(test, pointer, 1)
+            elif self._can_shuffle:
+                yield _Way(test, partial(self.shuffled, pointer, step, self.e.mask))
 
     def _contiguous_ways(self, test: str, pointer: str, direction: int) -> Iterator[_Way]:
         mask, target = self.e.mask, self.e.target

@@ -83,8 +83,11 @@ class Moves:
         return self.contiguous(pointer, 1, hint=hint)
 
     def shuffled(self, pointer: str, step: int, mask: Parts | None) -> list[Value]:
-        """Loads whole vectors that span just the lanes' elements, and picks from them."""
+        """Moves whole vectors that span just the lanes' elements. A store masks those between."""
         lanes = self.many.lanes
+        if self.stored:
+            self._store_spread(pointer, step, mask or self.e.live())
+            return []
         starts = [min(k * lanes, (lanes - 1) * step + 1 - lanes) for k in range(step)]
         parts = []
         for part in range(self.values.parts):
@@ -98,6 +101,35 @@ class Moves:
                 picked = self.many.shuffle(self.vector, picked, pattern, loaded)
             parts.append(picked)
         return self._loaded([parts])
+
+    def _store_spread(self, pointer: str, step: int, mask: Parts) -> None:
+        lanes = self.many.lanes
+        for part, data in enumerate(self._data[0]):
+            for start in range(0, step * lanes, lanes):
+                at = self.f.element(self.element, pointer, part * lanes * step + start)
+                spread = self.many.shuffle(
+                    self.vector, data, [(start + k) // step for k in range(lanes)]
+                )
+                on = self._spread(mask[part], [lane * step - start for lane in range(lanes)])
+                self._store(self.vector, at, spread, on)
+
+    def interleaved(self, pointer: str, others: list[Moves]) -> None:
+        """Stores this access's elements and the others', which follow each of them in memory."""
+        many, lanes, count = self.many, self.many.lanes, 1 + len(others)
+        order = [lane + k * lanes for lane in range(lanes) for k in range(count)]
+        for part in range(self.values.parts):
+            vectors = [*(each._data[0][part] for each in (self, *others)), "poison", "poison"]
+            low, high = (
+                many.shuffle(self.vector, vectors[k], range(2 * lanes), vectors[k + 1])
+                for k in (0, 2)
+            )
+            value, on = many.shuffle(vector_of(self.element, 2 * lanes), low, order, high), None
+            if mask := self.e.mask:
+                on = many.shuffle(
+                    many.predicate_type, many.predicate(mask[part]), [k % lanes for k in order]
+                )
+            at = self.f.element(self.element, pointer, part * lanes * count)
+            self._store(vector_of(self.element, lanes * count), at, value, on)
 
     def _spread(self, mask: str, places: list[int]) -> str:
         """A predicate for a vector in memory, where each lane's element is at one of the places."""
@@ -173,17 +205,17 @@ class Moves:
         if on is None:
             return self.f.let(f"load {type}, ptr {pointer}, {self.aligned}")
         name = f"llvm.masked.load.{mangled(type)}.p0"
-        return self.f.call(type, name, *self._masked(pointer, on), (type, "zeroinitializer"))
+        return self.f.call(type, name, *self._masked(type, pointer, on), (type, "zeroinitializer"))
 
     def _store(self, type: str, at: str, value: str, on: str | None = None, hint: str = "") -> None:
         if on is None:
             self.f.do(f"store {type} {value}, ptr {at}, {hint or self.aligned}")
         else:
             name = f"llvm.masked.store.{mangled(type)}.p0"
-            self.f.call("void", name, (type, value), *self._masked(at, on))
+            self.f.call("void", name, (type, value), *self._masked(type, at, on))
 
-    def _masked(self, pointer: str, on: str) -> list[tuple[str, str]]:
-        predicate = vector_of("i1", self.many.lanes * self.components)
+    def _masked(self, type: str, pointer: str, on: str) -> list[tuple[str, str]]:
+        predicate = type.replace(self.element, "i1")
         return [(f"ptr {self.aligned}", pointer), (predicate, on)]
 
     def _to_memory(self, part: str) -> str:

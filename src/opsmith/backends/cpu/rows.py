@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 from ...ir import expr as ir
-from ...ir import nodes
+from ...ir import nodes, walks
 from ...ir.expr import Expr
 from ...ir.types import I32, I64
 from ..reducers import Reducer, State, reducer_for
@@ -16,7 +17,10 @@ from .control import ends_soon
 from .emitter import Emitter
 from .lane_ranges import LaneRanges
 from .lanes import Lanes
+from .memory import Access
 from .values import Register, assign
+
+_MOST_ACCESSES_TO_ALIGN = 12  # With more, one store is little of the time.
 
 
 def reducer_of(e: Emitter, loop: nodes.Foreach) -> Reducer | None:
@@ -110,22 +114,81 @@ class Rows:
                     self._iteration(self.index - begin)
                     e.around.pop()
         else:
-            rest, limit = (end - begin).max(0) % self.step, None
-            if (
-                lanes.width < self.step <= end.hi
-                and not rest.equals(0)
-                and self._is_masked_anyway(lanes)
-            ):
-                rest, limit = ir.select(rest > lanes.width, 0, rest), end
-            split = end - rest
-            with self._in_lanes():
-                if end.hi >= self.step:
-                    self._vectors(begin, split, begin, limit)
-                if split is not end:
-                    values.parts = 1
-                    self._vectors(split, end, begin, end)
+            with self._after_early_loads(begin, end):
+                if store := self._store_to_align(lanes):
+                    self._aligned_vectors(begin, end, store)
+                else:
+                    self._whole_vectors_first(begin, end, lanes)
         if not self._polls():
             e.charge(values.scalar((end - begin).max(0)))
+
+    @contextmanager
+    def _after_early_loads(self, begin: Expr, end: Expr) -> Iterator[None]:
+        """An element that all iterations read first is loaded once, and waits for no store."""
+        e, changing = self.e, walks.bound_in(self.loop) & ~ir.dependencies(self.loop.params[:-1])
+        written = {store.buffer for store in walks.find(self.body, nodes.Store)}
+        first = takewhile(lambda statement: isinstance(statement, nodes.Load), self.body)
+        loads = [s for s in walks.find([*first], nodes.Load) if s.buffer in written]
+        if not (early := [load for load in loads if not load.offset.depends & changing]):
+            yield
+            return
+        with self.f.when(self.values.scalar(begin < end)):
+            for load in early:
+                for result, value in zip(load.results, Access(e, load).emit(), strict=True):
+                    self.values.bind(result, value)
+            e.early_loads.update(early)
+            yield
+
+    def _whole_vectors_first(self, begin: Expr, end: Expr, lanes: Lanes) -> None:
+        rest, limit = (end - begin).max(0) % self.step, None
+        is_wide = lanes.width < self.step <= end.hi
+        if is_wide and not rest.equals(0) and self._is_masked_anyway(lanes):
+            rest, limit = ir.select(rest > lanes.width, 0, rest), end
+        split = end - rest
+        with self._in_lanes():
+            if end.hi >= self.step:
+                self._vectors(begin, split, begin, limit)
+            if split is not end:
+                self.values.parts = 1
+                self._vectors(split, end, begin, end)
+
+    def _store_to_align(self, lanes: Lanes) -> nodes.Store | None:
+        """One whose vectors might each straddle two cache lines. A sum's order must not move."""
+        e, loop = self.e, self.loop
+        is_long = loop.args[-1].hi >= e.target.tuning.shortest_aligned_row
+        if (
+            self.reducer
+            or not (e.target.mask_registers and is_long)
+            or self._is_masked_anyway(lanes)
+        ):
+            return None
+        is_light = len(walks.find(self.body, nodes.Access)) <= _MOST_ACCESSES_TO_ALIGN
+        if not is_light or walks.has_loops(self.body) or loop.workers == "lanes":
+            return None
+        unknown = walks.bound_in(loop) & ~ir.dependencies(loop.params)
+        for store in walks.find(self.body, nodes.Store):
+            stride = lanes.stride(store.offset)
+            if stride and stride.step.equals(1) and not stride.bends:
+                if not store.offset.depends & unknown and store.buffer.role != "local":
+                    return store
+        return None
+
+    def _aligned_vectors(self, begin: Expr, end: Expr, store: nodes.Store) -> None:
+        """The masked code runs twice: up to the store's first boundary, and for the row's rest."""
+        e, f, values, size = self.e, self.f, self.values, store.buffer.type.size
+        assert self.lanes is not None
+        base = values.fresh(I64, f.let(f"ptrtoint ptr {e.pointers[store.buffer]} to i64"))
+        (offset,) = ir.substitute([store.offset], {self.index: begin})
+        is_long = end - begin >= e.target.tuning.shortest_aligned_row
+        head = ir.select(is_long, -(base // size + offset) % self.lanes.width, 0)
+        start = begin + head.min((end - begin).max(0))
+        split = end - (end - start).max(0) % self.step
+        with self._in_lanes(), f.counting(values.scalar(ir.select(head > 0, 0, 1)), "2") as turn:
+            is_last = values.fresh(I64, turn).eq(1)
+            with f.when(values.scalar(is_last)):
+                self._vectors(start, split, begin, None)
+            values.parts, limit = 1, ir.select(is_last, end, start)
+            self._vectors(ir.select(is_last, split, begin), limit, begin, limit)
 
     def _is_masked_anyway(self, lanes: Lanes) -> bool:
         """Whether it guards its edges. One more mask is then cheaper than single vectors."""
@@ -136,7 +199,7 @@ class Rows:
         e, f, values, many = self.e, self.f, self.values, self.values.many
         assert self.lanes is not None
         numbers = values.fresh(I32, values.lane_numbers("i32"))
-        is_narrow, outer = many.lanes * 32 == e.target.vector_bits, values.ranges
+        is_narrow, outer = many.lanes * 32 >= e.target.vector_bits, values.ranges
         with f.counting(
             values.scalar(begin), values.scalar(end), many.lanes * values.parts
         ) as counter:

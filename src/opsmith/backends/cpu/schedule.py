@@ -9,17 +9,27 @@ from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass
 from ...passes.accumulation.leftovers import lower_leftovers
 from ...passes.accumulation.reductions import adopt_atomics, make_reductions
 from ...passes.accumulation.widening import widen_accumulations
+from ...passes.borders import peel_borders
 from ...passes.collapse import collapse_axes
 from ...passes.digits import split_digits
 from ...passes.fma import fuse_multiply_add
 from ...passes.forwarding import forward_stores
 from ...passes.invariants import hoist_invariants
+from ...passes.lookahead import prefetch_lookups
+from ...passes.narrowing import narrow_integers
 from ...passes.nests import merge_nests, order_axes
 from ...passes.ranges import free_ranges
+from ...passes.short_axes import shorten_axes
 from ...passes.split import split_reductions
+from ...passes.swaps import separate_turns
 from ...passes.tile import tile_loops
 from ...passes.windows import unroll_windows
 from .accumulation.choice import share_accumulations
+from .lane_forms import add_scalar_forms
+from .locality.bands import block_time_steps
+from .locality.neighbours import merge_neighbours
+from .locality.pivots import block_pivots
+from .locality.rows import merge_rows
 from .products.choice import make_products
 from .sweeps import sweep_rows
 from .target import Target
@@ -30,6 +40,7 @@ def _rounds(type: Type) -> bool:
 
 
 def passes_for(target: Target) -> list[Pass]:
+    locality = target.tuning.locality
     return [
         *FIRST_PASSES,
         Pass("atomics", adopt_atomics),
@@ -40,6 +51,7 @@ def passes_for(target: Target) -> list[Pass]:
         Pass("leftovers", lower_leftovers),
         Pass("products", partial(make_products, target=target)),
         Pass("ranges", partial(free_ranges, frees_inner_loops=True)),
+        Pass("pivots", partial(block_pivots, tuning=locality)),
         Pass("digits", split_digits),
         Pass("windows", unroll_windows),
         *HOISTING_PASSES,
@@ -47,6 +59,14 @@ def passes_for(target: Target) -> list[Pass]:
         Pass("forwarding", forward_stores),
         Pass("merge_nests", merge_nests),
         Pass("order_axes", order_axes),
+        Pass("neighbours", merge_neighbours),
+        Pass("rows", partial(merge_rows, tuning=locality)),
+        Pass("lookahead", prefetch_lookups),
+        Pass("short_axes", partial(shorten_axes, tuning=target.tuning)),
+        Pass("borders", peel_borders),
+        Pass("swaps", separate_turns),
+        Pass("bands", partial(block_time_steps, tuning=locality)),
+        Pass("narrowing", narrow_integers),
         Pass("tile", partial(tile_loops, tuning=target.tuning)),
         FLATTEN,
         Pass("collapse", collapse_axes),
@@ -54,5 +74,6 @@ def passes_for(target: Target) -> list[Pass]:
         # Few pieces are left to merge, which one thread does sooner than several.
         Pass("split", partial(split_reductions, tuning=target.tuning, merges_in_order=True)),
         Pass("sweep", partial(sweep_rows, target=target)),
+        Pass("lane_forms", partial(add_scalar_forms, target=target)),
         *LAST_PASSES,
     ]

@@ -209,7 +209,8 @@ class Values:
             narrow = let(
                 f"bitcast {self.many.predicate_type} {self.many.predicate(part)} to i{lanes}"
             )
-            shifted = let(f"shl i64 {let(f'zext i{lanes} {narrow} to i64')}, {position * lanes}")
+            wide = let(f"zext i{lanes} {narrow} to i64") if lanes < 64 else narrow
+            shifted = let(f"shl i64 {wide}, {position * lanes}")
             bits = let(f"or i64 {bits}, {shifted}")
         return bits
 

@@ -1,0 +1,53 @@
+"""Adds a form without lanes to each loop whose vectors pay off only when they are full.
+
+A gather costs the same however few lanes are on. The loop's own extent chooses, so each row of a
+sparse matrix makes its own choice.
+
+    s = sum(k < n: x[ids[k]])       ->      s = if n < 32: sum(k < n, in order: ...) else: as before
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir import builder, nodes, walks
+from ...ir import expr as ir
+from ...ir.nodes import Program
+from .lanes import Lanes, Layout
+from .target import Target
+
+_MOST_STATEMENTS = 120
+
+
+def add_scalar_forms(program: Program, target: Target) -> None:
+    layout = Layout(target)
+    layout.choose(program.body, program.lane)
+    for place in list(walks.places(program.body)):
+        loop, lanes = place.statement, layout.lanes.get(place.statement)
+        if lanes is None or any(getattr(p.statement, "is_alternative", 0) for p in place.path):
+            continue
+        assert isinstance(loop, nodes.Foreach)
+        inside = list(walks.walk([loop]))
+        if loop.workers or len(inside) > _MOST_STATEMENTS or walks.find([loop], nodes.Atomic):
+            continue
+        if (fewest := _fewest_for_lanes(loop, lanes, target)) > max(loop.args[-1].lo, 1):
+            ir.pool().location = loop.location
+            remark = f"runs without lanes if it has fewer than {fewest} iterations"
+            scalar = replace(loop, is_alternative=True, remarks=(remark,), workers="cores")
+            scalar.args = [*loop.args[:-1], loop.args[-1].min(fewest)]
+            scalar.ordered = not walks.has_loops(loop.bodies[0])
+            position = place.body.index(loop)
+            place.body[position : position + 1] = builder.choice(
+                loop.args[-1] < fewest, scalar, loop
+            )
+
+
+def _fewest_for_lanes(loop: nodes.Foreach, lanes: Lanes, target: Target) -> int:
+    (body,) = loop.bodies
+    if walks.has_loops(body):
+        repeated = walks.find([s for s in walks.walk(body) if walks.is_loop(s)], nodes.Access)
+        is_spread = any(not (s := lanes.stride(a.offset)) or s.is_long for a in repeated)
+        return lanes.width if is_spread else 0
+    gathers = any(lanes.stride(load.offset) is None for load in walks.find(body, nodes.Load))
+    is_row = len(loop.params) == 1 and bool(loop.combiners)
+    return target.tuning.fewest_gathered_terms if gathers and is_row else 0

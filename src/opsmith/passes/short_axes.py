@@ -1,0 +1,89 @@
+"""Moves the lanes off an axis of a few coordinates or channels, to the axis around it.
+
+Where the size is known only at run time, it chooses between the new form and the old.
+
+    foreach i:                          if n <= 7:
+        y[i] = sum(k < n: x[i, k])  ->      foreach i: y[i] = sum(k < min(n, 7), in order: x[i, k])
+                                        else: as before
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir import builder, nodes, walks
+from ..ir import expr as ir
+from ..ir.expr import Expr
+from ..ir.nodes import Program, Statement
+from ..ir.polynomial import slopes
+from ..ir.rewriter import specialised
+from ..tuning import Tuning
+from .collapse import may_collapse
+from .windows import unrolled
+
+_MOST_STATEMENTS = 48
+
+
+def shorten_axes(program: Program, tuning: Tuning) -> None:
+    if program.lane.hi:
+        return  # Code with explicit vectors has made its own choices.
+    most = tuning.longest_short_axis
+    for loop in walks.outermost_foreaches(program.body):
+        size = _short_size(loop)
+        if size is None or size.lo > most or size.hi < 2:
+            continue
+        ir.pool().location = loop.location
+        if size.is_const:
+            walks.replace_statement(program.body, loop, [_in_order(loop, size, "")])
+            continue
+        (copy,) = specialised([loop], {size: size.min(most)})
+        assert isinstance(copy, nodes.Foreach)
+        short = _in_order(copy, size.min(most), f", if that has at most {most} elements")
+        short.is_alternative = True
+        walks.replace_statement(program.body, loop, builder.choice(size <= most, short, loop))
+
+
+def _innermost(loop: Statement) -> list[Statement]:
+    return [s for s in walks.walk([loop]) if walks.is_loop(s) and not walks.has_loops(s.bodies[0])]
+
+
+def _short_size(loop: nodes.Foreach) -> Expr | None:
+    """The extent of all the innermost loops, if it is the length of some tensor's dense rows."""
+    inside, innermost = list(walks.walk(loop.bodies[0])), _innermost(loop)
+    if loop.is_alternative or loop.ordered or loop.workers or len(inside) > _MOST_STATEMENTS:
+        return None
+    if walks.find(inside, nodes.Loop, nodes.Atomic, nodes.Allocate):
+        return None
+    if any(getattr(s, "workers", None) for s in inside):
+        return None
+    sizes = {walks.axes(inner)[-1][1] for inner in innermost}
+    if len(sizes) > 1 or (size := sizes.pop()).depends & walks.bound_in(loop):
+        return None
+    if innermost == [loop] and (loop.combiners or len(loop.params) < 2 or may_collapse(loop)):
+        return None
+    counters = [walks.axes(inner)[-1][0] for inner in innermost]
+    accesses = walks.find(inside, nodes.Access)
+    every = (index for access in accesses for index in access.element.indices)
+    if any(x.depends & ir.dependencies(counters) and x not in counters for x in every):
+        return None  # A window slides along it, so it is seldom short.
+    for access in accesses:
+        indices, shape = access.element
+        if len(shape) > 1 and indices[-1] in counters and shape[-1] is size:
+            if slopes(access.offset, indices[-1:], indices[-1].depends) == [ir.const(1)]:
+                return size
+    return None
+
+
+def _in_order(loop: nodes.Foreach, size: Expr, condition: str) -> nodes.Foreach:
+    """The nest, with its short axes in loops of their own that cannot take the lanes."""
+    for inner in _innermost(loop):
+        if inner is loop:
+            last = replace(loop, args=[size], params=loop.params[-1:], remarks=(), ordered=True)
+            loop.args, loop.params, loop.bodies = loop.args[:-1], loop.params[:-1], [[last]]
+        elif isinstance(inner, nodes.Foreach) and len(inner.params) == 1:
+            inner.ordered = True
+    if size.is_const:
+        innermost = _innermost(loop)
+        walks.rewrite(loop.bodies[0], lambda s: unrolled(s) if s in innermost else [s])
+    loop.remarks += (f"keeps its lanes off a short last axis{condition}",)
+    return loop
