@@ -33,10 +33,15 @@ int dtype_of(PyArrayObject *array) {
 }
 
 nb::object make_array(const opsmith_layout &layout, void *data) {
+  npy_intp strides[OPSMITH_MAX_RANK];
+  bool is_permuted = layout.rank > 1 && layout.strides && !is_contiguous(layout);
+  for (int axis = 0; is_permuted && axis < layout.rank; ++axis) {
+    strides[axis] = layout.strides[axis] * opsmith_dtype_size(layout.dtype);
+  }
   Py_INCREF(descriptor(layout.dtype));
-  PyObject *made =
-      PyArray_NewFromDescr(&PyArray_Type, descriptor(layout.dtype), layout.rank, layout.shape,
-                           nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr);
+  PyObject *made = PyArray_NewFromDescr(&PyArray_Type, descriptor(layout.dtype), layout.rank,
+                                        layout.shape, is_permuted ? strides : nullptr, data,
+                                        data ? NPY_ARRAY_CARRAY : 0, nullptr);
   if (!made) throw nb::python_error();
   return nb::steal(made);
 }

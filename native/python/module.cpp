@@ -34,7 +34,8 @@ std::vector<TensorSpec> specs(nb::handle records) {
   for (nb::handle r : records) {
     found.push_back({field<int>(r, "dtype"), field<int>(r, "rank"), field<bool>(r, "strided"),
                      field<std::vector<int>>(r, "strides"),
-                     field<bool>(r, "is_written") ? OPSMITH_WRITES : OPSMITH_READS});
+                     field<bool>(r, "is_written") ? OPSMITH_WRITES : OPSMITH_READS,
+                     field<std::vector<int>>(r, "order")});
   }
   return found;
 }

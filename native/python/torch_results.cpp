@@ -66,6 +66,8 @@ struct PoolAllocator {
 struct Maker {
   TensorBase (*empty_generic)(IntArrayRef shape, PoolAllocator *, uint64_t dispatch_keys,
                               int8_t scalar_type, std::optional<int8_t> memory_format);
+  TensorBase (*empty_strided_generic)(IntArrayRef shape, IntArrayRef strides, PoolAllocator *,
+                                      uint64_t dispatch_keys, int8_t scalar_type);
   PyObject *(*wrap)(const TensorBase &);
   int32_t (*destroy)(TensorBase *);
   PoolAllocator *allocator;  // never deleted, as tensors outlive static objects
@@ -76,12 +78,23 @@ struct Maker {
 void know_torch_results(std::vector<uintptr_t> functions, uint64_t cpu_keys,
                         std::vector<int> scalar_types) {
   maker = {reinterpret_cast<decltype(Maker::empty_generic)>(functions.at(0)),
-           reinterpret_cast<decltype(Maker::wrap)>(functions.at(1)),
-           reinterpret_cast<decltype(Maker::destroy)>(functions.at(2)),
+           reinterpret_cast<decltype(Maker::empty_strided_generic)>(functions.at(1)),
+           reinterpret_cast<decltype(Maker::wrap)>(functions.at(2)),
+           reinterpret_cast<decltype(Maker::destroy)>(functions.at(3)),
            new PoolAllocator,
            cpu_keys,
            {}};
   for (int dtype = 0; dtype < kDtypes; ++dtype) maker.scalar_types[dtype] = scalar_types.at(dtype);
+}
+
+TensorBase empty(const opsmith_layout &layout) {
+  IntArrayRef shape{layout.shape, static_cast<size_t>(layout.rank)};
+  int8_t type = maker.scalar_types[layout.dtype];
+  if (!layout.strides || is_contiguous(layout)) {
+    return maker.empty_generic(shape, maker.allocator, maker.cpu_keys, type, std::nullopt);
+  }
+  return maker.empty_strided_generic(shape, {layout.strides, shape.size}, maker.allocator,
+                                     maker.cpu_keys, type);
 }
 
 }  // namespace
@@ -101,9 +114,7 @@ bool can_make_torch_tensors() { return maker.allocator; }
 nb::object new_torch_tensor(const opsmith_layout &layout, void **data) {
   std::unique_ptr<TensorBase, decltype(Maker::destroy)> tensor(nullptr, maker.destroy);
   try {
-    tensor.reset(new TensorBase(
-        maker.empty_generic({layout.shape, static_cast<size_t>(layout.rank)}, maker.allocator,
-                            maker.cpu_keys, maker.scalar_types[layout.dtype], std::nullopt)));
+    tensor.reset(new TensorBase(empty(layout)));
   } catch (const Refusal &) {
     throw;
   } catch (const std::exception &) {  // the strides of an empty tensor may overflow

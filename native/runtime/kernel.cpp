@@ -130,8 +130,10 @@ class KernelExecutor final : public SharedExecutor {
   void describe_outputs(const opsmith_plan_args &args) {
     int64_t *shape = sizes_.data(), *strides = strides_.data();
     for (const TensorSpec &output : kernel_->outputs) {
-      for (int64_t axis = output.rank, stride = 1; axis--; stride *= shape[axis]) {
+      for (int64_t position = output.rank, stride = 1; position--;) {
+        int axis = output.order.empty() ? position : output.order[position];
         strides[axis] = output.strided ? args.outputs[layouts_.size()].strides[axis] : stride;
+        stride *= shape[axis];
       }
       layouts_.push_back({output.dtype, output.rank, shape, strides});
       shape += output.rank;

@@ -50,6 +50,7 @@ struct TensorSpec {
   bool strided;                   // otherwise contiguous
   std::vector<int> strides = {};  // those that the code takes for granted, else kAnyStride
   opsmith_access access = OPSMITH_MAY_WRITE;  // exported tables do not say
+  std::vector<int> order = {};  // a dense output's axes from the outermost, unless it is row-major
 };
 
 // One compiled specialisation of a Python operator.

@@ -27,7 +27,7 @@ def neighbours(x: om.Tensor, shift: int):
 def test_a_short_window_unrolls_and_its_guards_have_narrow_lanes():
     x = np.arange(50, dtype=np.float32)
     assert_equal(neighbours(x, 1), np.convolve(x, np.ones(3, np.float32), "same"))
-    assert neighbours.source(x, 1).count(" load @x") == 3
+    assert neighbours.source(x, 1).count(" load @x") == 2 * 3  # for the borders, and the interior
     with compiling_for(TARGETS["x86-64-v4"]):
         code = neighbours.source(x, 1, stage="llvm")
     assert "icmp slt <16 x i32>" in code and "icmp slt <16 x i64>" not in code

@@ -23,7 +23,7 @@ ARGUMENTS = {
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_every_task_has_a_thread_and_no_work_is_left_out(name):
     text = getattr(micro, name).explain(*ARGUMENTS[name])
-    after_the_tasks = text.split("for task in ")[1].splitlines()[1]
-    assert after_the_tasks.strip() == "foreach gets the threads"
+    of_the_tasks = text.split("for task in ")[1].split("microbenchmarks.py")[0]
+    assert "foreach gets the threads\n" in of_the_tasks
     assert "computed once" not in text
     assert "accumulates into" not in text

@@ -99,7 +99,7 @@ def ramp(n: int, slope: float):
 def triples(x: om.Tensor, scale: om.Tensor):
     out = om.empty_like(x)
     for i, k in om.foreach(x.shape):
-        out[i, k] = om.tanh(x[i, k]) * scale[k]  # short rows
+        out[i, k] = om.tanh(x[i, k]) * scale[scale.size - 1 - k]  # short rows
     return out
 
 

@@ -46,6 +46,7 @@ class RandomNest:
         self.tensors = [a if is_dense else self._laid_out(a) for a in (x, w, ids, y, z, u)]
         self.scalars = [m, n, choose.choice([0, 1, 1, 2, -1]), choose.choice([0, 1, 2, 3, 5])]
         lines = ["m, n = x.shape"] * (choose.random() < 0.8)
+        lines += ["assert x.shape == y.shape == z.shape == u.shape"] * (choose.random() < 0.7)
         lines += [
             f"assert {x} == {size}" for x, size in (("m", m), ("n", n)) if choose.random() < 0.2
         ]

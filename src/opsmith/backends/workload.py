@@ -45,9 +45,9 @@ def itemise(body: Body) -> dict[Statement, list[Work]]:
         elif isinstance(statement, nodes.Across):
             own.append(Work(statement.location, statement.args, _operations(statement.args[0], 1)))
         elif isinstance(statement, nodes.Foreach):
-            for term in statement.terms:
+            for term, result in zip(statement.terms, statement.results, strict=True):
                 amounts = {"cost": 1, **_operations(term, 1)}
-                work[statement.bodies[0][-1]].append(Work(statement.location, [term], amounts))
+                work[statement.bodies[0][-1]].append(Work(result.location, [term], amounts))
     return work
 
 

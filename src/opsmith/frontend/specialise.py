@@ -20,7 +20,7 @@ from ..language.errors import Mistake
 from ..language.machine import Processor
 from ..language.memory import copy_into, empty_like
 from ..language.number import describe, weak
-from ..language.tensor import View, size_expr
+from ..language.tensor import View, identity_steps, size_expr
 from . import loops, statements  # noqa: F401 - importing them registers their syntax
 from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
@@ -57,13 +57,19 @@ def specialise(
     arguments: Sequence[Any],
     outs: Sequence[TensorArgument] | None = None,
     interpreting: bool = False,
+    keeps_layouts: bool = False,
 ) -> Specialisation:
-    """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`."""
-    trace = Trace(definition, processor, arguments, outs, interpreting)
+    """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`.
+
+    Unless the caller `keeps_layouts`, all results are C-contiguous.
+    """
+    trace = Trace(definition, processor, arguments, outs, interpreting, keeps_layouts=keeps_layouts)
     if trace.redirections:
         # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
         trace = Trace(definition, processor, arguments, outs, interpreting, trace.redirections)
-    trace.result.again = lambda other: specialise(definition, other, arguments, outs)
+    trace.result.again = lambda other: specialise(
+        definition, other, arguments, outs, keeps_layouts=keeps_layouts
+    )
     return trace.result
 
 
@@ -77,6 +83,7 @@ class Trace:
         interpreting: bool = False,
         redirections: dict[int, tuple[int, list[int | None]]] | None = None,
         pinned: Pinned | None = None,
+        keeps_layouts: bool = False,
     ) -> None:
         pool = Pool()
         pool.location = definition.source.locate(definition.source.node, definition.name, None)
@@ -86,6 +93,7 @@ class Trace:
         self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
         self.tracer = Tracer(self.program, processor)
         self.tracer.checked = definition.checked
+        self.tracer.keeps_layouts = keeps_layouts and outs is None
         self.translator = Translator(self.tracer, interpreting, pinned or {})
         self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)
         # For an output: its allocation's position, and the output's axis for each axis of that.
@@ -114,6 +122,7 @@ class Trace:
         definition = self.definition
         given = zip(definition.parameters, arguments, strict=True)
         values = {parameter.name: self._declare(parameter, value) for parameter, value in given}
+        self.tracer.keeps_layouts &= any(tensor.fixed for tensor in self.result.tensors)
         self.out_strides = [self._strides(out, "out") for out in self.outs or ()]
         for output, (allocation, axes) in self.redirections.items():
             strides = self.out_strides[output] or []
@@ -208,7 +217,7 @@ class Trace:
             return tracer.allocations[self.redirections[position][0]]
         strides = self.out_strides[position] if self.outs else None
         buffer: Buffer = view.memories[0]
-        if _is_whole_allocation(view):
+        if _is_whole_allocation(view) and (not buffer.order or _has_its_axes(view, buffer)):
             allocation, axes = tracer.allocations.index(buffer), _matching_axes(buffer, view)
             if strides is None:
                 return buffer
@@ -224,6 +233,10 @@ class Trace:
 def _is_whole_allocation(view: View) -> bool:
     fresh = len(view.memories) == 1 and view.memories[0].role == "workspace"
     return fresh and view.covers_memory and view.base is None and view.is_contiguous
+
+
+def _has_its_axes(view: View, buffer: Buffer) -> bool:
+    return view.steps == identity_steps(len(buffer.shape), len(buffer.shape))
 
 
 def _matching_axes(buffer: Buffer, view: View) -> list[int | None] | None:

@@ -24,6 +24,7 @@ from ..language.number import Number, truth
 from ..language.tensor import Size, View, size_expr
 from . import failures
 from .joins import Values, after_moves, merge_all, number_types, outline, with_types
+from .layouts import lay_out_like
 
 # A branch whose arms only compute, at no more than this cost, becomes selects.
 _SELECT_COST = 24
@@ -59,6 +60,7 @@ class Tracer(Machine[View]):
         self.checked = True
         self.allocations: list[Buffer] = []
         self.strides_of_allocation: dict[int, list[Expr]] = {}  # those that `out=` replaces
+        self.keeps_layouts = False  # whether order="K" has any effect
         self.static_checks: Body = []
         self.spent: frozenset[object] = frozenset()  # the iterators that some path here has used
         self._steps = self._steps_with_trials = 0
@@ -449,7 +451,9 @@ class Tracer(Machine[View]):
         sizes = [size_expr(size) for size in shape]
         return Buffer(self._buffers, name, type, role, sizes)
 
-    def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
+    def allocate(
+        self, shape: tuple[Size, ...], type: Type, local: bool, like: View | None = None
+    ) -> View:
         role: nodes.Role = "local" if local or self.loop_depth else "workspace"
         buffer = self.buffer(UNNAMED, type, role, shape)
         if local:
@@ -462,6 +466,8 @@ class Tracer(Machine[View]):
         elif not self.loop_depth:
             buffer.strides = self.strides_of_allocation.get(len(self.allocations))
             self.allocations.append(buffer)
+            if like is not None and self.keeps_layouts:
+                lay_out_like(buffer, like, self.static)
         elif self.processor.limits and not buffer.has_fixed_size:
             raise Mistake(
                 "on a GPU, a tensor that a loop allocates needs a size fixed at compile time",

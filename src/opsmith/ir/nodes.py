@@ -32,6 +32,7 @@ class Buffer:
     role: Role
     shape: list[Expr]
     strides: list[Expr] | None = None
+    order: tuple[int, ...] = ()  # If they leave no gaps: its axes, from the outermost in memory.
 
     @property
     def has_fixed_size(self) -> bool:

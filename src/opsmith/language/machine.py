@@ -67,7 +67,10 @@ class Machine(ABC, Generic[View]):
     def atomic(self, op: AtomicOp, view: View, index: Sequence[Expr], value: Expr) -> Expr: ...
 
     @abstractmethod
-    def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View: ...
+    def allocate(
+        self, shape: tuple[Size, ...], type: Type, local: bool, like: View | None = None
+    ) -> View:
+        """It may give the axes the order in memory that those of `like` have."""
 
     @abstractmethod
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:

@@ -10,7 +10,7 @@ from ..ir.types import F64, MAX_SIZE, Kind
 from .dtypes import element_type
 from .errors import Mistake
 from .machine import AtomicOp, machine, require
-from .number import Number, as_number, known_integer
+from .number import Number, as_number, describe, known_integer
 from .tensor import View, as_shape, as_view, size_expr, stored_parts
 
 MAX_LOCAL_BYTES = 256 * 1024
@@ -18,6 +18,10 @@ MAX_LOCAL_BYTES = 256 * 1024
 
 def empty(shape: Any, dtype: Any) -> Any:
     """A new C-contiguous tensor, whose elements hold anything until they are written."""
+    return _allocated(shape, dtype)
+
+
+def _allocated(shape: Any, dtype: Any, like: View | None = None) -> View:
     sizes, type = as_shape(shape), element_type(dtype)
     exprs = [size_expr(size) for size in sizes]
     require(ir.all_of(n >= 0 for n in exprs), ValueError, "shape {} has a negative size", sizes)
@@ -25,12 +29,16 @@ def empty(shape: Any, dtype: Any) -> Any:
     span = math.prod((ir.cast(n.max(1), F64) for n in exprs), start=ir.const(type.size, F64))
     fits = ir.all_of(n <= MAX_SIZE for n in exprs) & (span < 2.0**60)
     require(fits, MemoryError, "cannot allocate a tensor of shape {}", sizes)
-    return machine().allocate(sizes, type, local=False)
+    view: View = machine().allocate(sizes, type, local=False, like=like)
+    return view
 
 
 def full(shape: Any, value: Any, dtype: Any) -> Any:
     """A new C-contiguous tensor filled with `value`."""
-    view = empty(shape, dtype)
+    return _filled(empty(shape, dtype), value)
+
+
+def _filled(view: View, value: Any) -> View:
     parts = stored_parts(value, view.type)
     machine().each(view.shape, lambda index: machine().store(view, index, parts))
     return view
@@ -41,19 +49,30 @@ def zeros(shape: Any, dtype: Any) -> Any:
     return full(shape, False, dtype)
 
 
-def empty_like(x: Any, dtype: Any = None) -> Any:
-    """`om.empty` with the shape of x and, by default, its dtype."""
-    return empty(as_view(x, "om.empty_like").shape, dtype or x.dtype)
+def _allocated_like(function: str, x: Any, dtype: Any, order: Any) -> View:
+    view = as_view(x, function)
+    if not isinstance(order, str) or order not in ("C", "K"):
+        given = repr(order) if isinstance(order, str) else describe(order)
+        raise Mistake(
+            f'{function} takes order="C" or order="K", not {given}',
+            '"K" keeps the order that the tensor\'s axes have in memory.',
+        )
+    return _allocated(view.shape, dtype or x.dtype, view if order == "K" else None)
 
 
-def full_like(x: Any, value: Any, dtype: Any = None) -> Any:
-    """`om.full` with the shape of x and, by default, its dtype."""
-    return full(as_view(x, "om.full_like").shape, value, dtype or x.dtype)
+def empty_like(x: Any, dtype: Any = None, order: str = "C") -> Any:
+    """`om.empty` with the shape of x and, by default, its dtype. Order "K" keeps its layout too."""
+    return _allocated_like("om.empty_like", x, dtype, order)
 
 
-def zeros_like(x: Any, dtype: Any = None) -> Any:
-    """`om.zeros` with the shape of x and, by default, its dtype."""
-    return zeros(as_view(x, "om.zeros_like").shape, dtype or x.dtype)
+def full_like(x: Any, value: Any, dtype: Any = None, order: str = "C") -> Any:
+    """`om.full` with the shape of x and, by default, its dtype. Order "K" keeps its layout too."""
+    return _filled(_allocated_like("om.full_like", x, dtype, order), value)
+
+
+def zeros_like(x: Any, dtype: Any = None, order: str = "C") -> Any:
+    """`om.zeros` with the shape of x and, by default, its dtype. Order "K" keeps its layout too."""
+    return _filled(_allocated_like("om.zeros_like", x, dtype, order), False)
 
 
 def local(shape: Any, dtype: Any) -> Any:

@@ -51,7 +51,7 @@ def _peel(loop: nodes.Foreach, axes: list[tuple[Expr, Expr]]) -> None:
     interior = _Interior(
         Box(counters, changing), ir.dependencies(loop.params), _samples(body, axes)
     )
-    interior.settle(walks.arguments(body))
+    interior.settle([x for s in walks.find(body, nodes.If, nodes.Access) for x in s.args])
     if not interior.values:
         return
     of_rows = {x: value for x, value in interior.values.items() if not x.depends & last}

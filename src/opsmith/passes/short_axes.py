@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from ..ir import builder, nodes, walks
 from ..ir import expr as ir
+from ..ir.cost import cost
 from ..ir.expr import Expr
 from ..ir.nodes import Program, Statement
 from ..ir.polynomial import slopes
@@ -22,6 +23,8 @@ from .collapse import may_collapse
 from .windows import unrolled
 
 _MOST_STATEMENTS = 48
+# Coordinates and colours come in threes. That size gets its own form if its loops do little else.
+_USUAL, _LIGHT = 3, 10
 
 
 def shorten_axes(program: Program, tuning: Tuning) -> None:
@@ -36,11 +39,22 @@ def shorten_axes(program: Program, tuning: Tuning) -> None:
         if size.is_const:
             walks.replace_statement(program.body, loop, [_in_order(loop, size, "")])
             continue
-        (copy,) = specialised([loop], {size: size.min(most)})
-        assert isinstance(copy, nodes.Foreach)
-        short = _in_order(copy, size.min(most), f", if that has at most {most} elements")
-        short.is_alternative = True
-        walks.replace_statement(program.body, loop, builder.choice(size <= most, short, loop))
+        any_short = _form(loop, size, size.min(most), f", if that has at most {most} elements")
+        forms = builder.choice(size <= most, any_short, loop)
+        if cost(ir.operations(_data(loop))) <= _LIGHT and min(most, size.hi) >= _USUAL:
+            usual = _form(loop, size, ir.const(_USUAL), f", and unrolls that if it has {_USUAL}")
+            forms = builder.choice(size.eq(_USUAL), usual, forms[0])
+        walks.replace_statement(program.body, loop, forms)
+
+
+def _data(loop: nodes.Foreach) -> list[Expr]:
+    return [x for statement in walks.walk(loop.bodies[0]) for x in walks.data_operands(statement)]
+
+
+def _form(loop: nodes.Foreach, size: Expr, known: Expr, condition: str) -> nodes.Foreach:
+    (copy,) = specialised([loop], {size: known})
+    assert isinstance(copy, nodes.Foreach)
+    return replace(_in_order(copy, known, condition), is_alternative=True)
 
 
 def _innermost(loop: Statement) -> list[Statement]:

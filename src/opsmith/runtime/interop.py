@@ -148,9 +148,11 @@ def mark_written(tensor: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
-def to_torch(array: Array) -> Any:
+def to_torch(array: Array, keeps_layout: bool = False) -> Any:
     """A copy, since a tensor on NumPy's memory cannot be resized."""
     made = torch_binding.new_tensor(element_type(array.dtype), array.shape)
+    if keeps_layout and not array.flags.c_contiguous:
+        made.as_strided_(array.shape, [n // array.itemsize for n in np.empty_like(array).strides])
     torch_memory.borrowed(made).as_array()[...] = array
     return made
 
@@ -159,10 +161,12 @@ def like(model: Any, array: Any) -> Any:
     """`array` as the kind of tensor that `model` is, where its library says how to make one."""
     if not is_tensor(model) or isinstance(model, np.ndarray | np.generic):
         return array
+    if is_torch(model) and isinstance(array, np.ndarray):
+        return to_torch(array, keeps_layout=True)
+    if isinstance(array, np.ndarray):
+        array = np.asarray(array, order="C")  # Not every library takes other layouts.
     if is_mindspore(model):
         return sys.modules["mindspore"].Tensor.from_numpy(array)
-    if is_torch(model) and isinstance(array, np.ndarray):
-        return to_torch(array)
     is_bfloat16 = array.dtype.name == BF16.name and isinstance(array, np.ndarray)
     library = sys.modules.get(type(model).__module__.partition(".")[0])
     if hasattr(model, "__array_namespace__"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -294,8 +295,8 @@ def _is_aligned(array: Array) -> bool:
     return bool(array.flags.aligned and (array.flags.c_contiguous or not between))
 
 
-def without_data(tensor: TensorType) -> Array:
-    """A contiguous array that nothing may read."""
-    strides = [tensor.dtype.itemsize * stride for stride in contiguous_strides(tensor.shape)]
+def without_data(tensor: TensorType, strides: Sequence[int] | None = None) -> Array:
+    """An array that nothing may read. By default it is contiguous."""
+    strides = [tensor.dtype.itemsize * step for step in strides or contiguous_strides(tensor.shape)]
     cell = np.empty(1, f"V{tensor.dtype.itemsize}")
     return as_strided(cell, tensor.shape, strides).view(tensor.dtype.dtype)

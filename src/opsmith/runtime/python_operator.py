@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, overload
 
+import numpy as np
+
 from .. import _native
 from ..compiler import inspection, settings
 from ..forks import COMPILER_LOCK
@@ -84,8 +86,9 @@ class PythonOperator(Operator):
         return arguments.deliver(self._interpret(arguments))
 
     def _specialise(self, arguments: PythonArguments, interpreting: bool = False) -> Specialisation:
+        described, is_on_host = arguments.described(), arguments.target is None
         return specialise(
-            self._definition, arguments.processor, *arguments.described(), interpreting
+            self._definition, arguments.processor, *described, interpreting, is_on_host
         )
 
     def _dispatch(self, arguments: PythonArguments, mode: _native.Mode) -> Any:
@@ -121,6 +124,10 @@ class PythonOperator(Operator):
         transform(specialisation.program, [INLINE, *LAST_PASSES])
         split_stages(specialisation.program)  # for the mistakes that it finds
         results = interpret(self._definition, arguments.processor, arguments.values, specialisation)
+        for position, (buffer, _) in enumerate(specialisation.program.outputs):
+            if order := buffer.order:
+                dense = np.ascontiguousarray(results[position].transpose(order))
+                results[position] = dense.transpose(np.argsort(order))
         given = list(zip(arguments.outs or (), results, strict=False))
         for out, result in given:
             if out.shape != result.shape:

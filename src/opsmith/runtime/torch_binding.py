@@ -16,6 +16,8 @@ HOST = _native.TorchHost()
 _MAKERS = (
     "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetE"
     "NS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE",
+    "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorE"
+    "NS1_14DispatchKeySetENS1_10ScalarTypeE",
     "_Z16THPVariable_WrapRKN2at10TensorBaseE",
     "aoti_torch_delete_tensor_object",
 )

@@ -40,6 +40,7 @@ class TensorSpec(NamedTuple):
     strided: bool
     strides: list[int]
     is_written: bool
+    order: tuple[int, ...] = ()
 
 
 class Interface(NamedTuple):
@@ -66,7 +67,7 @@ def interface_of(specialisation: Specialisation) -> Interface:
             for tensor, buffer in zip(specialisation.tensors, program.arguments, strict=True)
         ],
         [
-            _spec(buffer.type, rank, outs[k] if outs else None, True)
+            _spec(buffer.type, rank, outs[k] if outs else None, True)._replace(order=buffer.order)
             for k, (buffer, rank) in enumerate(program.outputs)
         ],
         len(program.scalars),

@@ -75,11 +75,12 @@ def _explain(e: Emitter, loop: nodes.Foreach, threaded: bool) -> None:
 def _is_uneven(loop: nodes.Foreach) -> bool:
     own = walks.bound_in(loop)
     inner = filter(walks.is_loop, walks.walk(loop.bodies[0]))
-    varies = (
-        walks.escapes(s)[1:] or any(n is None or n.depends & own for n in walks.extents(s))
-        for s in inner
-    )
-    return not loop.remarks and any(varies)
+
+    def varies(extent: Expr | None) -> bool:
+        is_tile = extent is not None and extent.op == "min" and extent.args[1].is_const
+        return extent is None or bool(extent.depends & own and not is_tile)
+
+    return any(walks.escapes(s)[1:] or any(map(varies, walks.extents(s))) for s in inner)
 
 
 def _nest(e: Emitter, loop: nodes.Foreach) -> State:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from ...ir import builder, nodes, walks
 from ...ir import expr as ir
 from ...ir.nodes import Program
-from .lanes import Lanes, Layout
+from .lanes import Lanes, Layout, innermost_accesses
 from .target import Target
 
 _MOST_STATEMENTS = 120
@@ -43,11 +43,8 @@ def add_scalar_forms(program: Program, target: Target) -> None:
 
 
 def _fewest_for_lanes(loop: nodes.Foreach, lanes: Lanes, target: Target) -> int:
-    (body,) = loop.bodies
-    if walks.has_loops(body):
-        repeated = walks.find([s for s in walks.walk(body) if walks.is_loop(s)], nodes.Access)
-        is_spread = any(not (s := lanes.stride(a.offset)) or s.is_long for a in repeated)
-        return lanes.width if is_spread else 0
-    gathers = any(lanes.stride(load.offset) is None for load in walks.find(body, nodes.Load))
+    strides = [lanes.stride(access.offset) for access in innermost_accesses(loop)]
+    if walks.has_loops(loop.bodies[0]):
+        return lanes.width if any(not stride or stride.is_long for stride in strides) else 0
     is_row = len(loop.params) == 1 and bool(loop.combiners)
-    return target.tuning.fewest_gathered_terms if gathers and is_row else 0
+    return target.tuning.fewest_gathered_terms if is_row and None in strides else 0

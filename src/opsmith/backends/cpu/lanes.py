@@ -235,6 +235,9 @@ class Layout:
     def _most_parts(self, loop: nodes.Foreach, lanes: Lanes) -> int:
         """The loop must be able to fill them, and their private arrays must stay in the cache."""
         most = min(loop.args[-1].hi, _MOST_LANES) // lanes.width
+        strides = (lanes.stride(access.offset) for access in innermost_accesses(loop))
+        if any(stride and stride.short_steps for stride in strides):  # Each has much code.
+            most = min(most, 1 if walks.has_loops(loop.bodies[0]) else 2)
         if lanes.private:
             most = min(most, _PRIVATE_BYTES // max(16 * self._local_bytes * lanes.width, 1))
         return most
@@ -243,6 +246,12 @@ class Layout:
 def usual_bodies(statement: Statement) -> list[Body]:
     """Those that its cost is estimated from."""
     return statement.bodies[:1] if isinstance(statement, nodes.Shortcut) else statement.bodies
+
+
+def innermost_accesses(loop: nodes.Foreach) -> list[nodes.Access]:
+    """Those in its inner loops, or all of them if it has none."""
+    inner = list(filter(walks.is_loop, walks.walk(loop.bodies[0])))
+    return walks.find(inner or [loop], nodes.Access)
 
 
 def _narrow_bits(loop: nodes.Foreach, lanes: Lanes) -> int | None:

@@ -19,7 +19,15 @@ from . import scalars
 from .aliasing import apart_from, refuse_overlap
 from .autograd import is_recorded, recorded
 from .overrides import Overrides, results_of
-from .planning import ANY_SIZE, as_traced, device_of, outline_of, require_memory, result_types
+from .planning import (
+    ANY_SIZE,
+    as_traced,
+    device_of,
+    outline_of,
+    require_memory,
+    result_orders,
+    result_types,
+)
 from .schema import Schema
 
 T = TypeVar("T")
@@ -86,6 +94,14 @@ class Kernels:
             torch.autograd.graph.increment_version([tensors[k] for k in self._updated(values)[1]])
         return [apart_from([*tensors, *results[:k]], r).contiguous() for k, r in enumerate(results)]
 
+    @property
+    def _keeps_layouts(self) -> bool:
+        """Whether results may have another layout than C's, which the fake kernel must foresee."""
+        return self.is_pure and not (self.overrides.fake or self.overrides.kernels)
+
+    def _as_faked(self, results: list[Any]) -> list[Any]:
+        return results if self._keeps_layouts else [result.contiguous() for result in results]
+
     def run(self, values: Values, is_in_place: bool, gives: list[int] | None) -> list[Any]:
         with torch.no_grad():
             if self.schema.read:
@@ -101,7 +117,7 @@ class Kernels:
     ) -> list[Any]:
         """An overload's results, from a function that acts as a direct call does."""
         if self.is_pure:
-            return as_traced(self.operator, launch(values), gives)
+            return as_traced(self.operator, self._as_faked(launch(values)), gives)
         outline, updated = self._updated(values)
         tensors = arguments.tensors_in(self.operator, values)
         for k in () if is_in_place else updated:
@@ -110,6 +126,7 @@ class Kernels:
         results = launch(arguments.with_tensors(self.operator, values, tensors))
         as_traced(self.operator, results, gives)
         fresh = [r for r, same in zip(results, outline.same_as, strict=True) if same < 0]
+        fresh = self._as_faked(fresh)
         if is_in_place:
             return fresh
         known = [*(tensors[k] for k in updated), *fresh, *tensors]
@@ -130,12 +147,18 @@ class Kernels:
             is_unknown = isinstance(planned, int) and planned == ANY_SIZE
             return torch.library.get_ctx().new_dynamic_size() if is_unknown else planned
 
-        def empty(like: Any) -> Any:
+        def empty(like: Any, order: tuple[int, ...] = ()) -> Any:
             dtype = getattr(torch, arguments.dtype_of(self.operator, like.dtype).name)
-            return torch.empty([*map(size, like.shape)], dtype=dtype, device=device)
+            shape = list(map(size, like.shape))
+            return torch.empty_permuted(
+                shape, order or [*range(len(shape))], dtype=dtype, device=device
+            )
 
         if self.is_pure:
-            return list(map(empty, types))
+            orders = self._keeps_layouts and next(
+                self._planned(partial(result_orders, self.operator), values)
+            )
+            return list(map(empty, types, orders or [()] * len(types)))
         outline, updated = self._updated(values)
         tensors = arguments.tensors_in(self.operator, values)
         if device.type == "meta" and not all(tensors[k].is_meta for k in updated):

@@ -16,7 +16,7 @@ from ...runtime import torch_memory
 from ...runtime.borrowed import UnusableError
 from ...runtime.devices import gpu_target
 from ...runtime.interop import is_tensor, is_tensor_like, shown, to_torch
-from ...runtime.operands import Operands
+from ...runtime.operands import Operands, without_data
 from ...runtime.operator import Operator, Outline
 from ...runtime.python_operator import PythonOperator
 from ...runtime.tensor_type import TensorType
@@ -113,6 +113,23 @@ def result_types(
                 _confirm(operator, found, outline_of(operator, values).types)
             return found
     return [Sized(own.dtype, own.shape) for own in outline_of(operator, values, concrete).types]
+
+
+def result_orders(operator: Operator, values: Values) -> list[tuple[int, ...]]:
+    """The order of each result's axes in memory, unless all results are certainly contiguous."""
+    if not isinstance(operator, PythonOperator) or device_of(operator, values).type == "cuda":
+        return []
+
+    def stand_in(tensor: Any) -> Any:
+        type = TensorType(dtype_of(operator, tensor.dtype), map(_example, tensor.shape))
+        return without_data(type, list(map(_example, tensor.stride())))
+
+    described = each_tensor(operator, values, stand_in)
+    if all(array.flags.c_contiguous for array in tensors_in(operator, described)):
+        return []
+    args, keywords = as_call(operator, [mapped(value, _example) for value in described])
+    program = operator._specialise(operator._arguments(args, keywords, runs=False)).program
+    return [buffer.order for buffer, _ in program.outputs]
 
 
 def _confirm(operator: Operator, found: list[Sized], planned: list[TensorType]) -> None:

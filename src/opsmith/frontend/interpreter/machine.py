@@ -149,7 +149,9 @@ class EagerMachine(Machine[View]):
         element[()] = ir.apply(op, old, value).value
         return old
 
-    def allocate(self, shape: tuple[Size, ...], type: Type, local: bool) -> View:
+    def allocate(
+        self, shape: tuple[Size, ...], type: Type, local: bool, like: View | None = None
+    ) -> View:
         try:
             array = np.zeros(tuple(map(int, shape)), numpy_dtype(type))
         except (ValueError, MemoryError):
