@@ -33,12 +33,23 @@ def _shared(tensor: Any) -> Any:
     return tensor.asnumpy() if hasattr(tensor, "asnumpy") else np.from_dlpack(tensor)
 
 
+@om.op
+def _scaled(x: om.Tensor):
+    out = om.empty_like(x)
+    for i in om.foreach(x.shape):
+        out[i] = x[i] * 1.5
+    return out
+
+
 def _call_by_call(name: str, register: Any, array: Any, wait: Any) -> Iterator[Comparison]:
-    """Each call of ours reads what the framework's own operator has just written."""
+    """Each call reads what has just been written on its own threads, so the caches are alike."""
 
     def after_their_own(registered: Any, x: Any) -> Sample:
         written = wait(x * 1.5)
         return take_sample(lambda: wait(registered(written)))
+
+    def after_our_own(operator: Any, x: Any) -> Sample:
+        return take_sample(partial(operator, _scaled(x)))
 
     for operator in _OPERATORS:
         registered, x, ours, direct = register(operator), array(_DATA), [], []
@@ -46,14 +57,34 @@ def _call_by_call(name: str, register: Any, array: Any, wait: Any) -> Iterator[C
         shared = _shared(x * 1.5)
         for _ in range(7):  # in the first half of a turn, the others' threads go to sleep
             ours += [after_their_own(registered, x) for _ in range(2 * _CALLS)][_CALLS:]
-            direct += [take_sample(partial(operator, shared)) for _ in range(2 * _CALLS)][_CALLS:]
+            direct += [after_our_own(operator, shared) for _ in range(2 * _CALLS)][_CALLS:]
         yield Comparison(f"{operator.name} in {name}", *map(median_sample, (ours, direct)), 1.15)
+
+
+def _one_by_one(step: Any) -> Any:
+    return lambda x: reduce(lambda x, _: step(x), range(_REPEATS), x)
+
+
+def _in_a_chain(
+    name: str, register: Any, array: Any, wait: Any, repeated: Any = _one_by_one
+) -> Iterator[Comparison]:
+    """Each call reads the result of the one before, so both sides find the same in the caches."""
+    x = array(_DATA)
+    for operator in _OPERATORS:
+        chain, direct = repeated(register(operator)), partial(_one_by_one(operator), _shared(x))
+        np.testing.assert_array_equal(_shared(wait(chain(x))), direct())
+        times = timed(lambda chain=chain: wait(chain(x)), direct, seconds=1)
+        own, theirs = (Sample(t.seconds / _REPEATS, t.faults / _REPEATS) for t in times)
+        yield Comparison(f"a chain of {operator.name} in {name}", own, theirs, 1.15)
 
 
 def _inside_a_graph(
     name: str, register: Any, array: Any, wait: Any, repeated: Any
 ) -> Iterator[Comparison]:
-    """A chain that alternates the framework's operator with ours, less that chain without ours."""
+    """A chain that alternates the framework's operator with ours, less that chain without ours.
+
+    The direct calls form the same chains, so each also reads what has just been written.
+    """
 
     def own(x: Any) -> Any:
         return x * 1.5
@@ -68,15 +99,20 @@ def _inside_a_graph(
 
         return both
 
+    def directly(*operators: Any) -> Any:
+        return lambda: reduce(lambda x, operator: operator(x), operators * _REPEATS, shared)
+
+    def added(longer: Sample, shorter: Sample) -> Sample:
+        return Sample((longer.seconds - shorter.seconds) / _REPEATS, longer.faults / _REPEATS)
+
     x = array(_DATA)
     shared = _shared(x * 1.5)
     for operator in _OPERATORS:
-        rivals = chain(followed_by(register(operator))), chain(own), partial(operator, shared)
+        rivals = chain(followed_by(register(operator))), chain(own)
         expected = reduce(lambda x, _, ours=operator: ours(own(x)), range(_REPEATS), _DATA)
         np.testing.assert_array_equal(_shared(rivals[0]()), expected)
-        longer, shorter, direct = timed(*rivals, seconds=2)
-        added = Sample((longer.seconds - shorter.seconds) / _REPEATS, longer.faults / _REPEATS)
-        yield Comparison(f"{operator.name} in {name}", added, direct, 1.15)
+        times = timed(*rivals, directly(_scaled, operator), directly(_scaled), seconds=2)
+        yield Comparison(f"{operator.name} in {name}", added(*times[:2]), added(*times[2:]), 1.15)
 
 
 def in_pytorch() -> Iterator[Comparison]:
@@ -92,6 +128,7 @@ def in_pytorch() -> Iterator[Comparison]:
     assert ours(x).tolist() == peer(x).tolist() == [2] * 16
     times = timed(partial(ours, x), partial(peer, x))
     yield Comparison("add_one on 16 elements, against the same behind `custom_op`", *times, 0.3)
+    yield from _in_a_chain("PyTorch", register, torch.from_numpy, lambda x: x)
     yield from _call_by_call("PyTorch", register, torch.from_numpy, lambda x: x)
     steps = trainer(ours=True), trainer(ours=False)
     turns = [list(map(take_sample, steps)) for _ in range(300)]
@@ -108,6 +145,8 @@ def in_jax() -> Iterator[Comparison]:
         return jax.jit(lambda x: jax.lax.fori_loop(0, _REPEATS, lambda _, y: step(y), x))
 
     tools = jax.numpy.asarray, jax.block_until_ready
+    yield from _in_a_chain("JAX, inside a jit", register, *tools, lambda f: jax.jit(_one_by_one(f)))
+    yield from _in_a_chain("JAX, as a jit each", lambda op: jax.jit(register(op)), *tools)
     yield from _inside_a_graph("JAX, inside a jit", register, *tools, repeated)
     yield from _call_by_call("JAX, as a jit of its own", lambda op: jax.jit(register(op)), *tools)
 
@@ -129,6 +168,8 @@ def in_mindspore() -> Iterator[Comparison]:
 
         return ms.jit(function)
 
+    yield from _in_a_chain("MindSpore's graph mode", register, ms.Tensor, wait, repeated)
+    yield from _in_a_chain("MindSpore's PyNative mode", register, ms.Tensor, wait)
     yield from _inside_a_graph("MindSpore's graph mode", register, ms.Tensor, wait, repeated)
     yield from _call_by_call("MindSpore's PyNative mode", register, ms.Tensor, wait)
 

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parent.parent
 # These compare steady speeds, so every side gets warm memory. The README's come first.
 WARM_TABLES = (
     "machine peers products tuned plain in-cache in-memory call fusion encoder chains "
-    "loops shapes layers resnet accumulations foreign-calls opencl scaling streams frameworks ranks"
+    "loops shapes layers resnet accumulations science learning learning-compiled spellings "
+    "foreign-calls opencl scaling streams frameworks ranks"
 ).split()
 # These keep the usual malloc, since a heap of retained memory would hide growth. The first needs
 # our pool to be empty.

@@ -29,8 +29,11 @@ from benchmarks import (
     products,
     profiling,
     speed,
+    spellings,
 )
+from benchmarks.learning import cases as learning
 from benchmarks.page import comparisons, table, with_section
+from benchmarks.science import cases as science
 from opsmith.compiler import settings
 
 _SHARES = "Share", "Peer's share"
@@ -45,6 +48,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "layers": lambda: comparisons(contractions.layers(), *_SHARES, mean_target=1),
     "resnet": lambda: comparisons(contractions.resnet18(), *_SHARES),
     "accumulations": lambda: comparisons(accumulations.against_experts()),
+    "science": lambda: comparisons(science.against_experts(), mean_target=0.75),
+    "learning": lambda: comparisons(learning.against_eager(), mean_target=0.65),
+    "learning-compiled": lambda: comparisons(learning.against_compiled()),
+    "spellings": lambda: comparisons(spellings.against_rewrites()),
     "in-cache": lambda: comparisons(speed.against_pytorch("in cache"), "Share", mean_target=0.8),
     "in-memory": lambda: comparisons(speed.against_pytorch("in memory"), "Share", mean_target=0.8),
     "call": lambda: comparisons(speed.small_call()),

@@ -37,6 +37,9 @@ class RandomNest:
         kind = kind or choose.choice(nests.KINDS)
         if kind is nests.time_steps:
             m, n = choose.choice([m, 41, 90]), min(n, 20)
+        if kind is nests.elimination:
+            m = min(m, 24)
+            n = choose.choice([m, m, m + 3, n])
         self.dtype = choose.choice(["int32", "int64", "float32", "float64", "int16"])
         numbers = np.random.default_rng(seed)
         x, w, y, z, u = numbers.integers(0, 7, (5, m, n)).astype(self.dtype)

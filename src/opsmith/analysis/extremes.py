@@ -36,6 +36,10 @@ class Box:
 
     def always(self, low: Expr, high: Expr, gap: int = 0) -> Expr | None:
         """A condition that implies `low + gap <= high` throughout, if one can be found."""
+        if low.op in ("min", "max") and low.depends & self.changing:
+            return _joined([self.always(arm, high, gap) for arm in low.args], low.op == "max")
+        if high.op in ("min", "max") and high.depends & self.changing:
+            return _joined([self.always(low, arm, gap) for arm in high.args], high.op == "min")
         sides = [polynomial(low), polynomial(high)]
         slack, conditions = sides[1] - sides[0] - gap, []
         extents = {counter: polynomial(self._limit(extent)) for counter, extent in self.axes}
@@ -75,6 +79,13 @@ class Box:
             else:
                 break
         return extent
+
+
+def _joined(conditions: list[Expr | None], needs_both: bool) -> Expr | None:
+    first, second = conditions
+    if first and second:
+        return first & second if needs_both else first | second
+    return None if needs_both else first or second
 
 
 def all_needed(conditions: list[Expr]) -> Expr:

@@ -151,7 +151,8 @@ def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
             "Make them alike, or choose with an om.Const parameter.",
         )
     memories = {memory.number: memory for view in views for memory in view.memories}
-    if len({view.frame for view in views}) > 1 and all(view.can_reframe for view in views):
+    differ = len({view.frame for view in views}) > 1 and len({view.steps for view in views}) > 1
+    if differ and all(view.can_reframe for view in views):
         views = [view.with_flat_frame() for view in views]  # so that equal strides stay known
     views = [view.with_frame_rank(max(len(other.frame) for other in views)) for view in views]
 

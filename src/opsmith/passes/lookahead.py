@@ -3,7 +3,7 @@
 The hardware cannot foresee them, as their addresses come from data.
 
     for p:                              for p:
-        k = load ids[p]         ->          k = load ids[p]; later = load ids[min(p + 12, last)]
+        k = load ids[p]         ->          k = load ids[p]; later = load ids[min(p + 32, last)]
         load table[k, d]                    prefetch table[later, d]; load table[k, d]
 """
 
@@ -16,7 +16,7 @@ from ..ir.indices import Element
 from ..ir.nodes import Body, Program
 from ..ir.polynomial import slopes
 
-_ITERATIONS_AHEAD = 12
+_ITERATIONS_AHEAD = 32
 
 
 def prefetch_lookups(program: Program) -> None:

@@ -1,6 +1,6 @@
-"""Gives each turn of some swapped tensors its own copy of the loops that use them.
+"""Gives each turn of some swapped tensors its own copy of a loop's body.
 
-After `a, b = b, a`, a carried number says which tensor a name stands for, and each access tests it.
+After `a, b = b, a`, carried values say which tensor a name stands for and what its shape is.
 
     for t, a = 0, b = 1:                        for t:
         foreach i: if a == 0: ... else: ...  ->     if t % 2 == 0: foreach i: ...
@@ -13,12 +13,14 @@ from ..ir import builder, nodes, walks
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
-from ..ir.rewriter import specialised, substituted
+from ..ir.rewriter import duplicated, like, specialised
+from ..ir.types import I64
+from .prove import remove_proved_checks
 
 _LONGEST_CYCLE = 4
 _MOST_STATEMENTS = 600  # in all copies
 
-State = dict[Expr, Expr]  # a constant for each of the carried values that change places
+State = dict[Expr, Expr]  # a starting value for each of the carried ones that change places
 
 
 def separate_turns(program: Program) -> None:
@@ -26,11 +28,14 @@ def separate_turns(program: Program) -> None:
         if not (isinstance(loop, nodes.For) and (cycle := _cycle(loop))):
             return [loop]
         ir.pool().location = loop.location
-        note = f"the loop swaps tensors, so the loops in it have {len(cycle)} versions"
+        note = f"the loop swaps tensors, so its body has {len(cycle)} versions"
         program.notes.append((loop.location, note))
         return _without_swaps(loop, cycle)
 
+    notes = len(program.notes)
     walks.rewrite(program.body, visit)
+    if len(program.notes) > notes:
+        remove_proved_checks(program)
 
 
 def _cycle(loop: nodes.For) -> list[State]:
@@ -39,7 +44,7 @@ def _cycle(loop: nodes.For) -> list[State]:
         return []
     following = dict(zip(loop.carried, body[-1].args, strict=True))
     starts = zip(loop.carried, loop.start, strict=True)
-    first = {x: start for x, start in starts if start.is_const and following[x] in following}
+    first = {x: start for x, start in starts if following[x] in following}
     if {following[x] for x in first} != set(first):
         return []
     cycle = [first]
@@ -47,7 +52,8 @@ def _cycle(loop: nodes.For) -> list[State]:
         cycle.append(state)
         if len(cycle) > min(_LONGEST_CYCLE, _MOST_STATEMENTS // len(list(walks.walk(body)))):
             return []
-    return cycle if len(cycle) > 1 else []
+    has_tensors = any(x.type is I64 and start.is_const for x, start in first.items())
+    return cycle if len(cycle) > 1 and has_tensors else []
 
 
 def _after(steps: Expr, cycle: list[State]) -> State:
@@ -58,27 +64,23 @@ def _after(steps: Expr, cycle: list[State]) -> State:
 
 
 def _without_swaps(loop: nodes.For, cycle: list[State]) -> Body:
-    swapped, turn = ir.dependencies(cycle[0]), loop.counter % len(cycle)
-
-    def versions(statement: Statement) -> Body:
-        if not walks.free_in(statement) & swapped:
-            return [statement]
-        if not walks.is_loop(statement):
-            statement.bodies = [[s for old in b for s in versions(old)] for b in statement.bodies]
-            return [statement]
-        chosen = specialised([statement], cycle[-1])
-        for number, state in enumerate(cycle[:-1]):
-            (version,) = specialised([statement], state)
-            chosen = builder.choice(turn.eq(number), version, chosen[0])
-        return chosen
-
-    body = [new for old in loop.bodies[0] for new in versions(old)]
-    body = substituted(body, _after(loop.counter, cycle))
     kept = [k for k, x in enumerate(loop.carried) if x not in cycle[0]]
+    step = nodes.Block(results=[like(loop.carried[k]) for k in kept])
+
+    def version(state: State) -> Body:
+        body = duplicated(specialised(loop.bodies[0], state))
+        if body and isinstance(end := body[-1], nodes.Yield):
+            body[-1:] = [nodes.Exit([end.args[k] for k in kept], target=step)] * bool(kept)
+        return body
+
+    versions = version(cycle[-1])
+    for number, state in enumerate(cycle[:-1]):
+        versions = builder.when((loop.counter % len(cycle)).eq(number), version(state), versions)
+    step.bodies = [versions]
     last = _after(loop.count.max(0), cycle)
     ends = {loop.results[loop.carried.index(x)]: value for x, value in last.items()}
-    body[-1].args = [body[-1].args[k] for k in kept]
     loop.args = [*(loop.start[k] for k in kept), loop.count]
     loop.params = [loop.counter, *(loop.carried[k] for k in kept)]
-    loop.results, loop.bodies = [loop.results[k] for k in kept], [body]
+    loop.results = [loop.results[k] for k in kept]
+    loop.bodies = [[*([step] if kept else versions), nodes.Yield(step.results)]]
     return [loop, builder.block([], list(ends.values()), list(ends))]

@@ -150,6 +150,22 @@ def neighbours(choose):
     return lines
 
 
+def rows_then_columns(choose):
+    first, second = (choose.choice(["sum", "max", "argmin"]) for _ in range(2))
+    row = choose.choice(["i"] * 5 + ["m - 1 - i"])
+    loops = [
+        _nest(
+            ["for i in om.foreach(m):"], [f"y[i, 0] = om.{first}(x[i, j] for j in om.foreach(n))"]
+        ),
+        _both_axes(choose, [f"z[i, j] = (x[i, j] + y[{row}, 0]) % 7"]),
+        [
+            "for j in om.foreach(n):",
+            f"    u[0, j] = om.{second}(x[i, j] * z[{row}, j] for i in om.foreach(m)) % 7",
+        ],
+    ]
+    return [line for loop in loops if choose.random() < 0.9 for line in loop] or loops[0]
+
+
 def short_rows(choose):
     name = choose.choice(["sum", "max", "argmin"])
     total = f"total = om.{name}(x[i, j] * w[0, j] for j in om.foreach(n))"
@@ -197,15 +213,4 @@ def lookups(choose):
     )
 
 
-KINDS = [
-    borders,
-    borders,
-    time_steps,
-    time_steps,
-    elimination,
-    neighbours,
-    neighbours,
-    short_rows,
-    short_rows,
-    lookups,
-]
+KINDS = [borders, time_steps, elimination, neighbours, rows_then_columns, short_rows, lookups]

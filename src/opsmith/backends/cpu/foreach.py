@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from ...ir import expr as ir
 from ...ir import nodes, walks
@@ -240,22 +241,34 @@ def _run_range(e: Emitter, loop: nodes.Foreach) -> State:
         start.insert(0, rest - above * extent)
         rest = above
     assign([remaining, *indices], [end - begin, rest, *start])
-    with f.scope(is_loop=True):
-        head = f.label("row")
-        f.fall_into(head)
-        for index, register in zip(loop.params[:-1], indices, strict=False):
+    *outer, row, column = indices
+    # The rows of a plane have a loop of their own, so that what they share is computed once.
+    with _while_any_remain(e, remaining) if outer else nullcontext():
+        for index, register in zip(loop.params, outer, strict=False):
             values.bind(index, register.get())
-        first = values.fresh(I64, indices[-1].get(), (0, max(loop.args[-1].hi, 0)))
-        length = (left := remaining.read()).min(loop.args[-1] - first)
-        rows.run(
-            first, values.fresh(I64, values.scalar(first + length), (0, max(loop.args[-1].hi, 0)))
-        )
+        with f.scope(is_loop=True):
+            f.fall_into(head := f.label("row"))
+            values.bind(loop.params[-2], row.get())
+            bounds = 0, max(loop.args[-1].hi, 0)
+            first = values.fresh(I64, column.get(), bounds)
+            length = (left := remaining.read()).min(loop.args[-1] - first)
+            rows.run(first, values.fresh(I64, values.scalar(first + length), bounds))
+            next_row = values.fresh(I64, row.get()) + 1
+            assign([remaining, row, column], [left - length, next_row, ir.const(0)])
+            e.poll(4)
+            f.jump_if(values.scalar((left > length) & (next_row < loop.args[-2])), head)
         following, carry = [ir.const(0)], ir.const(1)
-        for index, extent in zip(loop.params[-2::-1], loop.args[-2::-1], strict=True):
+        for index, extent in zip(loop.params[-3::-1], loop.args[-3::-1], strict=True):
             wraps = (index + carry).eq(extent)
             following.insert(0, ir.select(wraps, 0, index + carry))
             carry = ir.cast(wraps, I64)
-        assign([remaining, *indices], [left - length, *following])
-        e.poll(4)
-        f.jump_if(values.scalar(left > length), head)
+        assign([*outer, row], following)
     return rows.total() if loop.combiners else []
+
+
+@contextmanager
+def _while_any_remain(e: Emitter, remaining: Register) -> Iterator[None]:
+    with e.f.scope(is_loop=True):
+        e.f.fall_into(head := e.f.label("plane"))
+        yield
+        e.f.jump_if(e.values.scalar(remaining.read() > 0), head)

@@ -24,7 +24,9 @@ from .values import Register, Value
 _BUSY_COST = 14  # A loop with more instructions than this keeps too few loads in flight.
 _PREFETCH_BYTES_AHEAD, _CACHE_LINE = 2048, 64
 _SMALLEST_PLANE, _PLANES_AHEAD = 256, 2
+_MOST_STREAMS = 4  # in one tensor
 _PREFETCH_INTO_L2 = ("i32", "0"), ("i32", "2"), ("i32", "1")  # a read, its locality, and data
+_PREFETCH_INTO_L1 = ("i32", "0"), ("i32", "3"), ("i32", "1")
 
 
 class _Way(NamedTuple):
@@ -62,15 +64,16 @@ def _load_or_store(e: Emitter, statement: nodes.Access) -> None:
 
 @handles(nodes.Prefetch)
 def _prefetch(e: Emitter, statement: nodes.Prefetch) -> None:
+    """A row that the lanes will walk is wanted soon, and all of their part of it."""
     (offset,), size = statement.args, statement.buffer.type.size
-    stride = e.lanes.stride(offset) if e.lanes else None
-    if e.values.varies(offset) and not (stride and stride.step.equals(1)):
+    is_row = e.values.varies(offset)
+    if is_row and not (e.lanes and e.lanes.stride(offset) == (ir.const(1), [])):
         return
     first = e.f.element("i8", e.pointers[statement.buffer], e.values.scalar(offset * size))
-    for line in range(0, all_lanes(e) * size if e.values.varies(offset) else 1, _CACHE_LINE):
-        e.f.call(
-            "void", "llvm.prefetch.p0", ("ptr", e.f.element("i8", first, line)), *_PREFETCH_INTO_L2
-        )
+    for line in range(0, all_lanes(e) * size if is_row else 1, _CACHE_LINE):
+        address = "ptr", e.f.element("i8", first, line)
+        hint = _PREFETCH_INTO_L1 if is_row else _PREFETCH_INTO_L2
+        e.f.call("void", "llvm.prefetch.p0", address, *hint)
 
 
 class Access(Moves):
@@ -218,7 +221,7 @@ class Access(Moves):
     def _prefetch(self, pointer: str, direction: int) -> None:
         """The hardware's prefetcher stops at each page, and idles while a loop only computes."""
         e, ahead = self.e, _PREFETCH_BYTES_AHEAD * direction
-        if self.buffer.role != "input" or e.mask or not self.row:
+        if self.buffer.role != "input" or e.mask or not self.row or self._is_one_of_many():
             return
         is_busy = e.unit.layout.flat_cost(self.row.bodies[0]) >= _BUSY_COST
         if not (is_busy or self.row.finds_position):
@@ -229,6 +232,13 @@ class Access(Moves):
         for line in range(ahead, ahead + all_lanes(e) * self.buffer.type.size, _CACHE_LINE):
             address = "ptr", self.f.element("i8", pointer, line)
             self.f.call("void", "llvm.prefetch.p0", address, *_PREFETCH_INTO_L2)
+
+    def _is_one_of_many(self) -> bool:
+        """Of a window's loads, the last brings in what the others will read."""
+        body = self.f.scopes[-1].body
+        loads = walks.find(body, nodes.Load) if isinstance(body, list) else []
+        offsets = [load.offset for load in loads if load.buffer is self.buffer]
+        return len(offsets) > _MOST_STREAMS and self.offset is not offsets[-1]
 
     def may_stream(self, pointer: str) -> str | None:
         """The test that allows a store past the cache, unless it is never worth one."""

@@ -140,6 +140,8 @@ class Moves:
     def strided(self, pointer: str, step: str) -> list[Value]:
         """Scalar moves at a fixed distance beat the gather instructions."""
         f, element, vector = self.f, self.element, self.vector
+        # LLVM would otherwise keep a multiple of the step for each lane, and spill them.
+        pointer = f.let(f"freeze ptr {pointer}")
         results = [["poison"] * self.values.parts for _ in range(self.components)]
         for position in range(self.values.parts * self.many.lanes):
             part, lane = divmod(position, self.many.lanes)

@@ -43,6 +43,7 @@ def passes_for(target: Target) -> list[Pass]:
     locality = target.tuning.locality
     return [
         *FIRST_PASSES,
+        Pass("swaps", separate_turns),
         Pass("atomics", adopt_atomics),
         Pass("reductions", partial(make_reductions, keeps_mixed_loops=True)),
         Pass("widening", partial(widen_accumulations, is_too_narrow=_rounds)),
@@ -64,7 +65,6 @@ def passes_for(target: Target) -> list[Pass]:
         Pass("lookahead", prefetch_lookups),
         Pass("short_axes", partial(shorten_axes, tuning=target.tuning)),
         Pass("borders", peel_borders),
-        Pass("swaps", separate_turns),
         Pass("bands", partial(block_time_steps, tuning=locality)),
         Pass("narrowing", narrow_integers),
         Pass("tile", partial(tile_loops, tuning=target.tuning)),

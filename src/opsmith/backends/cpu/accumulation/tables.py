@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from ....ir import builder, nodes, walks
 from ....ir import expr as ir
@@ -24,6 +25,8 @@ from ....tuning import Accumulation
 from ..cuts import Cut, power_of_two, real, whole
 
 _USUAL_TRIPS = 16
+# Updates of one element wait for each other, so neighbours use different copies of a tiny table.
+_COPIES, _TINY = 8, 32
 _GAP = 128  # bytes between tables, so that cores share no cache lines
 
 
@@ -37,6 +40,11 @@ def _work(body: Body, unknown: int) -> Expr:
         values = statement.values if isinstance(statement, nodes.Access) else statement.operands
         total += inner + (3 + cost(ir.operations(values)))
     return total
+
+
+def _is_from_data(site: Accumulate, loop: nodes.Foreach) -> bool:
+    loaded = ir.dependencies(x for load in walks.find([loop], nodes.Load) for x in load.results)
+    return bool(site.element.indices and site.element.indices[-1].depends & loaded)
 
 
 class Tables:
@@ -54,15 +62,20 @@ class Tables:
             dict[Buffer, Buffer](),
             Body(),
         )
+        self.copies: dict[Buffer, Expr] = {}
         count = ir.const(tuning.most_tables)
         for buffer in sites:
             type, size = buffer.type.computed_as, math.prod(buffer.shape, start=ir.const(1))
             pitch = self.pitches[buffer] = (builder.pieces(size, _GAP // type.size) + 1) * (
                 _GAP // type.size
             )
-            room = min(tuning.table_bytes // len(sites) // type.size, pitch.hi * count.hi)
+            is_looked_up = any(_is_from_data(site, loop) for site in sites[buffer])
+            copies = self.copies[buffer] = ir.select((size <= _TINY) & is_looked_up, _COPIES, 1)
+            room = min(
+                tuning.table_bytes // len(sites) // type.size, (pitch * copies).hi * count.hi
+            )
             self.arrays[buffer] = builder.new_buffer(buffer.name, type, "local", [ir.const(room)])
-            count = count.min(ir.const(room) // pitch.max(1))
+            count = count.min(ir.const(room) // (pitch * copies).max(1))
         elements = real(sum(self.pitches.values(), ir.const(0)))
         each = elements * tuning.work_for_an_element + tuning.work_for_a_table
         count = count.min(whole(_work([loop], walks.bound_in(loop)) / each, tuning.most_tables))
@@ -87,7 +100,7 @@ class Tables:
         return [
             *(nodes.Allocate(list(a.shape), buffer=a, zeroed=False) for a in self.arrays.values()),
             replace(tasks, workers="cores", remarks=(remark,)),
-            *(self._merge(buffer, count) for buffer in self.sites),
+            *(self._merge(buffer, count * self.copies[buffer]) for buffer in self.sites),
         ]
 
     def _element(self, buffer: Buffer, table: Expr, position: Expr) -> Element:
@@ -100,17 +113,19 @@ class Tables:
 
         longest = list(map(builder.pieces, loop.args, parts))  # From these comes the task's cost.
 
-        def redirected(site: Statement) -> Body:
+        def redirected(turn: Expr, site: Statement) -> Body:
             if not (isinstance(site, Accumulate) and site.buffer in self.sites):
                 return [site]
-            element = self._element(site.buffer, table, site.element.position())
+            copies = self.copies[site.buffer]
+            copy = table * copies + (turn & (copies - 1))
+            element = self._element(site.buffer, copy, site.element.position())
             args = [*element.indices, *element.shape, *site.values]
             return [replace(site, args=args, buffer=self.arrays[site.buffer], rank=1)]
 
         def iteration(*offsets: Expr) -> Body:
             indices = (span.start + offset for span, offset in zip(spans, offsets, strict=True))
             body = duplicated(loop.bodies[0], dict(zip(loop.params, indices, strict=True)))
-            walks.rewrite(body, redirected)
+            walks.rewrite(body, partial(redirected, offsets[-1]))
             return body
 
         piece = builder.foreach(
@@ -125,9 +140,11 @@ class Tables:
         values = [-x if site.op == "add" else x for x in identities(site)]
 
         def element(k: Expr) -> Body:
-            return [nodes.Store.at(self.arrays[buffer], self._element(buffer, table, k), values)]
+            at = self._element(buffer, table * self.copies[buffer], k)
+            return [nodes.Store.at(self.arrays[buffer], at, values)]
 
-        return replace(builder.foreach([self.pitches[buffer]], element), is_alternative=True)
+        length = self.pitches[buffer] * self.copies[buffer]
+        return replace(builder.foreach([length], element), is_alternative=True)
 
     def _merge(self, buffer: Buffer, count: Expr) -> Statement:
         array, op = self.arrays[buffer], self.sites[buffer][0].op

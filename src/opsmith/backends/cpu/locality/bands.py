@@ -26,9 +26,8 @@ from ....ir.rewriter import duplicated
 from ....ir.types import BOOL, F64
 from ....tuning import Locality
 from ..cuts import real, whole
-from .stages import FAR, Stage, outer_steps, touching, written_rows
+from .stages import FAR, Stage, outer_steps, take_checks, touching, written_rows
 
-_CHECKS = nodes.Check, nodes.Bounds
 _MOST_STATEMENTS = 400
 _FARTHEST = 8  # rows between an element and a neighbour that it reads
 
@@ -38,12 +37,14 @@ def block_time_steps(program: Program, tuning: Locality) -> None:
         return  # Code with explicit vectors has made its own choices.
     for loop in outer_steps(program.body):
         inside, written = list(walks.walk([loop])), written_rows(loop)
-        # A check could fail in a later step before it does in an earlier one.
-        if not written or len(inside) > _MOST_STATEMENTS or walks.find([loop], *_CHECKS):
+        if not written or len(inside) > _MOST_STATEMENTS:
             continue
         ir.pool().location = loop.location
-        if (step := _Step(loop, written)).is_stencil:
+        (copy,) = duplicated([loop])
+        assert isinstance(copy, nodes.For)
+        if (passes := take_checks(copy)) and (step := _Step(copy, written)).is_stencil:
             suits, blocked = _in_bands(step, tuning)
+            suits &= passes
             if not suits.equals(False):
                 walks.replace_statement(program.body, loop, builder.when(suits, blocked, [loop]))
                 note = "the loop runs several steps on each band of rows, if the tensors are large"

@@ -15,15 +15,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....analysis.extremes import Box
 from ....ir import builder, nodes, walks
 from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.nodes import Body, Buffer, Program
 from ....ir.polynomial import polynomial
 from ....ir.rewriter import duplicated
+from ....ir.types import BOOL
 from ....tuning import Locality
-from .stages import FAR, Stage, are_equal, outer_steps, touching, written_rows
+from .stages import FAR, Stage, are_equal, outer_steps, take_checks, touching, written_rows
 
 _MOST_STATEMENTS = 120
 
@@ -38,8 +38,9 @@ def block_pivots(program: Program, tuning: Locality) -> None:
         ir.pool().location = loop.location
         (copy,) = duplicated([loop])
         assert isinstance(copy, nodes.For)
-        if (update := _update(copy, written)) and (requirement := _requirement(copy, update)):
-            suits = requirement & (loop.count >= tuning.fewest_pivots)
+        if (update := _update(copy, written)) and (passes := take_checks(copy)):
+            is_near = update.is_near(copy) or ir.const(False, BOOL)
+            suits = passes & is_near & (loop.count >= tuning.fewest_pivots)
             if not suits.equals(False):
                 blocked = _in_blocks(copy, update, tuning)
                 walks.replace_statement(program.body, loop, builder.when(suits, blocked, [loop]))
@@ -66,16 +67,6 @@ def _update(loop: nodes.For, written: set[Buffer]) -> Stage | None:
             return None
     end = polynomial(update.first_row + last.args[update.axis])
     return None if ir.dependencies(end.atoms) & walks.bound_in(loop) else update
-
-
-def _requirement(loop: nodes.For, update: Stage) -> Expr | None:
-    """Takes out the checks, which must not fail out of turn. This condition replaces them."""
-    needs = [update.is_near(loop)]
-    for place in list(walks.places([loop])):
-        if isinstance(place.statement, nodes.Check | nodes.Bounds):
-            needs.append(Box.around(place, walks.bound_in(loop)).passes(place.statement))
-            place.body.remove(place.statement)
-    return ir.all_of(filter(None, needs)) if all(needs) else None
 
 
 def _in_blocks(loop: nodes.For, update: Stage, tuning: Locality) -> Body:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ....analysis.accesses import Site, sites
-from ....analysis.extremes import Box
+from ....analysis.extremes import Box, all_needed
 from ....ir import builder, nodes, walks
 from ....ir import expr as ir
 from ....ir.expr import Expr
@@ -97,6 +97,16 @@ class Stage:
                 bodies=[substituted(loop.bodies[0], {loop.params[axis]: skipped + index})],
             )
         ]
+
+
+def take_checks(loop: nodes.For) -> Expr | None:
+    """Replaces the loop's checks, which must not fail out of turn, with a condition."""
+    needs = []
+    for place in list(walks.places([loop])):
+        if isinstance(place.statement, nodes.Check | nodes.Bounds):
+            needs.append(Box.around(place, walks.bound_in(loop)).passes(place.statement))
+            place.body.remove(place.statement)
+    return all_needed(list(filter(None, needs))) if all(needs) else None
 
 
 def are_equal(a: Expr, b: Expr) -> bool:

@@ -1,0 +1,1 @@
+"""Machine-learning operators other than products, as natural loops, against PyTorch."""
