@@ -17,7 +17,7 @@ FAR = 1 << 50  # beyond every row
 
 
 def written_rows(loop: nodes.For) -> set[Buffer] | None:
-    """The tensors that the loop writes, if each is seen in one shape and its rows lie apart."""
+    """The tensors that the loop writes, if each is always cut into the same rows."""
     (body,) = loop.bodies
     if loop.carried or walks.escapes(loop) or not (body and isinstance(body[-1], nodes.Yield)):
         return None
@@ -28,8 +28,8 @@ def written_rows(loop: nodes.For) -> set[Buffer] | None:
         return None
     written = {store.buffer for store in walks.find(body, nodes.Store)} - walks.allocated(body)
     for buffer in written:
-        shapes = {a.element.shape for a in walks.find(body, nodes.Access) if a.buffer is buffer}
-        if len(shapes) > 1 or not shapes.pop():
+        own = (access for access in walks.find(body, nodes.Access) if access.buffer is buffer)
+        if len(heights := {access.element.shape[:1] for access in own}) > 1 or () in heights:
             return None
         if buffer.strides and not buffer.strides[-1].equals(1):
             return None
