@@ -16,6 +16,8 @@ import mpmath as mp
 
 OUTPUT = Path(__file__).parent.parent / "src/opsmith/backends/maths/coefficients.py"
 ERF_SPLIT, ERF_END, ERF_CENTRE = 0.875, {32: 4.0, 64: 6.0}, {32: 1.0, 64: 1.5}
+ERFC_CENTRE, ERFC_END = 3.0, {32: 10.5, 64: 27.5}
+GAMMA_SHIFT, STIRLING_START = 0.75, 8
 NODES = 96
 
 mp.mp.dps = 70
@@ -73,6 +75,33 @@ def fits(bits: int) -> dict[str, Fit]:
             ERF_END[bits] - centre,
             terms(7, 18),
         ),
+        "sinh": odd_series(mp.sinh, 1, terms(3, 7), [1]),
+        "erfc": erfc_fit(ERFC_END[bits], terms(10, 23)),
+        **(gamma_fits() if bits == 64 else {}),
+    }
+
+
+def erfc_fit(end: float, terms: int) -> Fit:
+    """P with exp(x**2) erfc(x) (1 + 2 x) = 1 + (1 + t) / 2 * P(t), where t = (x - c) / (x + c)."""
+
+    def rest(t: Any) -> Any:
+        x = ERFC_CENTRE * (1 + t) / (1 - t)
+        return (mp.exp(x**2) * mp.erfc(x) * (1 + 2 * x) - 1) / ((1 + t) / 2)
+
+    return Fit(rest, lambda t: (1 + t) / 2, -1, (end - ERFC_CENTRE) / (end + ERFC_CENTRE), terms)
+
+
+def gamma_fits() -> dict[str, Fit]:
+    def stirling(z: Any) -> Any:
+        x = 1 / mp.sqrt(z)
+        return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+    return {
+        "lgamma": Fit(
+            lambda t: mp.loggamma(2 + t) / t, lambda _: 4, -GAMMA_SHIFT, 1 - GAMMA_SHIFT, 22
+        ),
+        "stirling": Fit(stirling, mp.sqrt, 0, 1 / STIRLING_START**2, 6),
+        "sinpi": odd_series(lambda t: mp.sinpi(t) / mp.pi, 0.5, 8, [1]),
     }
 
 
@@ -97,7 +126,10 @@ def main() -> None:
         "from fractions import Fraction\n",
         f'PI = Fraction("{mp.nstr(mp.pi, 65)}")',
         f'LN2 = Fraction("{mp.nstr(mp.ln2, 45)}")',
-        f"ERF_SPLIT, ERF_END, ERF_CENTRE = {ERF_SPLIT}, {ERF_END}, {ERF_CENTRE}\n",
+        f'LN10 = Fraction("{mp.nstr(mp.ln10, 45)}")',
+        f"ERF_SPLIT, ERF_END, ERF_CENTRE = {ERF_SPLIT}, {ERF_END}, {ERF_CENTRE}",
+        f"ERFC_CENTRE, ERFC_END = {ERFC_CENTRE}, {ERFC_END}",
+        f"GAMMA_SHIFT, STIRLING_START = {GAMMA_SHIFT}, {STIRLING_START}\n",
         "POLYNOMIALS: dict[tuple[str, int], tuple[float, ...]] = {",
     ]
     for bits in (32, 64):

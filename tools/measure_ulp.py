@@ -8,12 +8,15 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import mpmath
 import numpy as np
 
 import opsmith as om
+from opsmith.ir.evaluate import evaluate
+from opsmith.ir.types import F64
 
 Array = np.ndarray[Any, Any]
 
@@ -22,8 +25,11 @@ BOUNDS = {
     **{"exp": 1.5, "exp2": 1.5, "expm1": 2.5, "sigmoid": 3, "tanh": 3, "erf": 2},
     **{"log": 1.5, "log2": 2.5, "log1p": 2, "pow": 2, "sqrt": 0.5, "rsqrt": 1.5},
     **{"sin": 2.5, "cos": 2.5, "tan": 4, "atan2": 3},
+    **{"asin": 4, "acos": 4, "atan": 3, "asinh": 3, "acosh": 3, "atanh": 3},
+    **{"sinh": 2.5, "cosh": 2, "log10": 1, "cbrt": 1.5, "hypot": 1.5},
+    **{"erfc": 5, "gamma": 8, "lgamma": 8},
 }
-BINARY = ("pow", "atan2")
+BINARY = ("pow", "atan2", "hypot")
 _SLOW_SAMPLES = 20_000
 
 
@@ -35,16 +41,23 @@ def apply(function: om.Const[Callable], tensors: list[om.Tensor]):
     return out
 
 
-def _erf(x: Array) -> Array:
-    if x.dtype == np.float64:
-        return np.vectorize(math.erf)(x)
-    with mpmath.workprec(80):  # NumPy has no erf
-        sizes = [np.longdouble(mpmath.nstr(mpmath.erf(float(v)), 24)) for v in x]
-    return np.copysign(sizes, x)
+def _special(name: str, x: Array) -> Array:
+    """NumPy lacks these. Python's own serve for float32, and at infinities, poles and the like."""
+
+    def precise(value: float) -> Any:
+        rough = evaluate(name, F64, F64, [value])
+        if x.dtype == np.float64 or not math.isfinite(rough) or not 0 < abs(value) < 1e100:
+            return rough
+        found = getattr(mpmath, name.replace("lg", "logg"))(value).real if rough else rough
+        return np.longdouble(mpmath.nstr(found, 24)) if found else rough
+
+    with mpmath.workprec(80):
+        return np.array([precise(float(value)) for value in x], x.dtype)
 
 
+SPECIAL = "erf", "erfc", "gamma", "lgamma"
 _REFERENCES: dict[str, Callable[..., Array]] = {
-    "erf": _erf,
+    **{name: partial(_special, name) for name in SPECIAL},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
@@ -53,7 +66,9 @@ _REFERENCES: dict[str, Callable[..., Array]] = {
 def samples(name: str, dtype: Any, count: int) -> Iterator[list[Array]]:
     """Any bits at all, the ranges where the function is hard, and every pair of special values."""
     random, info = np.random.default_rng(0), np.finfo(dtype)
-    count = min(count, _SLOW_SAMPLES) if (name, dtype) == ("erf", np.float64) else count
+    count = (
+        min(count, _SLOW_SAMPLES * (1 if dtype == np.float64 else 10)) if name in SPECIAL else count
+    )
     special = [
         0,
         0.5,
@@ -115,6 +130,8 @@ def worst_error(name: str, dtype: Any, count: int) -> tuple[float, list[float]]:
         for arguments in samples(name, dtype, count):
             exact = reference(*(x.astype(wide) for x in arguments))
             found = errors(apply(getattr(om, name), arguments), exact)
+            if name == "lgamma":  # Its zeros below -2 are sums that cancel.
+                found *= np.where(arguments[0] < -1, np.fmin(abs(exact) / 8, 1), 1)
             at = found.argmax()
             worst = max(worst, (float(found[at]), [float(x[at]) for x in arguments]))
     return worst

@@ -11,7 +11,10 @@ _COSTS = {
     **dict.fromkeys("exp exp2 floordiv mod fmod".split(), 14),
     **dict.fromkeys("expm1 log log2 log1p sigmoid tanh".split(), 28),
     **dict.fromkeys("sin cos tan erf atan2".split(), 40),
-    "pow": 90,
+    **dict.fromkeys("asin acos atan sinh cosh asinh acosh atanh erfc".split(), 45),
+    **dict.fromkeys("pow log10 cbrt".split(), 90),
+    **dict.fromkeys("gamma lgamma".split(), 180),
+    "hypot": 20,
     "bitcast": 0,
 }
 

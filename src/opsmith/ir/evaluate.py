@@ -81,6 +81,20 @@ def _sigmoid(x: float) -> float:
     return (1 if x >= 0 else small) / (1 + small)
 
 
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except (ValueError, OverflowError):
+        return math.nan if x <= -1 else math.copysign(math.inf, x)
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
 # Each of these takes an int32 and two more that hold several narrow integers of these types. It
 # adds the products of corresponding ones to the first.
 DOTS = {
@@ -120,9 +134,9 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 _FLOAT: dict[str, Callable[..., Any]] = {
     **_COMMON,
     **{
-        name: _ieee(getattr(np, name))
+        name: _ieee(getattr(np, "arc" + name[1:] if name[0] == "a" else name))
         for name in """exp exp2 expm1 log log2 log1p sqrt sin cos tan tanh
-        floor ceil trunc fmod""".split()
+        floor ceil trunc fmod asin acos atan sinh cosh asinh acosh atanh log10 cbrt hypot""".split()
     },
     "div": lambda a, b: a / b if b else _divide(a, b),
     "round": _ieee(np.rint),
@@ -130,6 +144,9 @@ _FLOAT: dict[str, Callable[..., Any]] = {
     "atan2": math.atan2,
     "copysign": math.copysign,
     "erf": math.erf,
+    "erfc": math.erfc,
+    "gamma": _gamma,
+    "lgamma": _lgamma,
     "sigmoid": _sigmoid,
     "fma": _fma,
     "muladd": _fma,  # a * b + c, rounded once or twice as the target prefers

@@ -103,6 +103,10 @@ def _log(x: Any, base: Any = None) -> Any:
     return maths.log(x) if base is None else maths.log(x) / maths.log(base)
 
 
+def _hypot(*coordinates: Any) -> Any:
+    return reduce(maths.hypot, coordinates) if coordinates[1:] else maths.hypot(sum(coordinates), 0)
+
+
 def _bool(x: Any) -> Any:
     return boolean(truth(x), is_python=True)
 
@@ -145,6 +149,10 @@ _RUN_TIME: dict[Any, Function] = {
     isinstance: _isinstance,
     math.fabs: lambda x: abs(unified_floats(x)[0]),
     math.log: _log,
+    math.hypot: _hypot,
+    math.dist: lambda p, q: _hypot(*(a - b for a, b in zip(p, q, strict=True))),
+    math.degrees: lambda x: unified_floats(x)[0] * (180 / math.pi),
+    math.radians: lambda x: unified_floats(x)[0] * (math.pi / 180),
     math.prod: math.prod,
     **{getattr(math, name): _whole(getattr(maths, name)) for name in ("floor", "ceil", "trunc")},
     **{
@@ -154,7 +162,8 @@ _RUN_TIME: dict[Any, Function] = {
     **{
         getattr(math, name): getattr(maths, name)
         for name in """exp exp2 expm1 log2 log1p sqrt pow sin cos tan atan2
-        tanh erf fma copysign fmod""".split()
+        tanh erf fma copysign fmod erfc log10 cbrt asin acos atan sinh cosh asinh acosh atanh
+        gamma lgamma""".split()
         if hasattr(math, name)
     },
     **{function: function for function in (tuple, list, slice)},

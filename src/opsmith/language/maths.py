@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import expr as ir
-from ..ir.types import BOOL, F32, F64, I64, U32, U64, Kind, Type, integer
+from ..ir.types import BOOL, F32, F64, I32, I64, U32, U64, Kind, Type, integer
 from . import arithmetic, complexes
 from .arithmetic import real_only, unified, unified_floats
 from .dtypes import element_type, loaded
@@ -57,6 +57,19 @@ cos = _unary("cos", "The cosine of x radians.")
 tan = _unary("tan", "The tangent of x radians.")
 tanh = _unary("tanh", "The hyperbolic tangent.")
 erf = _unary("erf", "The error function.")
+erfc = _unary("erfc", "1 - erf(x), accurate for large x.")
+log10 = _unary("log10", "The logarithm to base 10.")
+cbrt = _unary("cbrt", "The cube root.")
+asin = _unary("asin", "The inverse sine, from -pi/2 to pi/2.")
+acos = _unary("acos", "The inverse cosine, from 0 to pi.")
+atan = _unary("atan", "The inverse tangent, from -pi/2 to pi/2.")
+sinh = _unary("sinh", "The hyperbolic sine.")
+cosh = _unary("cosh", "The hyperbolic cosine.")
+asinh = _unary("asinh", "The inverse hyperbolic sine.")
+acosh = _unary("acosh", "The inverse hyperbolic cosine.")
+atanh = _unary("atanh", "The inverse hyperbolic tangent.")
+gamma = _unary("gamma", "The gamma function; NaN at a negative integer.")
+lgamma = _unary("lgamma", "The logarithm of the gamma function's magnitude.")
 sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
 
 
@@ -92,6 +105,11 @@ def pow(x: Any, y: Any) -> Any:
 def atan2(y: Any, x: Any) -> Any:
     """The angle of the point (x, y), from -pi to pi."""
     return _real_function("atan2", y, x)
+
+
+def hypot(x: Any, y: Any) -> Any:
+    """sqrt(x * x + y * y), without overflow or underflow on the way."""
+    return _real_function("hypot", x, y)
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
@@ -186,12 +204,12 @@ def bitcast(x: Any, dtype: Any) -> Any:
     return loaded([ir.build("bitcast", to, (bits,))])
 
 
-def random_bits(seed: Any, counter: Any) -> Any:
-    """32 random bits, as a uint32: the first word of Philox4x32-10. Both inputs are 64-bit."""
+def _philox(function: str, seed: Any, counter: Any) -> list[ir.Expr]:
+    """The four words of Philox4x32-10."""
     words = []
     for value in (seed, counter):
         if type_of(value).type.kind is not Kind.INT:
-            raise Mistake("om.random_bits takes integers", "Convert the argument with int().")
+            raise Mistake(f"om.{function} takes integers", "Convert the argument with int().")
         wide = parts_as(value % 2**64 if is_literal(value) else value, U64)[0]
         words += [ir.cast(wide, U32), ir.cast(wide >> 32, U32)]
     key0, key1, c0, c1 = words
@@ -201,4 +219,34 @@ def random_bits(seed: Any, counter: Any) -> Any:
         c0, c2 = ir.cast(second >> 32, U32) ^ c1 ^ key0, ir.cast(first >> 32, U32) ^ c3 ^ key1
         c1, c3 = ir.cast(second, U32), ir.cast(first, U32)
         key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
-    return Number([c0])
+    return [c0, c1, c2, c3]
+
+
+def random_bits(seed: Any, counter: Any) -> Any:
+    """32 random bits, as a uint32: the first word of Philox4x32-10. Both inputs are 64-bit."""
+    return Number(_philox("random_bits", seed, counter)[:1])
+
+
+def _fractions(function: str, seed: Any, counter: Any, dtype: Any) -> list[Number]:
+    """Two independent ones from 0 up to 1, each with as many random bits as the dtype holds."""
+    type, words = element_type(dtype), _philox(function, seed, counter)
+    if type not in (F32, F64):
+        raise Mistake(f"om.{function} gives float32 or float64, not {type}", "Cast its result.")
+
+    def part(word: ir.Expr, bits: int, place: int) -> ir.Expr:
+        return ir.cast(ir.cast(word >> (32 - bits), I32), type) * 2.0**-place
+
+    if type is F32:
+        return [Number([part(word, 24, 24)]) for word in words[::2]]
+    return [Number([part(a, 27, 27) + part(b, 26, 53)]) for a, b in (words[:2], words[2:])]
+
+
+def random_uniform(seed: Any, counter: Any, dtype: Any = "float32") -> Any:
+    """A random number that is at least 0 and below 1. Each counter gives an independent one."""
+    return _fractions("random_uniform", seed, counter, dtype)[0]
+
+
+def random_normal(seed: Any, counter: Any, dtype: Any = "float32") -> Any:
+    """A random number from the standard normal distribution, by the method of Box and Muller."""
+    radial, angular = _fractions("random_normal", seed, counter, dtype)
+    return sqrt(-2 * log(1 - radial)) * cos(math.tau * angular)

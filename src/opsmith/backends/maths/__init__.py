@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...ir.expr import Expr
-from . import exponential, logarithm, trigonometry
+from . import exponential, gamma, hyperbolic, logarithm, roots, trigonometry
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
@@ -21,10 +21,24 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "log2": logarithm.log2,
     "log1p": logarithm.log1p,
     "atan2": trigonometry.atan2,
+    "asin": trigonometry.asin,
+    "acos": trigonometry.acos,
+    "atan": trigonometry.atan,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "cbrt": roots.cbrt,
+    "hypot": roots.hypot,
+    "lgamma": gamma.lgamma,
 }
 # These need exact products, which are made another way without fused multiply-add.
 _EXACT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "pow": logarithm.power,
+    "log10": logarithm.log10,
+    "erfc": exponential.erfc,
+    "gamma": gamma.gamma,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "tan": trigonometry.tan,

@@ -3,8 +3,19 @@
 from __future__ import annotations
 
 from ...ir.expr import Expr, apply, select
-from .coefficients import ERF_CENTRE, ERF_END, ERF_SPLIT, LN2
-from .floats import at_least, at_most, bits, by_type, from_bits, muladd, pieces, polynomial, shifter
+from .coefficients import ERF_CENTRE, ERF_END, ERF_SPLIT, ERFC_CENTRE, ERFC_END, LN2
+from .floats import (
+    at_least,
+    at_most,
+    bits,
+    by_type,
+    exact_product,
+    from_bits,
+    muladd,
+    pieces,
+    polynomial,
+    shifter,
+)
 
 
 def _reduce(x: Expr, bias: int) -> tuple[Expr, Expr]:
@@ -35,6 +46,12 @@ def exp(x: Expr, correction: Expr | None = None) -> Expr:
     word, r = _reduce(at_most(x, by_type(x, 89, 710)), 2 * x.type.max_exponent)
     result = _scaled(r if correction is None else r + correction, word)
     return select(x < by_type(x, -104, -746), 0, result)
+
+
+def half_exp(size: Expr) -> Expr:
+    """exp(size) / 2 of what is not negative. It may fit where exp itself does not."""
+    word, r = _reduce(at_most(size, by_type(size, 90, 711)), 2 * size.type.max_exponent - 1)
+    return _scaled(r, word)
 
 
 def exp2(x: Expr) -> Expr:
@@ -75,3 +92,13 @@ def erf(x: Expr) -> Expr:
     far = muladd(muladd(polynomial("short_exp2", r), r, 1), -_power_of_two(bits(shifted)), 1)
     near = muladd(polynomial("erf", x * x), x, x)
     return select(size < ERF_SPLIT, near, apply("copysign", far, x))
+
+
+def erfc(x: Expr, fma: bool) -> Expr:
+    """exp(x**2) erfc(x) (1 + 2 x) stays near 1, and is smooth in (x - c) / (x + c)."""
+    size = at_most(abs(x), ERFC_END[x.type.bits])
+    square, square_low = exact_product(size, size, fma)
+    inverse = 1 / (size + ERFC_CENTRE)
+    smooth = muladd(polynomial("erfc", (size - ERFC_CENTRE) * inverse), size * inverse, 1)
+    tail = exp(-square, -square_low) * (smooth / muladd(size, 2, 1))
+    return select(x < 0, 2 - tail, tail)

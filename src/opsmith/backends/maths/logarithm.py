@@ -6,7 +6,7 @@ import math
 from fractions import Fraction
 
 from ...ir.expr import Expr, apply, cast, const, select
-from .coefficients import LN2
+from .coefficients import LN2, LN10
 from .exponential import exp
 from .floats import Pair, bits, exact_product, from_bits, muladd, ordered_sum, pieces, polynomial
 
@@ -52,7 +52,7 @@ def log1p(x: Expr) -> Expr:
     return select(x.eq(0), x, log(rounded, (x - (rounded - 1)) / rounded))
 
 
-def _long_log(x: Expr, fma: bool) -> Pair:
+def long_log(x: Expr, fma: bool) -> Pair:
     """log(x) to about 12 more bits than its type has, as exp magnifies the error."""
     (n, f), (ln2_high, ln2_low) = _split(x), _ln2(x)
     divisor, divisor_low = ordered_sum(const(2, x.type), f)
@@ -72,9 +72,16 @@ def _long_log(x: Expr, fma: bool) -> Pair:
     return ordered_sum(total, small + head_low + total_low)
 
 
+def log10(x: Expr, fma: bool) -> Expr:
+    """Almost always correctly rounded, so that a power of ten gives a whole number."""
+    (high, low), (factor, rest) = long_log(x, fma), pieces(1 / LN10, x.type, [x.type.precision] * 2)
+    product, product_low = exact_product(high, const(factor, x.type), fma)
+    return _with_edges(x, product + muladd(low, factor, muladd(high, rest, product_low)))
+
+
 def power(x: Expr, y: Expr, fma: bool) -> Expr:
     size = abs(x)
-    high, low = _long_log(size, fma)
+    high, low = long_log(size, fma)
     product, product_low = exact_product(_with_edges(size, high), y, fma)
     result = exp(product, select(abs(product) < 800, muladd(low, y, product_low), 0))
     is_whole = apply("trunc", y).eq(y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...ir.expr import Expr, apply, select
+from ...ir.expr import Expr, apply, const, select
 from .coefficients import PI
 from .floats import (
     bits,
@@ -67,6 +67,22 @@ def atan2(y: Expr, x: Expr) -> Expr:
     angle = muladd(polynomial("atan", z), z * ratio, ratio)
     angle = select(steep, math.pi / 2 - angle, angle)
     return apply("copysign", select(bits(x, signed=True) < 0, math.pi - angle, angle), y)
+
+
+def _other_leg(x: Expr) -> Expr:
+    return apply("sqrt", (1 - x) * (1 + x))
+
+
+def asin(x: Expr) -> Expr:
+    return atan2(x, _other_leg(x))
+
+
+def acos(x: Expr) -> Expr:
+    return atan2(_other_leg(x), x)
+
+
+def atan(x: Expr) -> Expr:
+    return atan2(x, const(1, x.type))
 
 
 def fmod(x: Expr, y: Expr, fma: bool) -> Expr:
