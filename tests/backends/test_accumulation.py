@@ -255,3 +255,23 @@ def test_sums_of_tuples(everywhere):
 def test_random_accumulations_match_numpy(first, tmp_path):
     outcomes = [random_accumulations.check(seed, tmp_path) for seed in range(first, first + 12)]
     assert outcomes.count("equal") > 8
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("shape", [(2, 1 << 20), (1 << 19, 4)])
+def test_long_float32_sums_beside_other_work_do_not_drift(shape):
+    @om.op
+    def margins(x: om.Tensor):
+        rows, columns = om.zeros(x.shape[0], x.dtype), om.zeros(x.shape[1], x.dtype)
+        doubled = om.empty_like(x)
+        for i, j in om.foreach(x.shape):
+            rows[i] += x[i, j]
+            doubled[i, j] = 2 * x[i, j]
+        for i, j in om.foreach(x.shape):
+            columns[j] += x[i, j]
+            doubled[i, j] += 1
+        return rows, columns, doubled
+
+    x = np.full(shape, 0.1, np.float32)
+    for axis, found in zip((1, 0), margins(x), strict=False):
+        np.testing.assert_allclose(found, x.sum(axis, np.float64), rtol=2e-6)

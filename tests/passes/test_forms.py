@@ -10,6 +10,7 @@ from support.levels import compiling_for
 from support.operators import assert_equal
 
 import opsmith as om
+from opsmith import library
 from opsmith.backends.cpu.target import TARGETS
 
 pytestmark = pytest.mark.cpu
@@ -37,7 +38,7 @@ def test_a_few_coordinates_leave_the_lanes_to_the_points():
         x = whole_numbers(70, width)
         assert_equal(squares(x), (x**2).sum(1))
     text = squares.explain(x)
-    assert "short last axis, if that has at most 7" in text and "unrolls that if it has 3" in text
+    assert "short last axis, if that has at most 7" in text and "unrolls one of 3" in text
     assert len(squares._variants) == 1
 
 
@@ -185,3 +186,25 @@ def test_random_nests_match_numpy(kind, tmp_path):
 
 def test_random_integer_arithmetic_matches_python(tmp_path):
     assert {random_integers.check(seed, tmp_path) for seed in range(40)} == {"equal"}
+
+
+def test_the_interior_rounds_as_the_borders_do():
+    @om.op
+    def blurred(x: om.Tensor, w: om.Tensor, y: om.MutableTensor):
+        for i in om.foreach(x.size):
+            left = 0.3 * x[i - 1] if i > 0 else 0.0
+            taps = om.sum(x[i + k] * w[k] for k in range(w.size) if i + k < x.size)
+            y[i] = (left + x[i]) + taps
+
+    x, w = RANDOM.random(300, np.float32), RANDOM.random(5, np.float32)
+    whole, part = np.empty((2, 300), np.float32)
+    blurred(x, w, whole)
+    for start in range(0, 280, 7):  # In so short a stretch, every vector is at a border.
+        blurred(x[start : start + 12], w, part[:12])
+        assert_equal(part[1:8], whole[start + 1 : start + 8])
+    assert "runs its interior" in blurred.explain(x, w, whole)
+
+
+def test_a_short_sum_of_negative_zeros_is_zero():
+    for width in 2, 3, 9:
+        assert not np.signbit(library.sum(np.full((40, width), -0.0), 1)).any()

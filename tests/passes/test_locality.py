@@ -79,7 +79,7 @@ def test_an_elimination_takes_several_pivots_at_once():
         rest[:] = (rest + np.outer(expected[k + 1 :, k], expected[k, k + 1 :]) + expected[k, k]) % 7
     eliminate(a)
     assert_equal(a, expected)
-    assert "pivots to each row together" in eliminate.explain(a)
+    assert "16 steps at once" in eliminate.explain(a)
     with pytest.raises(IndexError):
         eliminate(whole_numbers(131, 130))
 
@@ -120,7 +120,7 @@ def test_loops_over_rows_and_a_sum_down_the_columns_make_one_pass(shape):
     out, columns = centred(x)
     assert_equal(out, x - x.sum(1, keepdims=True))
     assert_equal(columns, out.sum(0))
-    assert centred.explain(x).count("takes each row along with") == 2
+    assert centred.explain(x).count("runs a row at a time with") == 2
 
 
 def test_a_merged_sum_down_long_columns_does_not_drift():
@@ -135,3 +135,56 @@ def test_a_merged_sum_down_long_columns_does_not_drift():
 def test_random_nests_match_numpy(kind, tmp_path):
     outcomes = [random_nests.check(seed, tmp_path, kind=kind) for seed in range(8)]
     assert outcomes.count("equal") > 3
+
+
+def test_one_loop_may_set_both_edges():
+    @om.op
+    def held(a: om.MutableTensor, b: om.MutableTensor, steps: int):
+        m, n = a.shape
+        for _ in range(steps):
+            for i, j in om.foreach((range(1, m - 1), n)):
+                b[i, j] = (a[i - 1, j] + a[i + 1, j]) % 7
+            for j in om.foreach(n):
+                b[0, j] = 1
+                b[m - 1, j] = b[m - 2, j]
+            a, b = b, a
+
+    given = whole_numbers(2, 700, 90)
+    expected = given.copy()
+    held(*given, 30)
+    a, b = expected
+    for _ in range(30):
+        b[1:-1] = (a[:-2] + a[2:]) % 7
+        b[0], b[-1] = 1, b[-2]
+        a, b = b, a
+    assert_equal(given, expected)
+    assert "each band of rows" in held.explain(*given, 1)
+
+
+def test_a_blocked_loop_keeps_an_assert_whose_sum_wraps():
+    @om.op
+    def shifted(a: om.MutableTensor, s: int):
+        for k in range(len(a)):
+            assert s >= 0
+            assert s + 5 >= 0
+            for i in om.foreach(range(k + 1, len(a))):
+                a[i, k] += a[k, k]
+
+    with pytest.raises(AssertionError):
+        shifted(np.zeros((100, 100)), 2**63 - 1)
+
+
+def test_each_turn_of_a_swap_has_its_own_scratch():
+    @om.op
+    def counted(a: om.MutableTensor, b: om.MutableTensor, ids: om.Tensor):
+        for _ in range(3):
+            counts = om.zeros(a.size, a.dtype)
+            for i in om.foreach(ids.size):
+                counts[ids[i]] += 1
+            for i in om.foreach(a.size):
+                b[i] = a[i] + counts[i]
+            a, b = b, a
+
+    (a, b), ids = np.zeros((2, 5)), RANDOM.integers(0, 5, 100_000)
+    counted(a, b, ids)
+    assert_equal(b, 3.0 * np.bincount(ids))

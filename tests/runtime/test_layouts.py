@@ -93,3 +93,11 @@ def test_pytorch_gets_channels_last_results_and_its_fake_kernel_agrees():
     assert registered(x.to("meta")).stride() == x.stride()
     assert registered(x.contiguous().to("meta")).is_contiguous()
     torch.library.opcheck(registered, (x,), test_utils=["test_faketensor"])
+
+
+def test_a_compiled_program_is_guarded_on_the_order_of_strides():
+    registered = opsmith.torch.register(doubled)
+    flat = torch.compile(lambda x: registered(x).reshape(-1), backend="aot_eager", dynamic=True)
+    x = torch.rand(12, 14, 18)[::2, ::2, ::2]
+    for each in x, x.permute(2, 0, 1):
+        assert torch.equal(flat(each), 2 * each.reshape(-1))

@@ -266,7 +266,8 @@ class Tracer(Machine[View]):
             return last
         raise Mistake(
             "the types in this loop never settle",
-            "Cast the numbers that it carries. What it allocates cannot outlive its iteration.",
+            "A tensor that it allocates cannot pass to the next iteration: make two before the "
+            "loop, and swap them. If it carries only numbers, cast them.",
         )
 
     def _carry(self, start: Values, then: Values) -> tuple[Values, list[Expr], list[list[Expr]]]:

@@ -158,9 +158,14 @@ def product(exprs: Iterable[Expr]) -> Polynomial:
     return math.prod(map(polynomial, exprs), start=constant(1))
 
 
+def is_same(a: Expr, b: Expr) -> bool:
+    """Whether they differ at most in form."""
+    return polynomial(a) == polynomial(b)
+
+
 def are_equal(a: Expr, b: Expr) -> Expr:
     """The condition `a == b`, which is the constant True if they only differ in form."""
-    return a.eq(a if polynomial(a) == polynomial(b) else b)
+    return a.eq(a if is_same(a, b) else b)
 
 
 def is_linear(expr: Expr) -> bool:

@@ -26,7 +26,7 @@ def specialised(body: Body, values: dict[Expr, Expr]) -> Body:
 
     Nothing after the copy may use the results of the body's own blocks.
     """
-    return _Specialiser(dict(values), binds_new_leaves=False).body(body)
+    return Specialiser(dict(values), binds_new_leaves=False).body(body)
 
 
 @dataclass
@@ -111,7 +111,7 @@ class Rewriter:
         return [new]
 
 
-class _Specialiser(Rewriter):
+class Specialiser(Rewriter):
     def body(self, body: Body) -> Body:
         copy = Body()
         for old in body:

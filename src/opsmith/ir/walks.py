@@ -84,6 +84,13 @@ def is_foreach(statement: Statement) -> TypeGuard[nodes.Foreach]:
     return type(statement) is nodes.Foreach
 
 
+def is_scheduled(statement: Statement) -> bool:
+    """Whether it is a foreach that a pass has made as a second form, or has given its workers."""
+    return isinstance(statement, nodes.Foreach) and bool(
+        statement.workers or statement.is_alternative
+    )
+
+
 def outermost_foreaches(body: Body) -> list[nodes.Foreach]:
     found = []
     for statement in body:

@@ -23,6 +23,11 @@ class Pass(NamedTuple):
     run: Callable[[Program], None]
 
 
+def scheduling(name: str, run: Callable[[Program], None]) -> Pass:
+    """A pass that leaves code with explicit vectors alone, as that has made its own choices."""
+    return Pass(name, lambda program: None if program.lane.hi else run(program))
+
+
 INLINE = Pass("inline", inline_calls)
 FLATTEN = Pass("flatten", flatten_accesses)
 

@@ -17,28 +17,27 @@ from itertools import cycle
 from ..analysis.extremes import Box, all_needed
 from ..ir import expr as ir
 from ..ir import nodes, walks
+from ..ir.cost import cost
 from ..ir.expr import COMPARISONS, Expr
 from ..ir.nodes import Body, Program
-from ..ir.rewriter import duplicated, specialised
-from ..ir.types import BOOL, I64
+from ..ir.rewriter import Specialiser, duplicated
+from ..ir.types import BOOL, I64, integer
 
 _MOST_STATEMENTS = 160
+_DEAREST_EXACT = 8  # The cost of a division. Dearer functions fold more exactly than they run.
 _LARGE, _SMALL = 1000, 3  # the guesses at an axis that a foreach walks, and at a window's
 _TENTHS = (3, 3), (3, 7), (7, 3), (7, 7)  # where the samples lie, along alternate axes
 
 
 def peel_borders(program: Program) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     for place in list(walks.places(program.body)):
         loop, around = place.statement, place.path
         if not walks.is_foreach(loop) or loop.combiners or loop.ordered:
             continue
         inside = list(walks.walk(loop.bodies[0]))
         has_inner_map = any(walks.is_foreach(s) and not s.combiners for s in inside)
-        is_generated = any(getattr(p.statement, "workers", None) for p in around)
-        is_second = any(getattr(p.statement, "is_alternative", False) for p in around)
-        if len(inside) <= _MOST_STATEMENTS and not (has_inner_map or is_generated or is_second):
+        is_scheduled = any(walks.is_scheduled(step.statement) for step in around)
+        if len(inside) <= _MOST_STATEMENTS and not (has_inner_map or is_scheduled):
             ir.pool().location = loop.location
             if not walks.find(inside, nodes.Atomic, nodes.Allocate):
                 _peel(loop, [axis for step in around for axis in walks.axes(step.statement)])
@@ -58,13 +57,43 @@ def _peel(loop: nodes.Foreach, axes: list[tuple[Expr, Expr]]) -> None:
     levels = (
         [interior.values] if len(of_rows) == len(interior.values) else [of_rows, interior.values]
     )
+    new = body
     for values in levels:
-        arm = specialised(body, values)
+        if (arm := _rounding_alike(body, values)) is None:
+            return
         needs = [interior.needs[x] for x in values] + _take_checks(loop, arm, values)
         if needs and not (holds := all_needed(needs)).equals(False):
-            loop.bodies = [[nodes.Shortcut([holds], bodies=[duplicated(arm), *loop.bodies])]]
-    if loop.bodies[0] is not body:
+            new = [nodes.Shortcut([holds], bodies=[duplicated(arm), new])]
+    if new is not body:
+        loop.bodies = [new]
         loop.remarks += ("runs its interior without the guards and clamps of its borders",)
+
+
+def _rounding_alike(body: Body, values: dict[Expr, Expr]) -> Body | None:
+    """The body with those values, unless that would give other bits."""
+    specialiser = Specialiser(dict(values), binds_new_leaves=False)
+    arm = specialiser.body(body)
+    for old, new in specialiser.values.items():
+        is_approximate = old.op == "muladd" or cost([old]) > _DEAREST_EXACT
+        if new.is_const and old.type.is_float and is_approximate:
+            return None
+    products = {
+        result
+        for loop in walks.find(body, nodes.Foreach)
+        for result, term in zip(loop.results, loop.terms, strict=True)
+        if term.op == "mul"
+    }
+    for loop in filter(lambda loop: loop.combiners, walks.find(arm, nodes.Foreach)):
+        pairs = zip(loop.results, loop.terms, strict=True)
+        loop.bodies[0][-1].args = [x if result in products else _rounded(x) for result, x in pairs]
+    return arm
+
+
+def _rounded(term: Expr) -> Expr:
+    """A sum would fuse with a product that no guard hides any more, but not through bit casts."""
+    if not (term.op == "mul" and term.type.is_float):
+        return term
+    return ir.build("bitcast", term.type, (ir.build("bitcast", integer(term.type.bits), (term,)),))
 
 
 def _take_checks(loop: nodes.Foreach, arm: Body, guards: dict[Expr, Expr]) -> list[Expr]:

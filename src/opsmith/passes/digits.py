@@ -27,7 +27,7 @@ _LANE_COUNTS = (64, 32, 16, 8)
 
 
 def split_digits(program: Program) -> None:
-    if not program.strict and not program.lane.hi:
+    if not program.strict:
         walks.rewrite(program.body, _split)
 
 

@@ -25,7 +25,7 @@ def prefetch_lookups(program: Program) -> None:
         if not isinstance(load, nodes.Load) or load.buffer.role != "input" or (load.rank or 0) < 2:
             continue
         loops = [loop for loop in place.loops if walks.axes(loop)]
-        if not loops or any(getattr(loop, "workers", None) for loop in loops):
+        if not loops or any(map(walks.is_scheduled, loops)):
             continue
         foreaches = (loop for loop in loops if walks.is_foreach(loop))
         if load.element.indices[-1] not in (loop.params[-1] for loop in foreaches):

@@ -22,8 +22,6 @@ _BY_A_CONSTANT = "shr", "floordiv", "mod"
 
 
 def narrow_integers(program: Program) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     for place in list(walks.places(program.body)):
         loop = place.statement
         if not walks.is_foreach(loop) or loop.combiners or loop.workers or loop.ordered:

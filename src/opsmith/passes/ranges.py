@@ -16,8 +16,6 @@ _SHORTEST = 8  # Fewer iterations are not worth lanes of their own.
 
 def free_ranges(program: Program, frees_inner_loops: bool) -> None:
     """Without `frees_inner_loops`, one within a foreach stays unless it is all that that does."""
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
 
     def visit(body: Body, around: Statement | None, is_inner: bool) -> None:
         for position, loop in enumerate(body):
@@ -38,7 +36,7 @@ def _freed(program: Program, loop: nodes.For, is_inner: bool) -> Statement:
         return loop
     if (reason := obstacle(loop)) is None:
         free = as_foreach(loop)
-        free.remarks = ("stands for this loop, whose iterations are independent",)
+        free.remarks = ("replaces this loop, as its iterations are independent",)
         return free
     if not (is_inner and loop.carried):  # Such a loop is usual, and holds no lanes back.
         program.notes.append((loop.location, f"the loop runs in order, as {reason}"))

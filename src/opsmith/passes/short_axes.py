@@ -28,8 +28,6 @@ _USUAL, _LIGHT = 3, 10
 
 
 def shorten_axes(program: Program, tuning: Tuning) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     most = tuning.longest_short_axis
     for loop in walks.outermost_foreaches(program.body):
         size = _short_size(loop)
@@ -42,7 +40,7 @@ def shorten_axes(program: Program, tuning: Tuning) -> None:
         any_short = _form(loop, size, size.min(most), f", if that has at most {most} elements")
         forms = builder.choice(size <= most, any_short, loop)
         if cost(ir.operations(_data(loop))) <= _LIGHT and min(most, size.hi) >= _USUAL:
-            usual = _form(loop, size, ir.const(_USUAL), f", and unrolls that if it has {_USUAL}")
+            usual = _form(loop, size, ir.const(_USUAL), f", and unrolls one of {_USUAL}")
             forms = builder.choice(size.eq(_USUAL), usual, forms[0])
         walks.replace_statement(program.body, loop, forms)
 
@@ -64,11 +62,11 @@ def _innermost(loop: Statement) -> list[Statement]:
 def _short_size(loop: nodes.Foreach) -> Expr | None:
     """The extent of all the innermost loops, if it is the length of some tensor's dense rows."""
     inside, innermost = list(walks.walk(loop.bodies[0])), _innermost(loop)
-    if loop.is_alternative or loop.ordered or loop.workers or len(inside) > _MOST_STATEMENTS:
+    if walks.is_scheduled(loop) or loop.ordered or len(inside) > _MOST_STATEMENTS:
         return None
     if walks.find(inside, nodes.Loop, nodes.Atomic, nodes.Allocate):
         return None
-    if any(getattr(s, "workers", None) for s in inside):
+    if any(map(walks.is_scheduled, inside)):
         return None
     sizes = {walks.axes(inner)[-1][1] for inner in innermost}
     if len(sizes) > 1 or (size := sizes.pop()).depends & walks.bound_in(loop):

@@ -62,8 +62,6 @@ def _reads_an_input(statement: Statement) -> bool:
 
 
 def split_reductions(program: Program, tuning: Tuning, merges_in_order: bool) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     for loop in walks.outermost_foreaches(program.body):
         if (around := Around.of(loop)) and _can_merge_pieces(around.reduction):
             ir.pool().location = loop.location

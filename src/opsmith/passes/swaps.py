@@ -63,12 +63,23 @@ def _after(steps: Expr, cycle: list[State]) -> State:
     return state
 
 
+def _give_own_scratch(body: Body) -> None:
+    """A buffer's shape must be made of the leaves that this copy binds."""
+    for allocation in walks.find(body, nodes.Allocate):
+        old = allocation.buffer
+        if not old.has_fixed_size:
+            allocation.buffer = builder.new_buffer(old.name, old.type, old.role, allocation.args)
+            for access in walks.find(body, nodes.Access):
+                access.buffer = allocation.buffer if access.buffer is old else access.buffer
+
+
 def _without_swaps(loop: nodes.For, cycle: list[State]) -> Body:
     kept = [k for k, x in enumerate(loop.carried) if x not in cycle[0]]
     step = nodes.Block(results=[like(loop.carried[k]) for k in kept])
 
     def version(state: State) -> Body:
         body = duplicated(specialised(loop.bodies[0], state))
+        _give_own_scratch(body)
         if body and isinstance(end := body[-1], nodes.Yield):
             body[-1:] = [nodes.Exit([end.args[k] for k in kept], target=step)] * bool(kept)
         return body

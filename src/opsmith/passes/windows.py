@@ -14,6 +14,7 @@ from itertools import product
 
 from ..ir import builder, nodes, walks
 from ..ir import expr as ir
+from ..ir.evaluate import identity
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Program, Statement
 from ..ir.rewriter import duplicated
@@ -62,12 +63,16 @@ def unrolled(loop: Statement) -> Body:
         return [loop]
     ir.pool().location, copies = loop.location, Body()
     values: list[Expr] = loop.start if isinstance(loop, nodes.For) else []
+    if isinstance(loop, nodes.Foreach):
+        names = [name for name, parts in loop.combiners for _ in range(parts)]
+        values = [
+            ir.const(identity(n, x.type), x.type) for n, x in zip(names, loop.results, strict=True)
+        ]
     for indices in product(*map(range, extents)):
         given = [*map(ir.const, indices), *values]
         *copy, end = duplicated(body, dict(zip(loop.params, given, strict=False)))
         copies += copy
-        if isinstance(loop, nodes.Foreach) and values:
-            names = (name for name, parts in loop.combiners for _ in range(parts))
+        if isinstance(loop, nodes.Foreach):
             values = list(map(ir.apply, map(_OPERATIONS.__getitem__, names), values, end.args))
         else:
             values = end.args

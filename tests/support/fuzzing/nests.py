@@ -83,6 +83,7 @@ def time_steps(choose):
         _nest(["for i in om.foreach(m):"], ["b[i, 0] = a[i, n - 1]"]),
         _nest(["for j in om.foreach(n):"], ["b[0, j] = a[m - 1, j]"]),
         ["if t % 3 == 1:", *_nest([""], _sweep(choose, "b", "a"))[1:]],
+        ["for j in om.foreach(n):", "    b[0, j] = t % 7", "    b[m - 1, j] = a[m - 1, j]"],
         ["if a[0, 0] == 3:", "    break"],
     ]
     body += choose.choice([[], [], [], *extras])
@@ -115,6 +116,9 @@ def elimination(choose):
     )
     if choose.random() < 0.3:
         update.append(f"z[i, 0] = (z[i, 0] + z[{choose.choice([pivot, pivot, '0'])}, 0]) % 7")
+    if choose.random() < 0.3:
+        start = choose.choice([first, first, "k + 1"])
+        finish += [f"for i in om.foreach(range({start}, m)):", "    y[i, k] = (y[i, k] + d) % 7"]
     count = choose.choice(["min(m, n) - 1", "min(m, n) - 1", "m - 1"])
     return _nest(
         [f"for k in range({count}):"],

@@ -24,11 +24,11 @@ def add_scalar_forms(program: Program, target: Target) -> None:
     layout.choose(program.body, program.lane)
     for place in list(walks.places(program.body)):
         loop, lanes = place.statement, layout.lanes.get(place.statement)
-        if lanes is None or any(getattr(p.statement, "is_alternative", 0) for p in place.path):
+        if lanes is None or any(walks.is_scheduled(step.statement) for step in place.path):
             continue
         assert isinstance(loop, nodes.Foreach)
         inside = list(walks.walk([loop]))
-        if loop.workers or len(inside) > _MOST_STATEMENTS or walks.find([loop], nodes.Atomic):
+        if len(inside) > _MOST_STATEMENTS or walks.find([loop], nodes.Atomic):
             continue
         if (fewest := _fewest_for_lanes(loop, lanes, target)) > max(loop.args[-1].lo, 1):
             ir.pool().location = loop.location

@@ -291,9 +291,8 @@ def _extra_cost(access: nodes.Access, lanes: Lanes) -> int:
     stride, is_store = lanes.stride(access.offset), isinstance(access, nodes.Store)
     if stride and stride.may_be_contiguous:
         return 0
-    if (
-        stride and not stride.is_long
-    ):  # There is a move and a shuffle for each vector that it spans.
+    if stride and not stride.is_long:
+        # There is a move and a shuffle for each vector that it spans.
         return 2 * min(stride.step.hi, LONGEST_SHUFFLE)
     each = _STRIDED if stride else _IRREGULAR
     return lanes.width * (each + _EXTRA_TO_STORE if is_store else each)

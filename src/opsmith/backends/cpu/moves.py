@@ -217,7 +217,7 @@ class Moves:
             self.f.call("void", name, (type, value), *self._masked(type, at, on))
 
     def _masked(self, type: str, pointer: str, on: str) -> list[tuple[str, str]]:
-        predicate = type.replace(self.element, "i1")
+        predicate = f"{type.partition(' x ')[0]} x i1>"
         return [(f"ptr {self.aligned}", pointer), (predicate, on)]
 
     def _to_memory(self, part: str) -> str:

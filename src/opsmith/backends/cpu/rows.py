@@ -128,7 +128,7 @@ class Rows:
         e, changing = self.e, walks.bound_in(self.loop) & ~ir.dependencies(self.loop.params[:-1])
         written = {store.buffer for store in walks.find(self.body, nodes.Store)}
         first = takewhile(lambda statement: isinstance(statement, nodes.Load), self.body)
-        loads = [s for s in walks.find([*first], nodes.Load) if s.buffer in written]
+        loads = [s for s in first if isinstance(s, nodes.Load) and s.buffer in written]
         if not (early := [load for load in loads if not load.offset.depends & changing]):
             yield
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...ir.types import Type
-from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass
+from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass, scheduling
 from ...passes.accumulation.leftovers import lower_leftovers
 from ...passes.accumulation.reductions import adopt_atomics, make_reductions
 from ...passes.accumulation.widening import widen_accumulations
@@ -50,29 +50,30 @@ def passes_for(target: Target) -> list[Pass]:
         Pass("sharing", partial(share_accumulations, tuning=target.tuning.accumulation)),
         Pass("reductions", partial(make_reductions, keeps_mixed_loops=False)),
         Pass("leftovers", lower_leftovers),
-        Pass("products", partial(make_products, target=target)),
-        Pass("ranges", partial(free_ranges, frees_inner_loops=True)),
-        Pass("pivots", partial(block_pivots, tuning=locality)),
-        Pass("digits", split_digits),
+        scheduling("products", partial(make_products, target=target)),
+        scheduling("ranges", partial(free_ranges, frees_inner_loops=True)),
+        scheduling("pivots", partial(block_pivots, tuning=locality)),
+        scheduling("digits", split_digits),
         Pass("windows", unroll_windows),
         *HOISTING_PASSES,
         Pass("invariants", hoist_invariants),
         Pass("forwarding", forward_stores),
         Pass("merge_nests", merge_nests),
         Pass("order_axes", order_axes),
-        Pass("neighbours", merge_neighbours),
-        Pass("rows", partial(merge_rows, tuning=locality)),
+        scheduling("neighbours", merge_neighbours),
+        scheduling("rows", partial(merge_rows, tuning=locality)),
         Pass("lookahead", prefetch_lookups),
-        Pass("short_axes", partial(shorten_axes, tuning=target.tuning)),
-        Pass("borders", peel_borders),
-        Pass("bands", partial(block_time_steps, tuning=locality)),
-        Pass("narrowing", narrow_integers),
+        scheduling("short_axes", partial(shorten_axes, tuning=target.tuning)),
+        # Which of its bodies an element gets may vary, so they must already round alike.
+        Pass("fma", fuse_multiply_add),
+        scheduling("borders", peel_borders),
+        scheduling("bands", partial(block_time_steps, tuning=locality)),
+        scheduling("narrowing", narrow_integers),
         Pass("tile", partial(tile_loops, tuning=target.tuning)),
         FLATTEN,
         Pass("collapse", collapse_axes),
-        Pass("fma", fuse_multiply_add),
         # Few pieces are left to merge, which one thread does sooner than several.
-        Pass("split", partial(split_reductions, tuning=target.tuning, merges_in_order=True)),
+        scheduling("split", partial(split_reductions, tuning=target.tuning, merges_in_order=True)),
         Pass("sweep", partial(sweep_rows, target=target)),
         Pass("lane_forms", partial(add_scalar_forms, target=target)),
         *LAST_PASSES,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass
+from ...passes import FIRST_PASSES, FLATTEN, HOISTING_PASSES, LAST_PASSES, Pass, scheduling
 from ...passes.accumulation.leftovers import lower_leftovers
 from ...passes.accumulation.reductions import adopt_atomics, make_reductions
 from ...passes.accumulation.widening import widen_accumulations
@@ -27,7 +27,7 @@ def passes_for(target: Gpu) -> list[Pass]:
         Pass("reductions", partial(make_reductions, keeps_mixed_loops=False)),
         Pass("widening", partial(widen_accumulations, is_too_narrow=lambda t: t.bits in (8, 16))),
         Pass("leftovers", lower_leftovers),
-        Pass("ranges", partial(free_ranges, frees_inner_loops=False)),
+        scheduling("ranges", partial(free_ranges, frees_inner_loops=False)),
         *HOISTING_PASSES,
         Pass("scalarise", scalarise_vectors),
         Pass("merge_nests", merge_nests),
@@ -36,7 +36,7 @@ def passes_for(target: Gpu) -> list[Pass]:
         FLATTEN,
         Pass("collapse", collapse_axes),
         Pass("fma", fuse_multiply_add),
-        Pass("split", partial(split_reductions, tuning=target.tuning, merges_in_order=False)),
+        scheduling("split", partial(split_reductions, tuning=target.tuning, merges_in_order=False)),
         *LAST_PASSES,
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,12 @@ def result_orders(operator: Operator, values: Values) -> list[tuple[int, ...]]:
         return []
     args, keywords = as_call(operator, [mapped(value, _example) for value in described])
     program = operator._specialise(operator._arguments(args, keywords, runs=False)).program
+    for tensor in tensors_in(operator, values) if program.static_leaves else ():
+        known = (
+            n for n in tensor.stride() if not isinstance(n, _SYMBOLS) or n.node.hint is not None
+        )
+        for a, b in permutations(known, 2):
+            bool(a > b)  # This guards the program on the order of the strides.
     return [buffer.order for buffer, _ in program.outputs]
 
 

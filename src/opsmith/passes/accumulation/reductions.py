@@ -49,6 +49,9 @@ def make_reductions(program: Program, keeps_mixed_loops: bool) -> None:
             return [loop]
         if split := _with_omitted_axes_inside(loop):
             return [split]
+        if loop.workers == "core" and len(loop.params) > 1:
+            _reduce_along_rows(loop)
+            found = by_buffer(loop)
         fixed = [own for own in found.values() if _can_reduce(loop, own)]
         if keeps_mixed_loops and loop in outermost and len(fixed) < len(found):
             return [loop]
@@ -89,6 +92,15 @@ def _with_omitted_axes_inside(loop: nodes.Foreach) -> nodes.Foreach | None:
     return outer
 
 
+def _reduce_along_rows(loop: nodes.Foreach) -> None:
+    """Where only the last axis leaves an element fixed, that axis becomes an inner reduction."""
+    inner = replace(loop, params=loop.params[-1:], args=loop.args[-1:], remarks=())
+    groups = [own for own in by_buffer(loop).values() if _can_reduce(inner, own)]
+    if not loop.combiners and not all(_can_reduce(loop, own) for own in groups):
+        after = [statement for own in groups for statement in _reduce(inner, own)]
+        loop.params, loop.args, loop.bodies = loop.params[:-1], loop.args[:-1], [[inner, *after]]
+
+
 def _reduce(loop: nodes.Foreach, sites: list[Accumulate]) -> Body:
     """Adds a reduction for each of their elements, and gives what follows the loop."""
     groups: dict[Element, list[Accumulate]] = {}
@@ -110,7 +122,7 @@ def _reduce_one(loop: nodes.Foreach, sites: list[Accumulate]) -> Body:
     ir.pool().location, totals = first.location, [ir.leaf(term.type) for term in terms]
     loop.bodies, loop.results = [[*body, nodes.Yield(earlier + terms)]], loop.results + totals
     loop.combiners += (nodes.Combiner(REDUCTIONS[first.op], len(terms)),)
-    loop.remarks += (f"is the reduction that accumulates {first.buffer.name}",)
+    loop.remarks += (f"stands for the accumulation of {first.buffer.name}",)
     update: Body = [replace(first, args=[*first.args[: -len(terms)], *totals])]
     if first.buffer.role == "local" and not first.rank:
         return update

@@ -19,7 +19,7 @@ from ....ir.expr import Expr
 from ....ir.indices import Element
 from ....ir.nodes import Accumulate, Body, Buffer, Statement
 from ....ir.rewriter import duplicated
-from ....ir.types import F64
+from ....ir.types import C64, C128, F32, F64, Type
 from ....passes.accumulation.sites import identities
 from ....tuning import Accumulation
 from ..cuts import Cut, power_of_two, real, whole
@@ -42,9 +42,16 @@ def _work(body: Body, unknown: int) -> Expr:
     return total
 
 
-def _is_from_data(site: Accumulate, loop: nodes.Foreach) -> bool:
+def _is_from_data(site: Accumulate, loop: nodes.Foreach, axes: slice = slice(None)) -> bool:
     loaded = ir.dependencies(x for load in walks.find([loop], nodes.Load) for x in load.results)
-    return bool(site.element.indices and site.element.indices[-1].depends & loaded)
+    return bool(ir.dependencies(site.element.indices[axes]) & loaded)
+
+
+def _type_of_table(sites: list[Accumulate], loop: nodes.Foreach) -> Type:
+    """An index that only leaves out some axes may get very many terms, which float32 would lose."""
+    type = sites[0].buffer.type.computed_as
+    is_long_sum = sites[0].op == "add" and not any(_is_from_data(site, loop) for site in sites)
+    return {F32: F64, C64: C128}.get(type, type) if is_long_sum else type
 
 
 class Tables:
@@ -65,11 +72,14 @@ class Tables:
         self.copies: dict[Buffer, Expr] = {}
         count = ir.const(tuning.most_tables)
         for buffer in sites:
-            type, size = buffer.type.computed_as, math.prod(buffer.shape, start=ir.const(1))
+            type, size = (
+                _type_of_table(sites[buffer], loop),
+                math.prod(buffer.shape, start=ir.const(1)),
+            )
             pitch = self.pitches[buffer] = (builder.pieces(size, _GAP // type.size) + 1) * (
                 _GAP // type.size
             )
-            is_looked_up = any(_is_from_data(site, loop) for site in sites[buffer])
+            is_looked_up = any(_is_from_data(site, loop, slice(-1, None)) for site in sites[buffer])
             copies = self.copies[buffer] = ir.select((size <= _TINY) & is_looked_up, _COPIES, 1)
             room = min(
                 tuning.table_bytes // len(sites) // type.size, (pitch * copies).hi * count.hi
@@ -119,7 +129,8 @@ class Tables:
             copies = self.copies[site.buffer]
             copy = table * copies + (turn & (copies - 1))
             element = self._element(site.buffer, copy, site.element.position())
-            args = [*element.indices, *element.shape, *site.values]
+            values = (ir.cast(x, self.arrays[site.buffer].type.component) for x in site.values)
+            args = [*element.indices, *element.shape, *values]
             return [replace(site, args=args, buffer=self.arrays[site.buffer], rank=1)]
 
         def iteration(*offsets: Expr) -> Body:
@@ -138,6 +149,7 @@ class Tables:
         site = self.sites[buffer][0]
         # Only -0.0 leaves every float as it is.
         values = [-x if site.op == "add" else x for x in identities(site)]
+        values = [ir.cast(x, self.arrays[buffer].type.component) for x in values]
 
         def element(k: Expr) -> Body:
             at = self._element(buffer, table * self.copies[buffer], k)

@@ -13,19 +13,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ....analysis.accesses import Site
 from ....analysis.facts import Facts
 from ....ir import builder, nodes, walks
 from ....ir import expr as ir
 from ....ir.expr import Expr
-from ....ir.nodes import Body, Buffer, Program
+from ....ir.nodes import Body, Buffer, Program, Statement
 from ....ir.polynomial import exact, polynomial
 from ....ir.rewriter import duplicated
 from ....ir.types import BOOL, F64
 from ....tuning import Locality
 from ..cuts import real, whole
+from .neighbours import is_plain
 from .stages import FAR, Stage, outer_steps, take_checks, touching, written_rows
 
 _MOST_STATEMENTS = 400
@@ -33,8 +35,6 @@ _FARTHEST = 8  # rows between an element and a neighbour that it reads
 
 
 def block_time_steps(program: Program, tuning: Locality) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     for loop in outer_steps(program.body):
         inside, written = list(walks.walk([loop])), written_rows(loop)
         if not written or len(inside) > _MOST_STATEMENTS:
@@ -42,7 +42,9 @@ def block_time_steps(program: Program, tuning: Locality) -> None:
         ir.pool().location = loop.location
         (copy,) = duplicated([loop])
         assert isinstance(copy, nodes.For)
-        if (passes := take_checks(copy)) and (step := _Step(copy, written)).is_stencil:
+        passes = take_checks(copy)
+        walks.rewrite(copy.bodies[0], partial(_by_row, written))
+        if passes and (step := _Step.of(copy, written)):
             suits, blocked = _in_bands(step, tuning)
             suits &= passes
             if not suits.equals(False):
@@ -51,54 +53,84 @@ def block_time_steps(program: Program, tuning: Locality) -> None:
                 program.notes.append((loop.location, note))
 
 
+def _by_row(written: set[Buffer], loop: Statement) -> Body:
+    """A loop that sets several edges, such as the first and last rows, becomes one for each."""
+    if not is_plain(loop) or loop.results or walks.allocated([loop]):
+        return [loop]
+    rows = {s.element.indices[0] for s in touching([loop], written) if s.access.values}
+    if len(rows) < 2 or all(row.depends & walks.bound_in(loop) for row in rows):
+        return [loop]
+    (body,), start, parts = loop.bodies, 0, Body()
+    while start < len(body):
+        end = _end_of_group(body, start)
+        parts += duplicated([replace(loop, bodies=[body[start:end]])])
+        start = end
+    return parts
+
+
+@dataclass
 class _Step:
-    """The stages of the loop's body. Those in the arms of a branch take the same numbers."""
+    """A loop's body as a row of stages. Those in the arms of a branch take the same places."""
 
-    def __init__(self, loop: nodes.For, written: set[Buffer]) -> None:
-        self.loop, self.written, self.is_stencil = loop, written, True
-        self.stages: list[Stage] = []
-        _, self.length = self.rewritten(self._record)
-        offsets = [
-            _offsets(site, stage.row)
-            for stage in self.stages
-            for site in touching(stage.statements, written)
-        ]
-        near = [stage.is_near(loop) for stage in self.stages]
-        self.is_stencil &= all(offsets) and all(near) and any(s.axis == 0 for s in self.stages)
-        if self.is_stencil:
-            kinds = [s.access.values for x in self.stages for s in touching(x.statements, written)]
-            every = [end for pair in offsets if pair for end in pair]
-            stores = [
-                e for pair, own in zip(offsets, kinds, strict=True) if own for e in pair or ()
-            ]
-            self.reach = max(1, *(abs(a - b) for a in stores for b in every))
-            self.requirement = ir.all_of(filter(None, near))
+    loop: nodes.For
+    written: set[Buffer]
+    length: int  # of that row
+    reach: int  # the most rows between two iterations that touch one element
+    requirement: Expr
 
-    def _record(self, stage: Stage, _order: int) -> Body:
-        self.stages.append(stage)
-        return []
+    @staticmethod
+    def of(loop: nodes.For, written: set[Buffer]) -> _Step | None:
+        stages: list[Stage] = []
 
-    def rewritten(self, of: Callable[[Stage, int], Body]) -> tuple[Body, int]:
-        """The body with each stage replaced, and how many there are in a row."""
-        return self._rewritten(self.loop.bodies[0][:-1], of, 0)
+        def record(stage: Stage, _place: int) -> Body:
+            stages.append(stage)
+            return []
 
-    def _rewritten(self, body: Body, of: Callable[[Stage, int], Body], n: int) -> tuple[Body, int]:
-        found, position = Body(), 0
-        while position < len(body):
-            statement, end = body[position], _end_of_group(body, position)
-            if not touching([statement], self.written) and not walks.has_loops([statement]):
-                found.append(statement)
-                end = position + 1
-            elif type(statement) is nodes.If and walks.has_loops([statement]):
-                arms = [self._rewritten(arm, of, n) for arm in statement.bodies]
-                found.append(replace(statement, bodies=[arm for arm, _ in arms]))
-                n = max(count for _, count in arms)
-            elif stage := Stage.of(body[position:end], self.written):
-                found, n = found + of(stage, n), n + 1
-            else:
-                self.is_stencil = False
-            position = end
-        return found, n
+        found = _with_stages_replaced(loop.bodies[0][:-1], written, record)
+        near = [stage.is_near(loop) for stage in stages]
+        if found is None or not all(near) or not any(stage.axis == 0 for stage in stages):
+            return None
+        stores, every = list[int](), list[int]()
+        for stage in stages:
+            for site in touching(stage.statements, written):
+                if (offsets := _offsets(site, stage.row)) is None:
+                    return None
+                every += offsets
+                stores += offsets if site.access.values else ()
+        reach = max(1, *(abs(a - b) for a in stores for b in every))
+        return _Step(loop, written, found[1], reach, ir.all_of(filter(None, near)))
+
+    def restricted(self, time: Expr, rows: Callable[[int], tuple[Expr, Expr]]) -> Body:
+        """The step at that time. `rows` gives the limits of the stage at each place."""
+        found = _with_stages_replaced(
+            self.loop.bodies[0][:-1], self.written, lambda stage, place: stage.within(*rows(place))
+        )
+        assert found is not None
+        return duplicated(found[0], {self.loop.counter: time})
+
+
+def _with_stages_replaced(
+    body: Body, written: set[Buffer], of: Callable[[Stage, int], Body], place: int = 0
+) -> tuple[Body, int] | None:
+    """The new body and the place after its last stage, unless some part of it is no stage."""
+    found, start = Body(), 0
+    while start < len(body):
+        statement, end = body[start], _end_of_group(body, start)
+        if not touching([statement], written) and not walks.has_loops([statement]):
+            found.append(statement)
+            end = start + 1
+        elif type(statement) is nodes.If and walks.has_loops([statement]):
+            first, second = (_with_stages_replaced(b, written, of, place) for b in statement.bodies)
+            if not (first and second):
+                return None
+            found.append(replace(statement, bodies=[first[0], second[0]]))
+            place = max(first[1], second[1])
+        elif stage := Stage.of(body[start:end], written):
+            found, place = found + of(stage, place), place + 1
+        else:
+            return None
+        start = end
+    return found, place
 
 
 def _end_of_group(body: Body, start: int) -> int:
@@ -156,27 +188,23 @@ def _in_bands(step: _Step, tuning: Locality) -> tuple[Expr, Body]:
     height = builder.bounded(rows // bands, FAR)
     steps = ((height - reach) // shrinking).max(1)
 
+    def rows_at(is_wedge: Expr, band: Expr, t: Expr, place: int) -> tuple[Expr, Expr]:
+        margin, edge = (t * step.length + place) * reach, (band + 1) * height
+        low = ir.select(band > 0, edge - height + margin, -FAR)
+        high = ir.select(band < bands - 1, edge - margin, FAR)
+        return ir.select(is_wedge, edge - margin, low), ir.select(is_wedge, edge + margin, high)
+
+    def task(block: Expr, is_wedge: Expr, band: Expr) -> Body:
+        def one_step(t: Expr) -> Body:
+            return step.restricted(block * steps + t, partial(rows_at, is_wedge, band, t))
+
+        return [builder.repeat(builder.piece(loop.count, steps, block), one_step)]
+
+    def phase(block: Expr, turn: Expr) -> Body:
+        tasks = builder.foreach([bands - turn], partial(task, block, turn > 0))
+        return [replace(tasks, workers="cores", is_alternative=True)]
+
     def block(number: Expr) -> Body:
-        def band(is_wedge: Expr, position: Expr) -> Body:
-            def one_step(t: Expr) -> Body:
-                def clipped(stage: Stage, order: int) -> Body:
-                    margin = (t * step.length + order) * reach
-                    edge = (position + 1) * height
-                    low = ir.select(position > 0, edge - height + margin, -FAR)
-                    high = ir.select(position < bands - 1, edge - margin, FAR)
-                    return stage.within(
-                        ir.select(is_wedge, edge - margin, low),
-                        ir.select(is_wedge, edge + margin, high),
-                    )
-
-                return duplicated(step.rewritten(clipped)[0], {loop.counter: number * steps + t})
-
-            return [builder.repeat(builder.piece(loop.count, steps, number), one_step)]
-
-        def phase(turn: Expr) -> Body:
-            tasks = builder.foreach([bands - turn], lambda position: band(turn > 0, position))
-            return [replace(tasks, workers="cores", is_alternative=True)]
-
-        return [builder.repeat(ir.const(2), phase)]
+        return [builder.repeat(ir.const(2), partial(phase, number))]
 
     return suits, [resources, builder.repeat(builder.pieces(loop.count, steps), block)]

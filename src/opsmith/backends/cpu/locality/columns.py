@@ -18,13 +18,13 @@ from ....ir import builder, nodes
 from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.nodes import Body
+from ....ir.polynomial import is_same
 from ....ir.rewriter import duplicated
 from ....passes.nests import jumps
 from ....passes.split import Around
 from ....tuning import Locality
 from ...reducers import State, reducer_for
 from ..cuts import Cut, power_of_two
-from .stages import are_equal
 
 _MOST_PIECES, _ROWS_AT_ONCE = 64, 8
 
@@ -37,7 +37,7 @@ class Columns:
     @staticmethod
     def of(loop: nodes.Foreach, rows: Expr) -> Columns | None:
         around = Around.of(loop)
-        if not around or len(loop.params) > 1 or not are_equal(around.reduction.args[0], rows):
+        if not around or len(loop.params) > 1 or not is_same(around.reduction.args[0], rows):
             return None
         if around.reduction.ordered or jumps(around.reduction.bodies[0], loop.params[0]):
             return None

@@ -22,8 +22,6 @@ _CHECKS = nodes.Check, nodes.Bounds
 
 
 def merge_neighbours(program: Program) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     for body in list(plain_bodies(program.body)):
         position = 0
         while position < len(body):
@@ -47,7 +45,7 @@ def plain_bodies(body: Body) -> Iterator[Body]:
 
 
 def is_plain(loop: Statement) -> bool:
-    return walks.is_foreach(loop) and not (loop.ordered or loop.workers or loop.is_alternative)
+    return walks.is_foreach(loop) and not (loop.ordered or walks.is_scheduled(loop))
 
 
 def following(body: Body, position: int) -> tuple[Body, nodes.Foreach | None]:

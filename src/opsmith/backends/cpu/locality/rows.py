@@ -18,6 +18,7 @@ from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.indices import Element
 from ....ir.nodes import Body, Buffer, Program, Statement
+from ....ir.polynomial import is_same
 from ....ir.rewriter import duplicated
 from ....ir.types import F64
 from ....passes.nests import jumps
@@ -25,14 +26,11 @@ from ....tuning import Locality
 from ..cuts import real
 from .columns import Columns
 from .neighbours import can_follow, following, is_plain
-from .stages import are_equal
 
 _MOST_STATEMENTS = 100
 
 
 def merge_rows(program: Program, tuning: Locality) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     _merge_in(program.body, program, tuning)
 
 
@@ -55,8 +53,8 @@ def _merge_in(body: Body, program: Program, tuning: Locality) -> None:
             run.before += between
         if len(run.loops) > 1 and (merged := run.merged(tuning, program.strict)):
             body[position : position + len(run.before) + len(run.loops)] = run.before + merged
-            note = f"this loop takes each row along with that on line {first.location.line}"
-            program.notes += [(s.location, f"{note}, if they are many") for s in run.loops[1:]]
+            note = f"on large data, this runs a row at a time with line {first.location.line}"
+            program.notes += [(s.location, note) for s in run.loops[1:]]
             position += len(run.before) + len(merged) - 1
         position += 1
 
@@ -92,7 +90,7 @@ class _Run:
 
     def take(self, loop: nodes.Foreach) -> bool:
         columns = Columns.of(loop, self.rows)
-        if not columns and not (_walks_rows(loop) and are_equal(loop.args[0], self.rows)):
+        if not columns and not (_walks_rows(loop) and is_same(loop.args[0], self.rows)):
             return False
         own = columns.of_row(self.row) if columns else _one_row(loop, self.row)
         both = nodes.Foreach([self.rows], [], [self.row], [self.body + own])

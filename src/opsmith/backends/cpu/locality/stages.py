@@ -10,7 +10,7 @@ from ....ir import builder, nodes, walks
 from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.nodes import Body, Buffer
-from ....ir.polynomial import constant, polynomial
+from ....ir.polynomial import polynomial
 from ....ir.rewriter import substituted
 
 FAR = 1 << 50  # beyond every row
@@ -72,6 +72,12 @@ class Stage:
             return self.row
         return (polynomial(self.row) - polynomial(self.statements[0].params[self.axis])).expr()
 
+    @property
+    def end(self) -> Expr:
+        """The row after the last that its axis reaches."""
+        assert self.axis is not None
+        return polynomial(self.first_row + self.statements[0].args[self.axis]).expr()
+
     def is_near(self, loop: nodes.For) -> Expr | None:
         """A condition under which all the rows that it stands for are within `FAR` of row 0."""
         axes = walks.axes(loop)
@@ -101,16 +107,14 @@ class Stage:
 
 def take_checks(loop: nodes.For) -> Expr | None:
     """Replaces the loop's checks, which must not fail out of turn, with a condition."""
-    needs = []
+    bounds, others = list[Expr](), list[Expr]()
     for place in list(walks.places([loop])):
-        if isinstance(place.statement, nodes.Check | nodes.Bounds):
-            needs.append(Box.around(place, walks.bound_in(loop)).passes(place.statement))
-            place.body.remove(place.statement)
-    return all_needed(list(filter(None, needs))) if all(needs) else None
-
-
-def are_equal(a: Expr, b: Expr) -> bool:
-    return polynomial(a) - polynomial(b) == constant(0)
+        if isinstance(check := place.statement, nodes.Check | nodes.Bounds):
+            if (passes := Box.around(place, walks.bound_in(loop)).passes(check)) is None:
+                return None
+            (bounds if isinstance(check, nodes.Bounds) else others).append(passes)
+            place.body.remove(check)
+    return all_needed(bounds) & ir.all_of(others)
 
 
 def outer_steps(body: Body) -> list[nodes.For]:

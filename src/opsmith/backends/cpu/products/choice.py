@@ -24,8 +24,6 @@ from .tasks import Product
 
 
 def make_products(program: Program, target: Target) -> None:
-    if program.lane.hi:
-        return  # Code with explicit vectors has made its own choices.
     respell(program, target.tuning.products)
     obstacles, replaced = {}, set()
     for place, found in contractions(program.body, Facts(), program.strict):
