@@ -208,3 +208,27 @@ def test_the_interior_rounds_as_the_borders_do():
 def test_a_short_sum_of_negative_zeros_is_zero():
     for width in 2, 3, 9:
         assert not np.signbit(library.sum(np.full((40, width), -0.0), 1)).any()
+
+
+def test_products_of_three_coordinates_are_unrolled():
+    @om.op
+    def turned_and_nearest(x: om.Tensor, m: om.Tensor):
+        out, nearest, n = (
+            om.empty((len(x), len(m)), x.dtype),
+            om.empty(len(x), om.int64),
+            x.shape[1],
+        )
+        for i, c in om.foreach(out.shape):
+            out[i, c] = om.sum(m[c, k] * x[i, k] for k in range(n))
+        for i in om.foreach(len(x)):
+            nearest[i] = om.argmin(
+                om.sum((m[c, k] - x[i, k]) ** 2 for k in range(n)) for c in range(len(m))
+            )
+        return out, nearest
+
+    for rows, width in (3, 3), (20, 3), (3, 4):
+        x, m = whole_numbers(500, width), whole_numbers(rows, width)
+        out, nearest = turned_and_nearest(x, m)
+        assert_equal(out, x @ m.T)
+        assert_equal(nearest, ((x[:, None] - m) ** 2).sum(2).argmin(1))
+    assert turned_and_nearest.explain(x, m).count("unrolls one of 3") == 2

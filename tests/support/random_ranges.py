@@ -13,11 +13,8 @@ import numpy as np
 
 import opsmith as om
 from support import fuzz
-from support.fuzzing.compiling import load, random_settings
-from support.fuzzing.each_pass import check_each_pass
-from support.fuzzing.outcomes import check_outcome
-from support.guarded import guarded
-from support.operators import assert_equal
+from support.fuzzing.compiling import load
+from support.fuzzing.outcomes import check_in_place
 from support.random_contractions import PLAIN, _nest
 
 _ROWS, _COLUMNS = [0, 1, 2, 5, 9, 18], [0, 1, 3, 8, 17, 33, 70]
@@ -95,23 +92,7 @@ def check(seed, folder, device="cpu"):
     except IndexError:
         expected = None
 
-    def arguments():
-        return [*(guarded(tensor, at_end=seed % 3 > 0) for tensor in case.tensors), *case.scalars]
-
-    def compare(function):
-        given = arguments()
-
-        def check_tensors(_):
-            for found, wanted in zip(given, expected, strict=False):
-                assert_equal(found, wanted.astype(case.dtype))
-
-        check_outcome(function, given, expected, check_tensors)
-
-    with random_settings(case.random, device):
-        if device == "cpu" and case.scalars[0] * case.scalars[1] <= 20:
-            check_each_pass(operator, arguments(), compare)
-        compare(operator)
-    return "IndexError" if expected is None else "equal"
+    return check_in_place(case, operator, expected, seed, device, most_for_each_pass=20)
 
 
 if __name__ == "__main__":

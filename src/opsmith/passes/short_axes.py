@@ -37,22 +37,51 @@ def shorten_axes(program: Program, tuning: Tuning) -> None:
         if size.is_const:
             walks.replace_statement(program.body, loop, [_in_order(loop, size, "")])
             continue
-        any_short = _form(loop, size, size.min(most), f", if that has at most {most} elements")
+        any_short = _form(loop, [size], size.min(most), f", if that has at most {most} elements")
         forms = builder.choice(size <= most, any_short, loop)
-        if cost(ir.operations(_data(loop))) <= _LIGHT and min(most, size.hi) >= _USUAL:
-            usual = _form(loop, size, ir.const(_USUAL), f", and unrolls one of {_USUAL}")
-            forms = builder.choice(size.eq(_USUAL), usual, forms[0])
+        if _is_light(loop) and min(most, size.hi) >= _USUAL:
+            forms = builder.choice(size.eq(_USUAL), _usual_form(loop, [size]), forms[0])
         walks.replace_statement(program.body, loop, forms)
 
 
-def _data(loop: nodes.Foreach) -> list[Expr]:
-    return [x for statement in walks.walk(loop.bodies[0]) for x in walks.data_operands(statement)]
+def separate_triples(program: Program) -> None:
+    """Keeps from register tiles a 3 x 3 transform, and a search among points of 3 coordinates."""
+    for loop in walks.outermost_foreaches(program.body):
+        size, inner = _short_size(loop), _innermost(loop)
+        if size is None or inner == [loop] or not _is_light(loop):
+            continue
+        between = [s for s in walks.walk(loop.bodies[0]) if walks.is_loop(s) and s not in inner]
+        if not all(map(_is_search, between)) or not (between or len(loop.params) > 1):
+            continue
+        sizes, ir.pool().location = [size] if between else [size, loop.args[-1]], loop.location
+        if not (are_triples := ir.all_of(n.eq(_USUAL) for n in sizes)).equals(False):
+            forms = builder.choice(are_triples, _usual_form(loop, sizes), loop)
+            walks.replace_statement(program.body, loop, forms)
 
 
-def _form(loop: nodes.Foreach, size: Expr, known: Expr, condition: str) -> nodes.Foreach:
-    (copy,) = specialised([loop], {size: known})
+def _is_search(loop: Statement) -> bool:
+    """Whether it is no further axis of a sum."""
+    if isinstance(loop, nodes.Foreach):
+        return bool(loop.combiners) and all(name != "sum" for name, _ in loop.combiners)
+    following = loop.bodies[0][-1].args if isinstance(loop, nodes.For) else []
+    return bool(following) and all(x.op in ("select", "min", "max") for x in following)
+
+
+def _is_light(loop: nodes.Foreach) -> bool:
+    data = (x for statement in walks.walk(loop.bodies[0]) for x in walks.data_operands(statement))
+    return cost(ir.operations(data)) <= _LIGHT
+
+
+def _usual_form(loop: nodes.Foreach, sizes: list[Expr]) -> nodes.Foreach:
+    return _form(loop, sizes, ir.const(_USUAL), f", and unrolls one of {_USUAL}")
+
+
+def _form(loop: nodes.Foreach, sizes: list[Expr], known: Expr, condition: str) -> nodes.Foreach:
+    (copy,) = specialised([loop], {size: known for size in sizes if not size.is_const})
     assert isinstance(copy, nodes.Foreach)
-    return replace(_in_order(copy, known, condition), is_alternative=True)
+    for _ in sizes:
+        copy = _in_order(copy, known, condition)
+    return replace(copy, is_alternative=True)
 
 
 def _innermost(loop: Statement) -> list[Statement]:
@@ -66,7 +95,7 @@ def _short_size(loop: nodes.Foreach) -> Expr | None:
         return None
     if walks.find(inside, nodes.Loop, nodes.Atomic, nodes.Allocate):
         return None
-    if any(map(walks.is_scheduled, inside)):
+    if any(map(walks.is_scheduled, inside)) or not all(map(walks.axes, innermost)):
         return None
     sizes = {walks.axes(inner)[-1][1] for inner in innermost}
     if len(sizes) > 1 or (size := sizes.pop()).depends & walks.bound_in(loop):

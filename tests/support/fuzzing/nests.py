@@ -175,6 +175,7 @@ def short_rows(choose):
     total = f"total = om.{name}(x[i, j] * w[0, j] for j in om.foreach(n))"
     spread = _nest(["for j in om.foreach(n):"], ["y[i, j] = (x[i, j] + total) % 7"])
     running = ["total = T(0)", "for j in range(n):", "    total += x[i, j]", "    y[i, j] = total"]
+    dot = "om.sum(x[i, k] * w[c, k] for k in om.foreach(n))"
     count = choose.randint(2, 4)
     stores = [
         f"y[0, {count} * j + {k}] = x[{k} % m, j]" for k in choose.sample(range(count), count)
@@ -188,6 +189,8 @@ def short_rows(choose):
             _nest(["for i in om.foreach(m):"], [total, *spread]),
             _nest(["for i in om.foreach(m):"], running),
             _both_axes(choose, ["y[i, j] = x[i, j] * w[0, j] % 7"]),
+            _both_axes(choose, ["y[i, j] = om.sum(x[i, k] * w[j, k] for k in range(n))"]),
+            _nest(["for i in om.foreach(m):"], [f"y[i, 0] = om.argmin({dot} for c in range(m))"]),
             _nest([f"for j in om.foreach(n // {count}):"], stores),
             _nest([f"for j in om.foreach(n // {count}):"], stores),
             _nest(

@@ -78,8 +78,10 @@ def _is_uneven(loop: nodes.Foreach) -> bool:
     inner = filter(walks.is_loop, walks.walk(loop.bodies[0]))
 
     def varies(extent: Expr | None) -> bool:
-        is_tile = extent is not None and extent.op == "min" and extent.args[1].is_const
-        return extent is None or bool(extent.depends & own and not is_tile)
+        if extent is None:
+            return True
+        is_tile = any(x.op == "min" and x.args[1].is_const for x in ir.operations([extent]))
+        return bool(extent.depends & own) and not is_tile
 
     return any(walks.escapes(s)[1:] or any(map(varies, walks.extents(s))) for s in inner)
 

@@ -226,7 +226,9 @@ class Layout:
             return 2 if self.flat_cost(body) <= _MODERATE else 1
         inner_loops = list(filter(walks.is_loop, walks.walk(body)))
         if not inner_loops:
-            return 4 if step_cost <= _LIGHT else 2 if step_cost <= _MODERATE else 1
+            # Several stores already give the core independent work, and want even streams.
+            is_light = step_cost <= _LIGHT and len(walks.find(body, nodes.Store)) < 2
+            return 4 if is_light else 2 if step_cost <= _MODERATE else 1
         if step_cost > _BOUND_BY_GATHERS * self._best(loop.bodies[0]).cost:
             return 1
         size = sum(self.flat_cost(inner.bodies[0]) for inner in inner_loops)

@@ -162,7 +162,9 @@ class Rows:
             or self._is_masked_anyway(lanes)
         ):
             return None
-        is_light = len(walks.find(self.body, nodes.Access)) <= _MOST_ACCESSES_TO_ALIGN
+        strides = [lanes.stride(access.offset) for access in walks.find(self.body, nodes.Access)]
+        is_light = len(strides) <= _MOST_ACCESSES_TO_ALIGN
+        is_light &= all(stride and stride.may_be_contiguous for stride in strides)
         if not is_light or walks.has_loops(self.body) or loop.workers == "lanes":
             return None
         unknown = walks.bound_in(loop) & ~ir.dependencies(loop.params)

@@ -19,7 +19,7 @@ from ...passes.lookahead import prefetch_lookups
 from ...passes.narrowing import narrow_integers
 from ...passes.nests import merge_nests, order_axes
 from ...passes.ranges import free_ranges
-from ...passes.short_axes import shorten_axes
+from ...passes.short_axes import separate_triples, shorten_axes
 from ...passes.split import split_reductions
 from ...passes.swaps import separate_turns
 from ...passes.tile import tile_loops
@@ -50,6 +50,7 @@ def passes_for(target: Target) -> list[Pass]:
         Pass("sharing", partial(share_accumulations, tuning=target.tuning.accumulation)),
         Pass("reductions", partial(make_reductions, keeps_mixed_loops=False)),
         Pass("leftovers", lower_leftovers),
+        scheduling("triples", separate_triples),
         scheduling("products", partial(make_products, target=target)),
         scheduling("ranges", partial(free_ranges, frees_inner_loops=True)),
         scheduling("pivots", partial(block_pivots, tuning=locality)),
