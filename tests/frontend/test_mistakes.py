@@ -43,7 +43,7 @@ MISTAKES = [
     ("print(n) #", "OPSMITH_INTERPRET"),
     ("a = open('f') #", "open cannot be called"),
     ("out[0] = np.exp(x[0]) #", "Use om.exp"),
-    ("out[0] = math.gamma(x[0]) #", "gamma cannot be called"),
+    ("out[0] = math.ulp(x[0]) #", "ulp cannot be called"),
     ("a = x + 1 #", "index it fully"),
     ("a = x.T #", "Use om.moveaxis"),
     ("a = x.shap #", "Did you mean `shape`"),

@@ -130,8 +130,9 @@ def test_live_lanes(profiled):
                 x[i] = om.sqrt(x[i])
 
     launch = profiled(some, np.tile(np.float32([1, 0, 0, 0]), 1024))
-    assert line_with(launch, "om.sqrt")["live_lanes"] == 25
-    assert line_with(launch, "> 0")["live_lanes"] == 100
+    # Aligning the stores may cut one vector in two.
+    assert line_with(launch, "om.sqrt")["live_lanes"] == pytest.approx(25, rel=0.005)
+    assert line_with(launch, "> 0")["live_lanes"] == pytest.approx(100, rel=0.005)
 
 
 @pytest.mark.cpu

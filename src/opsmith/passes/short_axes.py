@@ -51,7 +51,8 @@ def separate_triples(program: Program) -> None:
         if size is None or inner == [loop] or not _is_light(loop):
             continue
         between = [s for s in walks.walk(loop.bodies[0]) if walks.is_loop(s) and s not in inner]
-        if not all(map(_is_search, between)) or not (between or len(loop.params) > 1):
+        is_transform = len(loop.params) > 1 and not loop.combiners
+        if not all(map(_is_search, between)) or not (between or is_transform):
             continue
         sizes, ir.pool().location = [size] if between else [size, loop.args[-1]], loop.location
         if not (are_triples := ir.all_of(n.eq(_USUAL) for n in sizes)).equals(False):
