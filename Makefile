@@ -22,7 +22,7 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 test-wheel clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -121,8 +121,12 @@ fuzz: .venv/installed-test
 	for kind in windows accumulations ranges nests integers; do \
 	  PYTHONPATH=tests $(BIN)/python -m support.random_$$kind $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 4) / 5)) || exit; \
 	done
+	PYTHONPATH=tests $(BIN)/python -m support.random_numpy $(FUZZ_FIRST) $$(($(FUZZ_COUNT) * 2))
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 1) / 2))
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 49) / 50)) opencl
+
+npbench: .venv/installed-test
+	$(BIN)/python -m benchmarks.npbench $(or $(SUITE),$(error Give the suite's folder: make npbench SUITE=...)) --preset $(or $(PRESET),S)
 
 ulp: .venv/installed-test
 	$(BIN)/python tools/measure_ulp.py

@@ -75,7 +75,11 @@ PyObject *launch_on_arrays(Planned planned, const Call &call) {
   opsmith_status status = executor.launch(&executor, &args, &error);
   if (has_torch) borrow_threads(before);
   patience.finish();
-  return status ? raise(planned.self, status, error) : result.release().ptr();
+  if (status) return raise(planned.self, status, error);
+  if (planned.variant.returns_numbers && !call.outs) {
+    result = nb::handle(planned.self).attr("with_numbers")(result);
+  }
+  return result.release().ptr();
 }
 
 PyObject *launch_on_tensors(Planned planned, const Call &call) {

@@ -171,7 +171,8 @@ NB_MODULE(_native, m) {
                      return nb::make_tuple(uintptr_t(v.op.get()), uintptr_t(v.code),
                                            uintptr_t(v.image));
                    })
-      .def_rw("returns_tuple", &Variant::returns_tuple);
+      .def_rw("returns_tuple", &Variant::returns_tuple)
+      .def_rw("returns_numbers", &Variant::returns_numbers);
 
   nb::class_<Dispatcher>(m, "Dispatcher", nb::type_slots(dispatcher_slots))
       .def("__init__",

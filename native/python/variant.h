@@ -37,6 +37,7 @@ struct Variant {
   std::vector<Guard> guards;
   std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
   bool returns_tuple = false;
+  bool returns_numbers = false;  // Its method `with_numbers` then converts the result.
   bool is_foreign = false;  // then it serves any arguments
 
   bool matches(const Call &call) const;

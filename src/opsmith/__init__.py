@@ -91,9 +91,9 @@ from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxi
 from .profiler.in_process import profile
 from .runtime.autotune import autotune
 from .runtime.devices import devices
+from .runtime.inferred import jit, op
 from .runtime.installed import get_include
 from .runtime.operator import Operator
-from .runtime.python_operator import op
 from .runtime.stream import Stream
 from .runtime.tensor import tensor
 from .runtime.tensor_type import TensorType
@@ -198,6 +198,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "kernel",
     "lgamma",
     "load_package",

@@ -39,13 +39,9 @@ MISTAKES = [
     ("a = {k for k in (1, 2)} #", "a set is not part"),
     ("yield x #", "yield is not part"),
     ("async def f(): #\n    pass", "is not part"),
-    ("a = x @ x #", "@ is not part"),
     ("print(n) #", "OPSMITH_INTERPRET"),
     ("a = open('f') #", "open cannot be called"),
-    ("out[0] = np.exp(x[0]) #", "Use om.exp"),
     ("out[0] = math.ulp(x[0]) #", "ulp cannot be called"),
-    ("a = x + 1 #", "index it fully"),
-    ("a = x.T #", "Use om.moveaxis"),
     ("a = x.shap #", "Did you mean `shape`"),
     ("a = om.expp(1.0) #", "Did you mean `exp"),
     ("out[0] = ot[0] #", "Did you mean `out`"),
@@ -54,7 +50,7 @@ MISTAKES = [
     ("a = max((v for v in x), default=0) #", "takes no keywords"),
     ("a = round(x[0], 2) #", "round takes no digits"),
     ("a = x(0) #", "a tensor cannot be called"),
-    ("a = np.zeros(3) #", "Use om.zeros"),
+    ("a = np.sort(x) #", "np.sort does not work.*outside"),
     ("a = np.random.rand() #", "use om.random_bits"),
     ("a = '{0.q}'.format(1) #", "fails while compiling, with AttributeError"),
     ("assert n, '{v}'.format(v=x[0]) #", "format cannot be called"),
@@ -68,7 +64,6 @@ MISTAKES = [
     ("out[0] = WEIGHTS[0] #", "`WEIGHTS` is a.* that can change"),
     ("a = []\na.append(1) #", "no attribute `append`"),
     ("x[0] = 1 #", "x is read-only"),
-    ("out[:] = 1 #", "only single elements"),
     ("out[0, 0] = 1 #", "rank 1, but this gives it 2"),
     ("out[n / 2] = 1 #", "Convert it with int"),
     ("a, b = x.shape #", "cannot unpack 1 values"),
@@ -89,9 +84,9 @@ MISTAKES = [
     ("a = om.local(n, x.dtype) #", "must be known at compile time"),
     ("a = om.local(10**6, x.dtype) #", "om.local cannot hold"),
     ("a = om.static(int(x[0])) #", "cannot depend on tensor data"),
-    ("a = om.sum(x) #", "takes one generator"),
+    ("a = om.sum(n) #", "takes one generator"),
     ("om.atomic_add(om.empty(1, om.int8), 0, 1) #", "does not work on int8"),
-    ("return n #", "returns tensors or None"),
+    ("return 'n' #", "returns tensors, numbers or None"),
     ("return operator(x, n) #", "cannot recurse"),
     ("a = [k for k in range(10**12)] #", "unroll past the limit of 1024"),
     ("a = (0,) * 10**12 #", "unroll past the limit of 1024"),
@@ -138,12 +133,15 @@ def test_recursion_in_a_helper_shows_the_call(tmp_path, call):
     assert "cannot recurse" in str(error) and f"called from {path}:16, in operator" in str(error)
 
 
+def takes_out(out: om.Tensor):
+    return out
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x, "`x` has no annotation"),
         (lambda *x: x, r"cannot take \*args"),
-        (lambda out: out, "`out` is a reserved keyword"),
+        (takes_out, "`out` is a reserved keyword"),
     ],
 )
 def test_bad_declarations(function, message):

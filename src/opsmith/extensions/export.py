@@ -142,7 +142,9 @@ def specialised(signature: Signature, target: Target) -> Specialisation:
 
     def trace(arguments: PythonArguments) -> Specialisation:
         processor = Processor(target.vector_bits, target.registers)
-        return specialise(signature.operator._definition, processor, *arguments.described())
+        return specialise(
+            signature.operator._definition, processor, *arguments.described(), is_general=True
+        )
 
     found = trace(signature.arguments)
     warn_of_races(found.program)

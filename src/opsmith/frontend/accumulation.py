@@ -19,7 +19,7 @@ from ..language import maths
 from ..language.errors import Mistake
 from ..language.number import Number, convert, is_number, type_of
 from .expressions import operate
-from .joins import Unavailable, with_types
+from .joins import Unavailable, number_types, with_types
 from .source import assigned_names
 from .translator import Hints, Translator
 
@@ -173,7 +173,7 @@ def finish_accumulator(t: Translator, loop: nodes.Foreach, accumulator: Accumula
         loop,
         nodes.Load.at(cell, _CELL, results=results),
     ]
-    return with_types(Number(results, type.weak), type)
+    return with_types(Number(results, type.weak), number_types(total) or type)
 
 
 def _as_term(value: Any, total: Any, op: str) -> Number:

@@ -14,15 +14,16 @@ from typing import Any
 
 from ..ir import nodes, walks
 from ..language import builtin
+from ..language.arrays import meanings
 from ..language.errors import Mistake
 from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
-from ..language.tensor import View
 from .annotations import signature_of
-from .capture import frozen
+from .capture import frozen, is_numba_function
 from .definition import Definition, definition_of
 from .expressions import natively, refuse_inverting_bool, sequence
 from .generators import Generator, reduce_generator
+from .homes import memories_in
 from .iterators import Either, Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
@@ -68,6 +69,8 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         if isinstance(args[0], Either) and args[0].all_are(Generator):
             function = reduction
         args = [tuple(items(args[0]))]
+    if meaning := meanings.meaning(function, args):
+        return natively(meaning, *map(spelled_out, args), **keywords)
     if isinstance(function, Reduction):
         if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
             raise Mistake(
@@ -78,7 +81,12 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         return function.fold(list(args[0]))
     if isinstance(function, functools.partial):
         return _apply(t, node, function.func, [*function.args, *args], function.keywords | keywords)
-    if definition := definition_of(function):
+    if (definition := definition_of(function)) and definition.infers:
+        with t.tracer.by_rules_of(definition):
+            return _apply(t, node, definition.function, args, keywords)
+    if is_numba_function(function):
+        return _apply(t, node, function.py_func, args, keywords)
+    if definition:
         return _call_operator(t, node, definition, args, keywords)
     if isinstance(function, Kernel):
         return function()  # which says how to launch it
@@ -117,7 +125,11 @@ def _reduce(
         raise Mistake("a reduction takes no keywords", "Test for the empty case before it.")
     reduction = builtin.reduction_for(function)
     assert reduction is not None
-    result = reduce_generator(reduction, generator)
+    if t.tracer.follows_numpy and function is not reduction:
+        own = meanings.PythonReduction(reduction.name)
+        result = own.finished(reduce_generator(own, generator))
+    else:
+        result = reduce_generator(reduction, generator)
     if reduction.name in ("any", "all") and isinstance(result, Number):
         result = boolean(result.expr, is_python=function is not reduction)
     return t.joined_value(node, {"": result}, "value")
@@ -166,14 +178,10 @@ def _call_operator(
         )
 
     def run(values: Values) -> Any:
-        start, checked, tracer.checked = len(tracer.body), tracer.checked, definition.checked
-        tracer.program.strict |= definition.strict
-        try:
-            joined = inline(
-                t, Closure(definition.function, definition.source, {}), values, site(node)
-            )
-        finally:
-            tracer.checked = checked
+        start = len(tracer.body)
+        with tracer.by_rules_of(definition):
+            closure = Closure(definition.function, definition.source, {})
+            joined = inline(t, closure, values, site(node))
         result = spelled_out(t.joined_value(node, joined, "value"))
         _refuse_hidden_overlap(t, definition, values, tracer.body[start:], result)
         return result
@@ -184,23 +192,19 @@ def _call_operator(
         return call_operator(definition, args, keywords, run)
 
 
-def _memories(value: Any) -> set[Any]:
-    return {m for leaf in leaves_of(value) if isinstance(leaf, View) for m in leaf.memories}
-
-
 def _refuse_hidden_overlap(
     t: Translator, definition: Definition, values: Values, body: nodes.Body, result: Any
 ) -> None:
     """The rules on overlap cannot see a tensor that a compile-time argument holds or captures."""
     constants = [p.name for p in definition.parameters if p.kind == "const"]
-    given = _memories([value for name, value in values.items() if name not in constants])
+    given = memories_in([value for name, value in values.items() if name not in constants])
     stores = walks.find(body, nodes.Store, nodes.Atomic)
-    contested = (given & {store.buffer for store in stores}) | (_memories(result) - given)
+    contested = (given & {store.buffer for store in stores}) | (memories_in(result) - given)
     for name in constants:
         held = list(leaves_of(values[name]))
         for closure in [leaf for leaf in held if isinstance(leaf, Closure)]:
             held += [value for _, value in t.variables_read(closure.source.node, closure.parent)]
-        if not contested.isdisjoint(_memories(held)):
+        if not contested.isdisjoint(memories_in(held)):
             raise Mistake(
                 f"`{name}` holds or captures a tensor that {definition.name} updates or returns",
                 "Pass that tensor as a parameter, or take the numbers that you need from it "
@@ -262,6 +266,7 @@ def inline(t: Translator, closure: Closure, values: Values, step: Any) -> Values
     caller = t.pool.location if t.calls else None
     frame = Frame(closure.function, closure.source, name, caller, frozenset(assigned_names(body)))
     frame.parent, frame.values = closure.parent, {k: named(v, k) for k, v in values.items()}
+    frame.older_buffers = t.tracer.buffer_count
 
     def run(returns: Junction) -> Values:
         frame.returns = returns

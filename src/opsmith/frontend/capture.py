@@ -14,9 +14,10 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
+from ..language.arrays.creation import GRIDS
 from ..language.builtin import is_record
 from ..language.dtypes import DType
-from ..language.errors import Mistake
+from ..language.errors import Mistake, Retry
 from ..language.kernels import Coordinates
 from ..language.number import Number, describe
 from ..language.reductions import Reduction
@@ -31,12 +32,11 @@ _IMMUTABLE = (
 
 _INSTEAD = {
     "abs": "Use abs().",
-    "clip": "Use min(max(x, low), high).",
+    "clip": "Use np.clip, or min(max(x, low), high).",
     "astype": "Call a dtype, as in om.float32(x[i]).",
-    "type": "Call the dtype itself.",
-    "reshape": "Use om.reshape.",
     "syncthreads": "Use om.barrier().",
-    **dict.fromkeys(["T", "transpose"], "Use om.moveaxis."),
+    **dict.fromkeys(["T", "transpose"], "Use x.T or om.moveaxis."),
+    **dict.fromkeys(["sort", "argsort", "nonzero"], "Call NumPy's outside the operator."),
 }
 
 
@@ -52,12 +52,33 @@ class Guard(NamedTuple):
     def key(self) -> tuple[int, str]:
         return id(self.holder), self.name
 
+    def current(self) -> Any:
+        """What an item or a cell holds now."""
+        return self.holder.cell_contents if self.kind == "cell" else self.holder.get(self.name)
+
+
+class NeedsCapture(Retry):
+    """The function reads arrays from outside, which its caller must pass as arguments."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard._replace(value=None)
+
+
+def is_numba_function(value: Any) -> bool:
+    return type(value).__module__.startswith("numba.") and hasattr(value, "py_func")
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(is_immutable(item) or _is_data(item) for item in value)
+    return isinstance(value, np.ndarray)
+
 
 Pinned = dict[tuple[int, str], Guard]  # what an earlier trace read, which a later one must too
 
 
 def is_immutable(value: Any) -> bool:
-    if isinstance(value, _IMMUTABLE) or definition_of(value):
+    if isinstance(value, _IMMUTABLE) or definition_of(value) or is_numba_function(value):
         return True
     if isinstance(value, tuple | frozenset):
         return all(map(is_immutable, value))
@@ -98,6 +119,7 @@ def _is_written_in(owner: type, method: Any) -> bool:
 class Captures:
     def __init__(self, pinned: Pinned) -> None:
         self._pinned = pinned
+        self.passed: dict[tuple[int, str], Any] | None = None  # captures that are arguments
         self._guards: dict[tuple[int, str], Guard] = {}
 
     @property
@@ -109,6 +131,17 @@ class Captures:
         self._guards[guard.key] = guard._replace(name=sys.intern(guard.name))
         return guard.value
 
+    def _read(self, guard: Guard) -> Any:
+        if self.passed is not None and guard.key in self.passed:
+            return self.passed[guard.key]
+        if self.passed is not None and not is_immutable(guard.value) and _is_data(guard.value):
+            raise NeedsCapture(guard)
+        value = self.keep(guard)
+        if value is np.r_ or value is np.c_:
+            instead = "np.hstack" if value is np.r_ else "np.column_stack"
+            raise Mistake(f"np.{guard.name} does not work in an operator", f"Use {instead}.")
+        return GRIDS.get(id(value)) or frozen(value, guard.name)
+
     def name(self, function: FunctionType, name: str, others: Iterable[str]) -> Any:
         """A name that is not local to `function`: of its closure, its module or Python."""
         free = function.__code__.co_freevars
@@ -117,7 +150,7 @@ class Captures:
         module, builtins = function.__globals__, cast(Any, function).__builtins__
         earlier = self._pinned.get((id(module), name))
         if earlier.kind == "item" if earlier else name in module:
-            return frozen(self.keep(Guard("item", module, name, module.get(name))), name)
+            return self._read(Guard("item", module, name, module.get(name)))
         if name in builtins:
             self.keep(Guard("absent", module, name, None))
             return frozen(builtins[name], name)
@@ -129,7 +162,7 @@ class Captures:
             value = cell.cell_contents
         except ValueError:
             raise Mistake(f"`{name}` has no value yet", "Assign it before the call.") from None
-        return frozen(self.keep(Guard("cell", cell, name, value)), name)
+        return self._read(Guard("cell", cell, name, value))
 
     def attribute(self, holder: Any, name: str) -> Any:
         value = getattr(holder, name, self)
@@ -139,7 +172,7 @@ class Captures:
             raise Mistake(f"{owner} has no attribute `{name}`", remedy)
         if isinstance(holder, ModuleType | FunctionType):
             if holder.__name__ not in ("opsmith", "opsmith.simd", "math") and name in vars(holder):
-                value = self.keep(Guard("item", vars(holder), name, value))
+                return self._read(Guard("item", vars(holder), name, value))
         else:
             self._member(holder if isinstance(holder, type) else type(holder), name)
         # A tuple's fields were vetted with the tuple, or were made by the kernel.

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..ir.expr import Expr
 from ..ir.location import Location
-from ..ir.types import BOOL, F64, I64, Type
+from ..ir.types import BOOL, C128, F64, I64, Type
 from ..language.dtypes import DType, element_type, find_dtype, loaded
 from ..language.errors import Mistake
 from ..language.number import Number, NumberType
@@ -26,7 +26,7 @@ from .source import Source, source_file, source_of
 RESERVED = ("out", "device", "stream")
 NO_DEFAULT = inspect.Parameter.empty
 
-_WEAK = {bool: BOOL, int: I64, float: F64}
+_WEAK = {bool: BOOL, int: I64, float: F64, complex: C128}
 _ANNOTATIONS = (
     "Annotate it as om.Tensor, om.MutableTensor, list[om.Tensor], int, float, bool, "
     "a dtype such as om.float32, or om.Const[...]."
@@ -66,6 +66,8 @@ class Parameter:
 class Definition:
     """Mistakes in the declaration are raised, as CompileError, when it is first used."""
 
+    learns = False  # whether its caller traces it again when it writes an argument or captures one
+
     def __init__(
         self,
         function: FunctionType,
@@ -74,8 +76,9 @@ class Definition:
         checked: bool,
         reserved: tuple[str, ...] = RESERVED,
         annotations: dict[str, Any] | None = None,
+        follows_numpy: bool = False,
     ) -> None:
-        self.reserved = reserved
+        self.reserved, self.follows_numpy = reserved, follows_numpy
         self.function, self.name, self.strict, self.checked = function, name, strict, checked
         self.signature = signature_of(function)
         source_file(function)  # before the file can change
@@ -83,6 +86,31 @@ class Definition:
         # On Python 3.11, `cached_property` holds a lock that a forked child may find taken.
         self._source: Source | None = None
         self._parameters: list[Parameter] | None = None
+
+    @property
+    def infers(self) -> bool:
+        """Whether it takes the kinds of some parameters from each call. A kernel never does."""
+        declared = getattr(self, "general", self).signature.parameters.values()
+        lacks_some = any(parameter.annotation is parameter.empty for parameter in declared)
+        return self.follows_numpy or (lacks_some and bool(self.reserved))
+
+    @property
+    def inferred(self) -> set[str]:
+        """Under om.jit, as in Python, only the language's own annotations change a call."""
+        return {
+            p.name
+            for p in self.parameters
+            if self.annotations[p.name] is NO_DEFAULT
+            or _is_numpy_array(self.annotations[p.name])
+            or (self.follows_numpy and not _is_ours(self.annotations[p.name]))
+        }
+
+    def assembled(self, values: list[Any]) -> tuple[dict[str, Any], dict[Any, Any]]:
+        """The function's arguments and the arrays that it captures, from the parameters' values."""
+        return dict(zip(self.signature.parameters, values, strict=True)), {}
+
+    def may_become_mutable(self) -> set[str]:
+        return set()
 
     @property
     def source(self) -> Source:
@@ -102,10 +130,13 @@ class Definition:
     def _parameter(self, declared: inspect.Parameter) -> Parameter:
         name = declared.name
         try:
-            _check_declaration(declared, self.reserved)
+            _check_declaration(declared, self.reserved, self.infers)
             if name not in self.annotations:
                 self.annotations[name] = annotation_later(self.function, name)
-            return _parameter(declared, self.annotations[name])
+            annotation = self.annotations[name]
+            if self.infers and not _is_ours(annotation):
+                annotation = _guessed(annotation, declared.default, self.follows_numpy)
+            return _parameter(declared, annotation)
         except Mistake as mistake:
             nodes = (n for n in ast.walk(self.source.node.args) if isinstance(n, ast.arg))
             node = next(n for n in nodes if n.arg == name)
@@ -117,10 +148,14 @@ def definition_of(value: Any) -> Definition | None:
     return found if isinstance(found, Definition) else None
 
 
-def _check_declaration(declared: inspect.Parameter, reserved: tuple[str, ...]) -> None:
+def _check_declaration(
+    declared: inspect.Parameter, reserved: tuple[str, ...], infers: bool
+) -> None:
     name = declared.name
     if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
         raise Mistake("operators cannot take *args or **kwargs", "Take a list[om.Tensor].")
+    if infers:
+        return
     if name in reserved:
         raise Mistake(
             f"`{name}` is a reserved keyword of every operator",
@@ -128,6 +163,47 @@ def _check_declaration(declared: inspect.Parameter, reserved: tuple[str, ...]) -
         )
     if declared.annotation is declared.empty:
         raise Mistake(f"the parameter `{name}` has no annotation", _ANNOTATIONS)
+
+
+def _is_ours(annotation: Any) -> bool:
+    if annotation in (Tensor, MutableTensor) or isinstance(annotation, DType):
+        return True
+    return annotation is COMPILE_TIME or any(map(_is_ours, get_args(annotation)))
+
+
+def _is_numpy_array(annotation: Any) -> bool:
+    return annotation is np.ndarray or getattr(get_origin(annotation), "__name__", "") in (
+        "ndarray",
+        "NDArray",
+    )
+
+
+def _guessed(annotation: Any, default: Any, is_lenient: bool) -> Any:
+    """What a framework or an export takes a parameter for, as neither can ask each call."""
+    options = _alternatives(annotation)
+    if all(option in (*_WEAK, NoneType) for option in options) and len(options) <= 1 + (
+        NoneType in options
+    ):
+        return annotation
+    if any(map(_is_numpy_array, options)):
+        return Tensor | None if NoneType in options else Tensor
+    if annotation is not NO_DEFAULT and not is_lenient:
+        return annotation
+    if default is NO_DEFAULT or default is None:
+        return Tensor | None if default is None else Tensor
+    return type(default) if type(default) in (int, float) else Annotated[Any, COMPILE_TIME]
+
+
+def inferred_parameter(kind: type) -> Parameter:
+    """A nameless one, for `Tensor`, for a class of numbers, or else for a constant."""
+    common = "", None, False
+    if kind is Tensor:
+        return Parameter(*common, "tensor")
+    if kind in _WEAK:
+        return Parameter(*common, "scalar", type=_WEAK[kind], weak=True)
+    if issubclass(kind, np.generic) and (dtype := find_dtype(kind)):
+        return Parameter(*common, "scalar", type=element_type(dtype))
+    return Parameter(*common, "const", optional=True, expected=Any)
 
 
 def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
@@ -139,6 +215,7 @@ def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
         only = next((option for option in options if option is not NoneType), None)
         if get_origin(only) is Annotated and COMPILE_TIME in get_args(only):
             return Parameter(*common, "const", optional, expected=get_args(only)[0])
+        only = Tensor if _is_numpy_array(only) else only
         if only is Tensor or only is MutableTensor:
             return Parameter(*common, "tensor", optional, only is MutableTensor)
         if get_origin(only) is list and get_args(only) in ((Tensor,), (MutableTensor,)):

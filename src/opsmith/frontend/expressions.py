@@ -12,10 +12,17 @@ from typing import Any
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.types import BOOL
+from ..language.array_operators import ArrayOperators
+from ..language.arrays import methods
+from ..language.arrays.core import as_array
+from ..language.arrays.creation import Grid
+from ..language.arrays.meanings import UFUNC_NAMES, goes_to_numpy
+from ..language.arrays.registry import METHODS
+from ..language.arrays.selections import Selection
 from ..language.builtin import is_compile_time, is_record
-from ..language.errors import Mistake, NeedsConstant
+from ..language.errors import Mistake, NeedsConstant, Retry
 from ..language.loops import MAX_UNROLL, Range, too_long
-from ..language.machine import require
+from ..language.machine import follows_numpy, require
 from ..language.number import (
     Number,
     are_python,
@@ -42,16 +49,23 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Pow: operator.pow, ast.LShift: operator.lshift, ast.RShift: operator.rshift},
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
+    ast.MatMult: operator.matmul,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
-    View: ("shape", "ndim", "size", "dtype"),
+    **dict.fromkeys(
+        [View, Selection], ("shape", "ndim", "size", "dtype", *METHODS, *methods.PROPERTIES)
+    ),
     Number: ("real", "imag", "conjugate", "dtype"),
     Vector: ("real", "imag", "dtype", "lanes"),
     Range: (),
+}
+_OF_SCALARS: dict[str, Callable[[Any], Any]] = {
+    **{name: partial(methods.attribute, name=name) for name in (*METHODS, "real", "imag")},
+    **{"shape": lambda _: (), "ndim": lambda _: 0, "size": lambda _: 1, "T": lambda x: x},
 }
 _LONGEST_INTEGER = 4096  # bits
 
@@ -60,7 +74,7 @@ def natively(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
     """Run Python at compile time. Its errors are mistakes in the kernel."""
     try:
         return function(*args, **keywords)
-    except (Mistake, Unreachable, RecursionError):
+    except (Mistake, Retry, Unreachable, RecursionError):
         raise
     except Exception as error:
         cause = f"this fails while compiling, with {type(error).__name__}: {error}"
@@ -69,7 +83,7 @@ def natively(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
 
 def defines(value: Any, method: str) -> bool:
     """Whether its class has a method of that name that is written in Python."""
-    is_ours = isinstance(value, Number | View | Vector | Range)
+    is_ours = isinstance(value, Number | Vector | Range)
     return not is_ours and isinstance(getattr(type(value), method, None), FunctionType)
 
 
@@ -85,12 +99,19 @@ def _refuse_tuple_with_number(*values: Any) -> None:
 
 def update(op: ast.AST, old: Any, operand: Any) -> Any:
     """`old` after an augmented assignment."""
-    method = f"__i{_OPERATORS.get(type(op), operator.matmul).__name__.rstrip('_')}__"
+    method = f"__i{_OPERATORS[type(op)].__name__.rstrip('_')}__"
     return (
         natively(getattr(old, method), operand)
         if defines(old, method)
         else operate(op, old, operand)
     )
+
+
+def update_item(op: ast.AST, old: Any, operand: Any) -> Any:
+    """The same for what a subscript has just given."""
+    if isinstance(old, Selection):
+        return methods.updated_copy(UFUNC_NAMES[_OPERATORS[type(op)]], old, operand)
+    return update(op, old, operand)
 
 
 def refuse_inverting_bool(value: Any) -> None:
@@ -105,13 +126,13 @@ def refuse_inverting_bool(value: Any) -> None:
 def operate(op: ast.AST, *operands: Any) -> Any:
     if isinstance(op, ast.Invert):
         refuse_inverting_bool(*operands)
-    if type(op) not in _OPERATORS:
-        raise Mistake("@ is not part of the kernel language", "Write the product with om.sum.")
+    if goes_to_numpy(*operands) and not any(map(is_record, operands)):
+        return methods.operate(UFUNC_NAMES[_OPERATORS[type(op)]], *operands)
     if not isinstance(op, ast.Mult) and not any(map(is_record, operands)):
         _refuse_tuple_with_number(*operands)
     if any(map(is_record, operands)):
         pass  # it may define the operator
-    elif any(isinstance(operand, Number | View | Vector) for operand in operands):
+    elif any(isinstance(operand, Number | Vector) for operand in operands):
         for operand in operands:
             type_of(0 if isinstance(operand, Vector) else operand)
     elif isinstance(op, ast.Mult) and not all(map(is_number, operands)):
@@ -212,7 +233,8 @@ def _conditional(t: Translator, node: ast.IfExp) -> Any:
 @handles(ast.Compare)
 def _compare(t: Translator, node: ast.Compare) -> Any:
     operands = [t.evaluate(node.left), t.evaluate(node.comparators[0])]
-    if has_vector(operands) and len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
+    are_many = has_vector(operands) or any(isinstance(x, ArrayOperators) for x in operands)
+    if are_many and len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
         return operate(node.ops[0], *operands)
 
     def test(position: int) -> Expr:
@@ -252,8 +274,8 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
 
 
 def _equal(a: Any, b: Any) -> Expr:
-    if isinstance(a, View) or isinstance(b, View):
-        type_of(a if isinstance(a, View) else b)
+    if goes_to_numpy(a, b):
+        return truth(operate(ast.Eq(), a, b))
     for side in a, b:
         if isinstance(side, Range | Deferred):
             raise Mistake(f"{describe(side)} cannot be compared", "Compare the numbers in it.")
@@ -267,6 +289,13 @@ def _equal(a: Any, b: Any) -> Expr:
 @handles(ast.Attribute)
 def _attribute(t: Translator, node: ast.Attribute) -> Any:
     holder = t.evaluate(node.value)
+    if (
+        is_number(holder)
+        and follows_numpy()
+        and node.attr in _OF_SCALARS
+        and not are_python(holder)
+    ):
+        return _OF_SCALARS[node.attr](holder)
     allowed = () if isinstance(holder, list) else _ATTRIBUTES.get(type(holder))
     if allowed is None:
         return natively(t.captures.attribute, holder, node.attr)
@@ -282,7 +311,9 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
 @handles(ast.Subscript)
 def _subscript(t: Translator, node: ast.Subscript) -> Any:
     holder, key = t.evaluate(node.value), t.evaluate(node.slice)
-    if isinstance(holder, View | Kernel):
+    if follows_numpy() and is_number(holder) and not are_python(holder):
+        holder = as_array(holder)
+    if isinstance(holder, View | Selection | Grid | Kernel):
         return holder[key]
     if not isinstance(holder, tuple | list | str | range):
         remedy = "Check the tensor's rank."
@@ -297,6 +328,8 @@ def _subscript(t: Translator, node: ast.Subscript) -> Any:
     if index.depends & t.unrollable:
         raise NeedsConstant("this index", index.depends)
     choices = items(holder)
+    if follows_numpy():
+        index = ir.select(index < 0, index + len(choices), index)
     check_item(index, key, len(choices))
 
     def choose(low: int, high: int) -> Values:

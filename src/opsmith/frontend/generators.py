@@ -176,6 +176,8 @@ class _Terms:
             self.t.pool.location = self.location
             if any(isinstance(number, Vector) for number in leaves_of(term)):
                 raise NeedsConstant("the range of a reduction of vectors", ir.dependencies(indices))
+            if isinstance(term, View):
+                raise NeedsConstant("the range of a sum of arrays", ir.dependencies(indices))
             if term is not None:
                 tracer.emit(nodes.Yield([x for number in leaves_of(term) for x in number.parts]))
 

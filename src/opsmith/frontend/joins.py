@@ -7,19 +7,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..ir.expr import Expr, const
-from ..ir.types import BOOL
+from ..ir.expr import Expr, cast, const
+from ..ir.types import BOOL, I64, Type
 from ..language.builtin import is_record
 from ..language.errors import Mistake
+from ..language.machine import follows_numpy, require
 from ..language.number import (
     Number,
     NumberType,
     are_python,
+    as_number,
     common_type,
     convert,
     describe,
     is_literal,
     is_number,
+    stored_as,
+    stored_type,
     type_of,
 )
 from ..language.tensor import View
@@ -129,18 +133,44 @@ def _same_constant(a: Any, b: Any) -> bool:
 
 
 def _merge_numbers(values: Sequence[Any], label: str, column: Column, carried: bool) -> Number:
-    typed = list(dict.fromkeys(str(type_of(v)) for v in values if not type_of(v).weak))
+    stored = list(dict.fromkeys(stored_type(v) for v in values if not type_of(v).weak))
+    typed = stored if follows_numpy() else list(dict.fromkeys(own.computed_as for own in stored))
     if len(typed) > 1:
         raise Mistake(
             f"{label} is {typed[0]} on one path and {typed[1]} on another",
             f"Cast one of them, for example with om.{typed[1]}(...).",
         )
     type = common_type(*values)
+    narrow = stored[0] if len(stored) == 1 and stored[0].computed_as is type.type else type.type
+    if follows_numpy() and narrow.is_int and narrow is not I64:
+        _require_fit(values, narrow, label, column, carried)
+    if narrow is not type.type and follows_numpy():
+        values = [stored_as(value, narrow) for value in values]
     parts = zip(*(convert(value, type).parts for value in values), strict=True)
     # A literal that a loop starts from takes the kind of bool that the loop makes of it.
     deciding = values[1:] if carried and is_literal(values[0]) else values
     is_python = any(map(are_python, deciding)) if type.type is BOOL else type.weak
-    return Number([column(list(part), carried) for part in parts], is_python)
+    merged = Number([column(list(part), carried) for part in parts], is_python)
+    if narrow is not type.type and all(getattr(value, "narrow", None) for value in values):
+        merged.narrow = narrow
+    return merged
+
+
+def _require_fit(
+    values: Sequence[Any], type: Type, label: str, column: Column, carried: bool
+) -> None:
+    """One of Python's ints must not wrap as it takes the other paths' dtype."""
+    fits = []
+    for value in values:
+        own = cast(as_number(value if are_python(value) else 0).expr, I64)
+        fits.append((own >= type.lowest) & (own <= min(type.highest, I64.highest)))
+    cause = f"{label} is {type} on one path, and on another an int that"
+    remedy = "Convert the first with int()."
+    if any(x.equals(False) for x in fits) or (carried and not fits[-1].equals(True)):
+        raise Mistake(f"{cause} may not fit in that", remedy)
+    if not all(x.equals(True) for x in fits):
+        holds = fits[0] if carried else column(fits, False)
+        require(holds, OverflowError, f"{cause} does not fit in that. {remedy}")
 
 
 def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
@@ -178,7 +208,7 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
     if isinstance(value, Expr):
         return None if value in changing else value
     if isinstance(value, Number):
-        return type_of(value), value.is_python, outline(value.parts, changing)
+        return type_of(value), value.narrow, value.is_python, outline(value.parts, changing)
     if isinstance(value, Vector):
         return Vector, outline(value.numbers, changing)
     if isinstance(value, View):
@@ -194,7 +224,7 @@ def kind_of(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return list(map(kind_of, value))
     if isinstance(value, Number):
-        return type_of(value), [part.value for part in value.parts if part.is_const]
+        return type_of(value), value.narrow, [part.value for part in value.parts if part.is_const]
     if isinstance(value, Vector):
         return value.lanes, kind_of(value.numbers)
     if isinstance(value, View):
@@ -244,7 +274,7 @@ def number_types(value: Any) -> Any:
         return [number_types(item) for item in value]
     if isinstance(value, Vector):
         return _VectorType(type_of(value.numbers[0]), value.lanes)
-    return type_of(value) if isinstance(value, Number) else None
+    return value.narrow or type_of(value) if isinstance(value, Number) else None
 
 
 def with_types(value: Any, types: Any) -> Any:
@@ -253,4 +283,6 @@ def with_types(value: Any, types: Any) -> Any:
         return same_sequence(value, list(map(with_types, value, types)))
     if isinstance(types, _VectorType):
         return in_each_lane(convert, [Vector.splat(value, types.lanes), types.element])
+    if isinstance(types, Type):
+        return stored_as(value, types)
     return value if types is None else convert(value, types)

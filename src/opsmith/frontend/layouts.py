@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir.expr import Expr
@@ -13,11 +13,12 @@ from ..language.tensor import View
 Static = Callable[[Expr], Any]  # It specialises the program on a value.
 
 
-def lay_out_like(buffer: Buffer, view: View, static: Static) -> None:
-    order = _order(view, static)
-    if order != sorted(order):
+def lay_out_like(buffer: Buffer, views: Sequence[View], static: Static) -> None:
+    """Unless all the views agree, it stays row-major."""
+    order, *others = (_order(view, static) for view in views)
+    if order != sorted(order) and all(other == order for other in others):
         strides = row_major_strides([buffer.shape[axis] for axis in order])
-        buffer.strides = [strides[order.index(axis)] for axis in range(view.ndim)]
+        buffer.strides = [strides[order.index(axis)] for axis in range(len(order))]
         buffer.order = tuple(order)
 
 

@@ -6,12 +6,17 @@ import ast
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from ..ir import expr as ir
 from ..ir.expr import Expr
+from ..ir.types import BOOL
 from ..language.errors import Mistake, NeedsConstant
 from ..language.loops import Range, Space, as_range
+from ..language.tensor import View
 from .accumulation import Accumulator, finish_accumulator, start_accumulators
+from .homes import Homes, Needs, NewNeeds, memories_in
 from .iterators import each_item, taken
 from .joins import Unavailable, Values, kind_of
+from .liveness import live_names
 from .source import assigned_names, site
 from .tracer import Junction
 from .translator import Jumps, Translator, handles
@@ -42,7 +47,7 @@ def rolled_or_unrolled(
         if isinstance(iterable, range) and not iterable[_SHORT_RANGE:]:
             t.unrollable |= counter.depends
 
-    if (isinstance(iterable, Space) or as_range(iterable) is not None) and iterable != range(0):
+    if (isinstance(iterable, Space) or as_range(iterable) is not None) and not _is_empty(iterable):
         frame, values = t.frame, dict(t.frame.values)
         try:
             with t.tracer.attempt():
@@ -58,19 +63,29 @@ def rolled_or_unrolled(
     return unrolled(each_item(iterable))
 
 
+def _is_empty(iterable: Any) -> bool:
+    return isinstance(iterable, range) and not iterable
+
+
 @handles(ast.For)
 def _for(t: Translator, node: ast.For) -> None:
     iterable = taken(t.evaluate(node.iter))
     if isinstance(iterable, Space):
         _foreach(t, node, iterable)
         return
-    t.frame.values = rolled_or_unrolled(
-        t,
-        node.iter,
-        iterable,
-        lambda counts_with: _in_order(t, node, as_range(iterable), counts_with),
-        lambda values: _unrolled(t, node, values),
-    )
+    frame, outer = t.frame, t.frame.iterated
+    if type(iterable) not in (range, Range):
+        frame.iterated |= memories_in([value for _, value in t.variables_read(node.iter, frame)])
+    try:
+        frame.values = rolled_or_unrolled(
+            t,
+            node.iter,
+            iterable,
+            lambda counts_with: _in_order(t, node, as_range(iterable), counts_with),
+            lambda values: _unrolled(t, node, values),
+        )
+    finally:
+        frame.iterated = outer
 
 
 @handles(ast.While)
@@ -78,13 +93,18 @@ def _while(t: Translator, node: ast.While) -> None:
     t.frame.values = _in_order(t, node, None, lambda _: None)
 
 
-def _iteration(t: Translator, body: list[ast.stmt], out: Junction | None) -> Values:
+def _iteration(
+    t: Translator,
+    body: list[ast.stmt],
+    out: Junction | None,
+    settled: Callable[[Values], Values] = dict,
+) -> Values:
     frame, outer = t.frame, t.frame.jumps
 
     def run(following: Junction) -> Values:
-        frame.jumps = Jumps(out, following)
+        frame.jumps = Jumps(out, following, settled)
         try:
-            return t.execute(body)
+            return settled(t.execute(body))
         finally:
             frame.jumps = outer
 
@@ -117,6 +137,53 @@ def _in_order(
     steps: Range | None,
     counts_with: Callable[[Expr], None],
 ) -> Values:
+    before, needs = t.frame.values, t.loop_needs.setdefault((*t.path, node), Needs())
+    if t.tracer.follows_numpy:
+        results = live_names(t.frame.source.node)[node].after & set(assigned_names([node]))
+        needs.peels |= any(isinstance(before.get(name), Unavailable | None) for name in results)
+
+    def rest(remaining: Range | None) -> Values:
+        homes = Homes(t, node, needs)
+        t.frame.values = homes.start
+        return _repeated(t, node, remaining, counts_with, homes)
+
+    def peeled(out: Junction) -> Values:
+        """The first iteration stands apart, so that the others start from the types it gives."""
+        t.frame.values = dict(before)
+        if isinstance(node, ast.For) and steps is not None:
+            _bind_index(t, node.target, steps.at(ir.const(0)))
+        t.frame.values = _iteration(t, node.body, out)
+        return rest(None if steps is None else steps.without_first())
+
+    while True:
+        try:
+            with t.tracer.attempt():
+                return (
+                    t.tracer.block(peeled) if needs.peels and _runs(t, node, steps) else rest(steps)
+                )
+        except NewNeeds as need:
+            if need.args[0] is not needs:
+                raise
+            t.frame.values = before
+
+
+def _runs(t: Translator, node: ast.For | ast.While, steps: Range | None) -> bool:
+    """Whether the loop certainly has a first iteration."""
+    if isinstance(node, ast.For):
+        return steps is not None and t.tracer.is_at_most(ir.const(1), steps.extent)
+    holds = ir.const(False, BOOL)
+    with t.tracer.nested("trial") as effects:
+        holds = t.condition(node.test)
+    return not effects and bool(t.tracer.decide(holds))
+
+
+def _repeated(
+    t: Translator,
+    node: ast.For | ast.While,
+    steps: Range | None,
+    counts_with: Callable[[Expr], None],
+    homes: Homes,
+) -> Values:
     frame, before = t.frame, t.frame.values
     names = assigned_names([node])
     start = {name: before[name] for name in names if name in before}
@@ -137,7 +204,7 @@ def _in_order(
                 assert steps is not None
                 name_counters(node.target, [counter])
                 _bind_index(t, node.target, steps.at(counter))
-            return _iteration(t, node.body, out)
+            return _iteration(t, node.body, out, homes.settled)
 
         given = repr([(name, kind_of(value)) for name, value in t.variables_read(node, frame)])
         known_types = t.loop_types.setdefault((*t.path, node, given), {})
@@ -185,7 +252,8 @@ def _foreach(t: Translator, node: ast.For, space: Space) -> None:
         loop = t.tracer.foreach([axis.extent for axis in space.axes], run)
     finally:
         frame.values, frame.shared, frame.returns = saved
-    for name in set(assigned_names([node])) - (accumulated & shared):
+    arrays = {name for name in shared if isinstance(frame.values[name], View)}  # `+=` keeps them
+    for name in set(assigned_names([node])) - (accumulated & shared) - arrays:
         frame.values[name] = Unavailable(
             Mistake(
                 f"`{name}` is private to the iterations of the foreach on line {node.lineno}",
@@ -206,4 +274,5 @@ def _jump(t: Translator, node: ast.Break | ast.Continue) -> None:
             "cannot break out of a foreach, whose iterations run in any order",
             "Use `continue` to end one iteration, or loop over a range.",
         )
-    t.tracer.leave(target, t.frame.values)
+    values = t.frame.values
+    t.tracer.leave(target, jumps.settled(values) if target is jumps.next else values)

@@ -67,7 +67,7 @@ def _contents(definition: Definition) -> tuple[Any, ...]:
     function = definition.function
     files = {fingerprint(f.__code__): _file_of(f) for f in _functions_of_scripts(function)}
     options = definition.name, definition.strict, definition.checked, definition.reserved
-    return files, function, *options, definition.annotations
+    return files, function, *options, definition.annotations, definition.follows_numpy
 
 
 def _file_of(function: FunctionType) -> tuple[str, str]:

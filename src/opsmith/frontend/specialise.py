@@ -14,18 +14,21 @@ from ..ir import nodes
 from ..ir.expr import Expr, Pool
 from ..ir.location import Location
 from ..ir.nodes import Buffer, Program
-from ..ir.types import F64, I64, MAX_SIZE, Type
+from ..ir.types import F64, I64, MAX_SIZE, U64, Type
 from ..ir.verifier import OutOfScope, verify
-from ..language.errors import Mistake
+from ..language.array_operators import ArrayOperators
+from ..language.arrays.core import as_array
+from ..language.errors import Mistake, ReadOnly, Retry
 from ..language.machine import Processor
 from ..language.memory import copy_into, empty_like
-from ..language.number import describe, weak
+from ..language.number import Number, are_python, describe, is_number, stored_as, weak
 from ..language.tensor import View, identity_steps, size_expr
 from . import loops, statements  # noqa: F401 - importing them registers their syntax
 from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
+from .temporaries.placement import settle_temporaries
 from .tracer import Tracer, Unreachable, whole_view
 from .translator import Closure, Hints, Translator, available
 
@@ -39,6 +42,13 @@ class TensorArgument(NamedTuple):
     fixed: tuple[int | None, ...] | None
 
 
+class NeedsMutable(Retry):
+    """The function stores to these arguments, whose kinds are inferred."""
+
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+
 @dataclass
 class Specialisation:
     program: Program
@@ -47,6 +57,8 @@ class Specialisation:
     returns: Literal["none", "tensor", "tuple"] = "none"
     tensors: list[TensorArgument] = field(default_factory=list)
     outs: Sequence[TensorArgument] | None = None
+    # The results that are numbers, by position, and whether each is Python's rather than NumPy's.
+    numbers: dict[int, bool] = field(default_factory=dict)
     # Compiling uses `program` up. This makes another, perhaps for another processor.
     again: Callable[[Processor], Specialisation] | None = None
 
@@ -58,17 +70,20 @@ def specialise(
     outs: Sequence[TensorArgument] | None = None,
     interpreting: bool = False,
     keeps_layouts: bool = False,
+    is_general: bool = False,
 ) -> Specialisation:
     """Tensors are given as `TensorArgument`s. Sizes and scalars matter only to `om.static`.
 
-    Unless the caller `keeps_layouts`, all results are C-contiguous.
+    Unless the caller `keeps_layouts`, all results are C-contiguous. Unless it `is_general`,
+    array code is also specialised on how its sizes compare.
     """
-    trace = Trace(definition, processor, arguments, outs, interpreting, keeps_layouts=keeps_layouts)
+    given = definition, processor, arguments, outs, interpreting
+    trace = Trace(*given, keeps_layouts=keeps_layouts, is_general=is_general)
     if trace.redirections:
         # Knowing which allocations are returned, lay them out as `out=` is, to spare a copy.
-        trace = Trace(definition, processor, arguments, outs, interpreting, trace.redirections)
+        trace = Trace(*given, trace.redirections, is_general=is_general)
     trace.result.again = lambda other: specialise(
-        definition, other, arguments, outs, keeps_layouts=keeps_layouts
+        definition, other, arguments, outs, keeps_layouts=keeps_layouts, is_general=is_general
     )
     return trace.result
 
@@ -84,6 +99,7 @@ class Trace:
         redirections: dict[int, tuple[int, list[int | None]]] | None = None,
         pinned: Pinned | None = None,
         keeps_layouts: bool = False,
+        is_general: bool = True,
     ) -> None:
         pool = Pool()
         pool.location = definition.source.locate(definition.source.node, definition.name, None)
@@ -92,16 +108,21 @@ class Trace:
             lane = ir.leaf(I64, "lane", (0, 0))
         self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
         self.tracer = Tracer(self.program, processor)
-        self.tracer.checked = definition.checked
+        self.tracer.assumptions.may_specialise = not is_general
         self.tracer.keeps_layouts = keeps_layouts and outs is None
         self.translator = Translator(self.tracer, interpreting, pinned or {})
         self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)
         # For an output: its allocation's position, and the output's axis for each axis of that.
         self.redirections = dict(redirections or {})
         try:
-            with COMPILER_LOCK, pool.active(), self.tracer.running(), suppress(Unreachable):
-                self._run(arguments)
+            with COMPILER_LOCK, pool.active(), self.tracer.running():
+                with self.tracer.by_rules_of(definition), suppress(Unreachable):
+                    self._run(arguments)
+                if self.tracer.temporaries:
+                    settle_temporaries(self.tracer)
         except Mistake as mistake:
+            if isinstance(mistake, ReadOnly) and (names := self._inferred_among(mistake.memories)):
+                raise NeedsMutable(names) from None
             raise mistake.at(pool.location) from None
         except RecursionError:
             too_deep = Mistake("this is nested too deeply", "Split it into several statements.")
@@ -118,11 +139,25 @@ class Trace:
             ).at(error.args[0]) from None
         self.result.guards = self.translator.captures.guards
 
+    def _inferred_among(self, memories: Sequence[Any]) -> set[str]:
+        earlier = (
+            origin for memory in memories for origin in [self.tracer.origins.get(memory)] if origin
+        )
+        names = {memory.name for memory in memories if memory.role == "input"}
+        return (names & self.definition.may_become_mutable()).union(
+            *map(self._inferred_among, earlier)
+        )
+
     def _run(self, arguments: Sequence[Any]) -> None:
         definition = self.definition
-        given = zip(definition.parameters, arguments, strict=True)
-        values = {parameter.name: self._declare(parameter, value) for parameter, value in given}
-        self.tracer.keeps_layouts &= any(tensor.fixed for tensor in self.result.tensors)
+        declared = list(map(self._declare, definition.parameters, arguments))
+        self.tracer.parameters = self.program.layout + self.program.scalars
+        if definition.follows_numpy:
+            declared = list(map(self._as_in_numpy, definition.parameters, declared))
+        else:
+            self.tracer.keeps_layouts &= any(tensor.fixed for tensor in self.result.tensors)
+        values, captured = definition.assembled(declared)
+        self.translator.captures.passed = captured if definition.learns else None
         self.out_strides = [self._strides(out, "out") for out in self.outs or ()]
         for output, (allocation, axes) in self.redirections.items():
             strides = self.out_strides[output] or []
@@ -132,6 +167,16 @@ class Trace:
         returned = inline(self.translator, closure, values, None)[""]
         self.program.pool.location = self._return_location()
         self._return(spelled_out(available(returned)))
+
+    def _as_in_numpy(self, parameter: Parameter, value: Any) -> Any:
+        """An int that is no larger than a size can be is known not to wrap in a sum of sizes."""
+        if parameter.kind != "scalar" or value is None:
+            return value
+        if parameter.type is I64 and self.tracer.decide(
+            ir.cast(value.expr + MAX_SIZE, U64) <= 2 * MAX_SIZE
+        ):
+            return Number([value.expr.max(-MAX_SIZE).min(MAX_SIZE)], parameter.weak)
+        return value if parameter.weak else stored_as(value, parameter.type)
 
     def _return_location(self) -> Location:
         source = self.definition.source
@@ -183,12 +228,15 @@ class Trace:
         many = isinstance(value, tuple | list)
         views = list(value) if many else [] if value is None else [value]
         self.result.returns = "tuple" if many else "tensor" if views else "none"
-        for view in views:
-            if not isinstance(view, View):
+        for position, view in enumerate(views):
+            if is_number(view):
+                self.result.numbers[position] = are_python(view)
+            elif not isinstance(view, ArrayOperators):
                 raise Mistake(
-                    f"an operator returns tensors or None, not {describe(view)}",
-                    "For one number, allocate out = om.empty((), dtype) and set out[()].",
+                    f"an operator returns tensors, numbers or None, not {describe(view)}",
+                    "Return one of those, or a flat tuple of tensors and numbers.",
                 )
+        views = list(map(as_array, views))
         self._check_outs(views)
         for strides in self.out_strides:  # code that always fails never gets here, and has none
             self.program.layout += strides or []
@@ -226,7 +274,7 @@ class Trace:
                 return buffer
         if strides is not None:
             tracer.strides_of_allocation[len(tracer.allocations)] = strides
-        copy_into(empty_like(view), view)
+        copy_into(empty_like(view, order="K" if tracer.follows_numpy else "C"), view)
         return tracer.allocations[-1]
 
 

@@ -8,14 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..ir import nodes, walks
 from ..ir.location import Location
 from ..language import maths
+from ..language.array_operators import ArrayOperators
 from ..language.errors import Mistake, located, where
-from ..language.number import truth
+from ..language.number import is_number, truth
 from ..language.tensor import View
 from .accumulation import accumulate, as_update, extreme_of
-from .expressions import operate, sequence, update
+from .expressions import operate, sequence, update, update_item
 from .failures import Deferred, plain
 from .joins import Values
 from .source import site
@@ -54,14 +57,18 @@ def _annotated(t: Translator, node: ast.AnnAssign) -> None:
 def _update(t: Translator, node: ast.AugAssign) -> None:
     if isinstance(node.target, ast.Subscript):
         view, key = assignable(t.evaluate(node.target.value)), t.evaluate(node.target.slice)
-        _update_element(t, view, key, node.value, partial(operate, node.op))
+        _update_element(t, view, key, node.value, partial(update_item, node.op))
         return
     if accumulate(t, node):
         return
     old = t.evaluate(node.target)
     if isinstance(old, list):
         raise Mistake("a list cannot be changed in a kernel", "Use a tuple, or write a = a + b.")
-    t.assign(node.target, update(node.op, old, t.evaluate(node.value)))
+    new = update(node.op, old, t.evaluate(node.value))
+    if not isinstance(
+        old, ArrayOperators
+    ):  # An array is updated in place, and its name stays bound.
+        t.assign(node.target, new)
 
 
 def _update_written_out(t: Translator, node: ast.Assign) -> bool:
@@ -105,7 +112,11 @@ def _update_element(
     before = len(body)
     old, after = read(view), len(body)
     operand = t.evaluate(term)
-    if len(view.memories) == 1 or walks.find(body[after:], nodes.Store, nodes.Atomic):
+    if (
+        len(view.memories) == 1
+        or not is_number(old)
+        or walks.find(body[after:], nodes.Store, nodes.Atomic)
+    ):
         view[key] = combine(old, operand)
         return
 
@@ -136,6 +147,19 @@ def _if(t: Translator, node: ast.If) -> None:
         return run
 
     frame.values = t.joined(node, t.tracer.branch(holds, arm(node.body), arm(node.orelse)))
+
+
+@handles(ast.With)
+def _with(t: Translator, node: ast.With) -> None:
+    """There are no floating-point warnings, so `np.errstate` has none to silence."""
+    for item in node.items:
+        call = item.context_expr
+        modes = [k.value for k in call.keywords] if isinstance(call, ast.Call) else []
+        is_quiet = all(isinstance(x, ast.Constant) and x.value in ("ignore", "warn") for x in modes)
+        if not (isinstance(call, ast.Call) and is_quiet and t.evaluate(call.func) is np.errstate):
+            t.point_at(node)
+            raise Mistake("with is not part of the kernel language", "Use it around the call.")
+    t.execute(node.body)
 
 
 @handles(ast.Return)

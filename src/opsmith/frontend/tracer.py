@@ -17,12 +17,14 @@ from ..ir.location import Location
 from ..ir.nodes import Body, Buffer, Program
 from ..ir.types import BOOL, I64, Type
 from ..language.dtypes import loaded
-from ..language.errors import Mistake, NeedsConstant, located
+from ..language.errors import Mistake, NeedsConstant, Retry, located
 from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
 from ..language.memory import MAX_LOCAL_BYTES
 from ..language.number import Number, truth
 from ..language.tensor import Size, View, size_expr
 from . import failures
+from .assumptions import Assumptions
+from .definition import Definition
 from .joins import Values, after_moves, merge_all, number_types, outline, with_types
 from .layouts import lay_out_like
 
@@ -48,6 +50,14 @@ class Junction:
     spent: frozenset[object] = frozenset()  # the iterators that any of them has used
 
 
+@dataclass
+class Temporary:
+    """An array that array code has made."""
+
+    fill: nodes.Foreach | None = None  # Its last statement stores the element at its indices.
+    imitates: str = ""  # what it stands for, if NumPy would have given a view
+
+
 def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
     view = View.of(buffer, buffer.number, buffer.type, shape, writable=buffer.role != "input")
     return replace(view, name=buffer.name)
@@ -66,7 +76,10 @@ class Tracer(Machine[View]):
         self._steps = self._steps_with_trials = 0
         self._within: list[str] = []  # the constructs around what is being traced
         self._shared_bytes = 0
-        self._buffers = 0
+        self.buffer_count = 0
+        self.assumptions = Assumptions(program, self.static)
+        self.temporaries: dict[Buffer, Temporary] = {}
+        self.origins: dict[Any, tuple[Any, ...]] = {}  # what each home first held
         self._local_bytes = 0
         self._open_ranges: dict[int, tuple[Location, Body]] = {}
         self._known: dict[Any, list[Expr]] = {}  # loads and checks that every path here has made
@@ -89,16 +102,27 @@ class Tracer(Machine[View]):
             )
 
     @contextmanager
-    def nested(self, construct: str) -> Iterator[Body]:
-        """Collect statements apart, until they end or their path does."""
-        saved = self.body, self._known, self._within
-        self.body, self._known, self._within = [], dict(self._known), [*self._within, construct]
+    def nested(self, construct: str, is_apart: bool = False) -> Iterator[Body]:
+        """Collect statements, until they or their path end. Those `is_apart` go elsewhere."""
+        saved, known = (self.body, self._known, self._within), {} if is_apart else dict(self._known)
+        self.body, self._known, self._within = [], known, [*self._within, construct]
         try:
             with suppress(Unreachable):
                 yield self.body
             self._check_ranges_are_closed()
         finally:
             self.body, self._known, self._within = saved
+
+    @contextmanager
+    def by_rules_of(self, definition: Definition) -> Iterator[None]:
+        saved = self.checked, self.follows_numpy, self.infers_constants
+        self.checked, self.follows_numpy = definition.checked, definition.follows_numpy
+        self.infers_constants = definition.infers
+        self.program.strict |= definition.strict
+        try:
+            yield
+        finally:
+            self.checked, self.follows_numpy, self.infers_constants = saved
 
     @property
     def loop_depth(self) -> int:
@@ -111,7 +135,7 @@ class Tracer(Machine[View]):
         ranges, spent, steps = dict(self._open_ranges), self.spent, self._steps
         try:
             yield
-        except NeedsConstant:
+        except (NeedsConstant, Retry):
             del self.body[length:]
             self._known, self._local_bytes, self._open_ranges = known, local_bytes, ranges
             self.spent, self._steps = spent, steps
@@ -176,9 +200,9 @@ class Tracer(Machine[View]):
         pool = self.program.pool
         junction, first_leaf, first_expr = Junction(nodes.Block()), pool.leaves, pool.created
         statement, spent = nodes.If([holds]), self.spent
-        for arm in (then, other):
+        for arm, condition in (then, holds), (other, ~holds):
             self.spent = spent
-            with self.nested("branch") as body:
+            with self.nested("branch") as body, self.assumptions.within([], [condition]):
                 self.leave(junction, arm())
             statement.bodies.append(body)
         self.spent = junction.spent
@@ -244,8 +268,8 @@ class Tracer(Machine[View]):
         while (trials := trials + 1) <= _SPARE_TRIALS + len(carried):
             self._local_bytes, self._steps = local_bytes, steps
             counter = ir.leaf(I64, "k", (0, I64.highest - 1 if count is None else count.hi))
-            following = None
-            with self.nested("loop") as body:
+            following, axes = None, [] if count is None else [(counter, count)]
+            with self.nested("loop") as body, self.assumptions.within(axes, []):
                 following = run(counter, header)
             self.spent |= spent
             last, results, columns = self._carry(
@@ -287,7 +311,7 @@ class Tracer(Machine[View]):
     def foreach(self, extents: list[Expr], run: Callable[[list[Expr]], None]) -> nodes.Foreach:
         indices = list(map(index_below, extents))
         statement = nodes.Foreach(extents, params=indices)
-        with self.nested("foreach") as body:
+        with self.nested("foreach") as body, self.assumptions.within(walks.axes(statement), []):
             run(indices)
         statement.bodies = [body]
         self.emit(statement)
@@ -297,10 +321,63 @@ class Tracer(Machine[View]):
         self.foreach([size_expr(size) for size in shape], body)
 
     def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
-        extents = [size_expr(size) for size in shape]
-        loop = self.foreach(extents, lambda index: self.emit(nodes.Yield([test(index)])))
-        loop.combiners, loop.results = (nodes.Combiner("any"),), [ir.leaf(BOOL)]
-        return loop.results[0]
+        return self.reduce("any", shape, BOOL, lambda index: [test(index)])[0]
+
+    # Arrays
+
+    def reduce(
+        self,
+        name: str,
+        shape: tuple[Size, ...],
+        type: Type,
+        term: Callable[[list[Expr]], list[Expr]],
+    ) -> list[Expr]:
+        extents = [size_expr(size) for size in shape or (1,)]
+        loop = self.foreach(
+            extents, lambda index: self.emit(nodes.Yield(term(index[: len(shape)])))
+        )
+        if not walks.falls_through(loop.bodies[0]):  # Every term fails.
+            return [ir.const(0, type.component)] * type.components
+        loop.combiners = (nodes.Combiner(name, type.components),)
+        loop.results = [ir.leaf(type.component) for _ in range(type.components)]
+        if loop.finds_position:
+            loop.results = [ir.leaf(I64, bounds=(0, I64.highest - 1))]
+        return list(loop.results)
+
+    def fold(
+        self, count: Expr, start: list[Expr], step: Callable[[Expr, list[Expr]], list[Expr]]
+    ) -> list[Expr]:
+        def run(counter: Expr, values: Values) -> Values:
+            return {"": [Number([x]) for x in step(counter, [x.expr for x in values[""]])]}
+
+        return [x.expr for x in self.loop({"": [Number([x]) for x in start]}, count, run, {})[""]]
+
+    def temporary(self, shape: tuple[Size, ...], type: Type, like: Sequence[View]) -> View:
+        buffer = self.buffer(UNNAMED, type, "local" if self.loop_depth else "workspace", shape)
+        self.temporaries[buffer] = Temporary()
+        if not self.loop_depth:
+            self._note_allocation(buffer, like)
+        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer))
+        return whole_view(buffer, shape)
+
+    def fill(self, array: View, store: Callable[[list[Expr]], None]) -> None:
+        loop = self.foreach([size_expr(size) for size in array.shape], store)
+        if walks.falls_through(loop.bodies[0]):
+            self.temporaries[array.memories[0]].fill = loop
+
+    def note_imitation(self, copy: View, what: str) -> None:
+        self.temporaries[copy.memories[0]].imitates = what
+
+    def decide(self, condition: Expr) -> bool | None:
+        return self.assumptions.decide(condition)
+
+    def decide_equal(self, a: Expr, b: Expr) -> bool | None:
+        return self.assumptions.decide_equal(a, b)
+
+    def is_at_most(self, low: Expr, high: Expr) -> bool:
+        if self.follows_numpy:
+            return self.assumptions.is_at_most(low, high)
+        return super().is_at_most(low, high)
 
     # Kernels
 
@@ -417,7 +494,8 @@ class Tracer(Machine[View]):
             )
         (known,) = ir.substitute([value], self.program.samples)
         failure = nodes.Failure(nodes.RESPECIALISE, self.program.pool.location, [], RuntimeError)
-        self.static_checks.append(nodes.Check([value.eq(known)], failure=failure))
+        holds = value.eq(known) if known.value == known.value else value.ne(value)
+        self.static_checks.append(nodes.Check([holds], failure=failure))
         return known.value
 
     # Explicit vectors
@@ -448,9 +526,9 @@ class Tracer(Machine[View]):
     # Memory
 
     def buffer(self, name: str, type: Type, role: nodes.Role, shape: tuple[Size, ...]) -> Buffer:
-        self._buffers += 1
+        self.buffer_count += 1
         sizes = [size_expr(size) for size in shape]
-        return Buffer(self._buffers, name, type, role, sizes)
+        return Buffer(self.buffer_count, name, type, role, sizes)
 
     def allocate(
         self, shape: tuple[Size, ...], type: Type, local: bool, like: View | None = None
@@ -465,10 +543,7 @@ class Tracer(Machine[View]):
                     "Make them smaller, or use om.zeros.",
                 )
         elif not self.loop_depth:
-            buffer.strides = self.strides_of_allocation.get(len(self.allocations))
-            self.allocations.append(buffer)
-            if like is not None and self.keeps_layouts:
-                lay_out_like(buffer, like, self.static)
+            self._note_allocation(buffer, [] if like is None else [like])
         elif self.processor.limits and not buffer.has_fixed_size:
             raise Mistake(
                 "on a GPU, a tensor that a loop allocates needs a size fixed at compile time",
@@ -477,6 +552,12 @@ class Tracer(Machine[View]):
         is_zeroed = local or not self.loop_depth
         self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer, zeroed=is_zeroed))
         return whole_view(buffer, shape)
+
+    def _note_allocation(self, buffer: Buffer, like: Sequence[View]) -> None:
+        buffer.strides = self.strides_of_allocation.get(len(self.allocations))
+        self.allocations.append(buffer)
+        if like and self.keeps_layouts:
+            lay_out_like(buffer, like, self.static)
 
     def _access(
         self, view: View, index: Sequence[Expr], run: Callable[[Buffer, Element], list[Expr]]

@@ -29,7 +29,6 @@ _handlers: dict[type, Callable[[Translator, Any], Any]] = {}
 
 _OUTSIDE = {
     ast.Try: ("try", "Test the condition with `if`, or catch the exception around the call."),
-    ast.With: ("with", "Use it around the call of the operator."),
     ast.Import: ("import", "Import at the top of the module."),
     ast.ImportFrom: ("import", "Import at the top of the module."),
     ast.Global: ("global", "A kernel may read globals, but not assign them."),
@@ -59,6 +58,7 @@ class Jumps:
 
     out: Junction | None
     next: Junction
+    settled: Callable[[Values], Values]  # what the variables become for the next iteration
 
 
 @dataclass(eq=False)
@@ -73,6 +73,8 @@ class Frame:
     parent: Frame | None = None
     values: Values = field(default_factory=dict)
     shared: frozenset[str] = frozenset()  # bound outside the innermost foreach
+    older_buffers: int = 0  # how many had been made when it started
+    iterated: frozenset[Any] = frozenset()  # the memories that its running loops go through
     jumps: Jumps | None = None
     returns: Junction | None = None  # None inside a foreach
     at_returns: list[Values] = field(default_factory=list)  # its values on each way out
@@ -124,6 +126,7 @@ class Translator:
         self.calls: list[Closure] = []
         self.unrollable = 0  # the counters of enclosing loops whose ranges are short and constant
         self.loop_types: dict[Any, Values] = {}  # what each loop carried, by what it was given
+        self.loop_needs: dict[Any, Any] = {}  # the homes that each has been found to need
 
     def evaluate(self, node: ast.AST) -> Any:
         """Translate a statement or an expression. After a mistake, the location stays on it."""
@@ -150,7 +153,8 @@ class Translator:
     def condition(self, node: ast.expr) -> Expr:
         """The truth of `node`. The operands of `and` and `or` may then differ in type."""
         if not isinstance(node, ast.BoolOp):
-            return truth(self.evaluate(node))
+            value = self.evaluate(node)
+            return truth(value[()] if isinstance(value, View) and not value.ndim else value)
         tests = [lambda value=value: self.condition(value) for value in node.values]
         return self.tracer.short_circuit(tests, stop_at=isinstance(node.op, ast.Or))
 
@@ -249,7 +253,7 @@ def named(value: Any, name: str) -> Any:
         return value
     if value.memories[0].name == UNNAMED:  # an allocation is known by its first variable
         value.memories[0].name = name
-    return replace(value, name=name)
+    return replace(value, name=name) if value.writable or " " not in value.name else value
 
 
 def available(value: Any) -> Any:

@@ -50,7 +50,6 @@ class Value(Placeholder):
     _unknown_because = ""
     _constant: StoredTensor | None = None
     _parts: Sequence[Value] | None = None  # if it may turn out to be a tuple
-    _weak: Any = None  # int or float, for an input that is declared so
     _number: Any = None  # a constant's Python number, if it was given no dtype
 
     def __init__(self) -> None:

@@ -17,6 +17,7 @@ from ..ir.evaluate import numpy_dtype
 from ..ir.types import C128, F64, I64
 from . import maths, reductions
 from .arithmetic import unified_floats
+from .array_operators import ArrayOperators
 from .dtypes import DType, find_dtype
 from .errors import Mistake
 from .loops import Items, Range, as_range
@@ -201,7 +202,7 @@ def reduction_for(function: Any) -> reductions.Reduction | None:
 def is_compile_time(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_compile_time, value))
-    return not isinstance(value, Number | Vector | View | Range | np.generic)
+    return not isinstance(value, Number | Vector | ArrayOperators | Range | np.generic)
 
 
 def reads_iterators(function: Any) -> bool:

@@ -12,6 +12,7 @@ from ..ir import expr as ir
 from ..ir.evaluate import numpy_dtype
 from ..ir.types import BF16, F16, F32, TYPES, Kind, Type
 from .errors import Mistake
+from .machine import follows_numpy
 from .number import NUMBER_DTYPES, Number, describe, parts_as
 
 
@@ -30,6 +31,11 @@ class DType:
     @property
     def dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self._type)
+
+    @property
+    def type(self) -> DType:
+        """As NumPy's, this is what to call for a cast."""
+        return self
 
     def __call__(self, value: Any = 0, imag: Any = None) -> Any:
         type = self._type
@@ -93,6 +99,8 @@ def is_framework_dtype(given: Any) -> bool:
 
 def element_type(given: Any) -> Type:
     dtype = find_dtype(given)
+    if dtype is None and isinstance(given, str) and follows_numpy():  # such as "f8" or "int"
+        dtype = find_dtype(np.dtype(given))
     if dtype is None:
         raise Mistake(
             f"expected a dtype, but this is {describe(given)}",

@@ -45,6 +45,22 @@ class NeedsConstant(Mistake):
         self.depends = depends
 
 
+class ReadOnly(Mistake):
+    """A store to a view of `memories` that is not writable."""
+
+    def __init__(self, name: str, memories: tuple[object, ...]) -> None:
+        super().__init__(
+            f"{name} is read-only",
+            "Write to a tensor from om.empty, or annotate the parameter as om.MutableTensor. "
+            "A broadcast view is always read-only.",
+        )
+        self.memories = memories
+
+
+class Retry(Exception):
+    """Tracing has learnt something that it had to know sooner, and must start again."""
+
+
 def _calls(location: Location) -> list[str]:
     lines = [f"  called from {at}, in {at.function}" for at in location.callers()]
     return lines if len(lines) <= 4 else [*lines[:2], "  ...", lines[-1]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir import expr as ir
@@ -62,6 +62,9 @@ class Range:
 
     def backwards(self) -> Range:
         return Range(self.start + (self.count - 1) * self.step, self.count, -self.step)
+
+    def without_first(self) -> Range:
+        return replace(self, start=self.start + self.step, count=self.count - 1)
 
     def __bool__(self) -> bool:
         return bool(self.count > 0)

@@ -46,6 +46,9 @@ class Place(NamedTuple):
 class Machine(ABC, Generic[View]):
     processor: Processor
     place: Place | None = None  # in a kernel
+    follows_numpy = False  # whether single elements have NumPy's rules, as under om.jit
+    parameters: Sequence[Expr] = ()  # the sizes and scalars, which `static` can fix
+    infers_constants = False  # whether a parameter becomes a constant wherever one is needed
 
     @abstractmethod
     def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
@@ -79,6 +82,44 @@ class Machine(ABC, Generic[View]):
     @abstractmethod
     def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
         """Whether `test` holds for any index of `shape`."""
+
+    @abstractmethod
+    def reduce(
+        self,
+        name: str,
+        shape: tuple[Size, ...],
+        type: Type,
+        term: Callable[[list[Expr]], list[Expr]],
+    ) -> list[Expr]:
+        """The reduction of that name, of a term of `type` for each index of `shape`."""
+
+    @abstractmethod
+    def fold(
+        self, count: Expr, start: list[Expr], step: Callable[[Expr, list[Expr]], list[Expr]]
+    ) -> list[Expr]:
+        """Run `step(counter, values)` in order, each time for the next values."""
+
+    def temporary(self, shape: tuple[Size, ...], type: Type, like: Sequence[View]) -> View:
+        """An array that array code makes. It need not exist, if its elements can be computed."""
+        return self.allocate(shape, type, local=False)
+
+    @abstractmethod
+    def fill(self, array: View, store: Callable[[list[Expr]], None]) -> None:
+        """A foreach over a new temporary, whose iterations each end by storing their element."""
+
+    def note_imitation(self, copy: View, what: str) -> None:
+        """This temporary is a copy where NumPy may give a view."""
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Its value, if that is known or the program may be specialised on it."""
+        return bool(condition.value) if condition.is_const else None
+
+    def decide_equal(self, a: Expr, b: Expr) -> bool | None:
+        return self.decide(a.eq(b))
+
+    def is_at_most(self, low: Expr, high: Expr) -> bool:
+        """Whether that certainly holds here. Only under NumPy's rules does it specialise."""
+        return (low <= high).equals(True)
 
     @abstractmethod
     def static(self, value: Expr) -> Any:
@@ -135,6 +176,15 @@ def machine() -> Machine[Any]:
     if _thread.machine is None:
         raise outside_operator()
     return _thread.machine
+
+
+def follows_numpy() -> bool:
+    return bool(_thread.machine and _thread.machine.follows_numpy)
+
+
+def inferring_machine() -> Machine[Any] | None:
+    """The machine, if it turns parameters into constants as they are needed."""
+    return _thread.machine if _thread.machine and _thread.machine.infers_constants else None
 
 
 def target_kind() -> str:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..ir import expr as ir
-from ..ir.types import F64, MAX_SIZE, Kind
+from ..ir.expr import Expr
+from ..ir.types import F64, MAX_SIZE, Kind, Type
 from .dtypes import element_type
 from .errors import Mistake
 from .machine import AtomicOp, machine, require
 from .number import Number, as_number, describe, known_integer
-from .tensor import View, as_shape, as_view, size_expr, stored_parts
+from .tensor import Size, View, as_shape, as_view, size_expr, size_exprs, stored_parts
 
 MAX_LOCAL_BYTES = 256 * 1024
 
@@ -23,14 +25,23 @@ def empty(shape: Any, dtype: Any) -> Any:
 
 def _allocated(shape: Any, dtype: Any, like: View | None = None) -> View:
     sizes, type = as_shape(shape), element_type(dtype)
-    exprs = [size_expr(size) for size in sizes]
-    require(ir.all_of(n >= 0 for n in exprs), ValueError, "shape {} has a negative size", sizes)
-    # Neither the count of bytes may overflow, nor a stride of an empty tensor.
-    span = math.prod((ir.cast(n.max(1), F64) for n in exprs), start=ir.const(type.size, F64))
-    fits = ir.all_of(n <= MAX_SIZE for n in exprs) & (span < 2.0**60)
-    require(fits, MemoryError, "cannot allocate a tensor of shape {}", sizes)
+    is_natural = ir.all_of(size_expr(size) >= 0 for size in sizes)
+    require(is_natural, ValueError, "shape {} has a negative size", sizes)
+    require_room(sizes, type)
     view: View = machine().allocate(sizes, type, local=False, like=like)
     return view
+
+
+def can_allocate(sizes: Sequence[Expr], type: Type) -> Expr:
+    """Neither the count of bytes may overflow, nor a stride of an empty tensor."""
+    span = math.prod((ir.cast(n.max(1), F64) for n in sizes), start=ir.const(type.size, F64))
+    is_small = math.prod(max(n.hi, 1) for n in sizes) * type.size < 2**59
+    return ir.all_of(n <= MAX_SIZE for n in sizes) & ((span < 2.0**60) | is_small)
+
+
+def require_room(shape: tuple[Size, ...], type: Type) -> None:
+    fits = can_allocate(size_exprs(shape), type)
+    require(fits, MemoryError, "cannot allocate a tensor of shape {}", shape)
 
 
 def full(shape: Any, value: Any, dtype: Any) -> Any:

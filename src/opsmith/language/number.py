@@ -18,10 +18,10 @@ from ..ir.expr import Expr
 from ..ir.types import BF16, BOOL, C64, C128, F32, F64, I64, TYPES, U64, Kind, Type
 from .errors import Mistake, NeedsConstant
 from .exact import holds_exactly
-from .machine import note_rounding
+from .machine import inferring_machine, note_rounding
 
 _BY_NAME = {type.name: type for type in TYPES}
-_WEAK = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
+WEAK_TYPES = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
 _LITERALS = {bool: BOOL, int: I64, float: F64, complex: C128}
 
 # The modules `arithmetic` and `dtypes` are written in terms of Number, and fill these in for it.
@@ -53,9 +53,12 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Number:
-    """Every bool promotes as a weak one, but only some are Python's: the rest are NumPy's."""
+    """Every bool promotes as a weak one, but only some are Python's: the rest are NumPy's.
 
-    __slots__ = ("is_python", "parts", "type", "weak")
+    One that stands for a NumPy scalar of under 32 bits is widened, and has that type as `narrow`.
+    """
+
+    __slots__ = ("is_python", "narrow", "parts", "type", "weak")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
 
     def __init__(self, parts: Sequence[Expr], weak: bool = False) -> None:
@@ -64,6 +67,7 @@ class Number:
         if len(self.parts) == 2:
             self.type = C64 if self.type is F32 else C128
         self.weak, self.is_python = weak or self.type is BOOL, weak
+        self.narrow: Type | None = None
 
     @property
     def expr(self) -> Expr:
@@ -82,13 +86,18 @@ class Number:
 
     @property
     def dtype(self) -> Any:
-        return NUMBER_DTYPES[self.type]
+        return NUMBER_DTYPES[self.narrow or self.type]
 
     def known(self, what: str = "this value") -> Any:
         """The value as a Python number."""
-        if not all(part.is_const for part in self.parts):
-            raise NeedsConstant(what, ir.dependencies(self.parts))
-        return complex(*(p.value for p in self.parts)) if self.parts[1:] else self.expr.value
+        if depends := ir.dependencies(self.parts):
+            inferring = inferring_machine()
+            if not inferring or depends & ~ir.dependencies(inferring.parameters):
+                raise NeedsConstant(what, depends)
+            values = list(map(inferring.static, self.parts))
+        else:
+            values = [part.value for part in self.parts]
+        return complex(*values) if values[1:] else values[0]
 
     def __bool__(self) -> bool:
         return bool(self.known())
@@ -201,7 +210,7 @@ def promote(a: NumberType, b: NumberType) -> NumberType:
         return a
     kind = max(a.type.kind, b.type.kind)
     if a.weak and b.weak:
-        return NumberType(_WEAK[kind], True)
+        return NumberType(WEAK_TYPES[kind], True)
     typed = [side.type for side in (a, b) if not side.weak]
     if kind is Kind.INT:
         return NumberType(_common_integer(typed[0], typed[-1]), False)
@@ -264,11 +273,27 @@ def as_number(value: Any) -> Number:
     return convert(value, type_of(value))
 
 
+def stored_type(value: Any) -> Type:
+    """The type of the array that NumPy would make of a number."""
+    if isinstance(value, np.generic) and is_number(value):
+        return _BY_NAME[value.dtype.name]
+    return getattr(value, "narrow", None) or type_of(value).type
+
+
+def stored_as(value: Any, type: Type) -> Number:
+    """A number as NumPy's scalar of any type."""
+    number = Number([ir.cast(part, part.type.computed_as) for part in parts_as(value, type)])
+    number.narrow = None if number.type is type else type
+    return number
+
+
 def parts_as(value: Any, type: Type) -> list[Expr]:
     """The components of `value`, cast to `type`, which may be a storage type."""
     source = type_of(value).type
     if type is BOOL:
         return [truth(value)]
+    if isinstance(value, Number) and value.type is type:
+        return list(value.parts)
     if source.kind is Kind.COMPLEX and type.kind is not Kind.COMPLEX:
         raise Mistake(f"a complex number cannot become {type}", "Take .real, .imag or abs().")
     if is_literal(value):

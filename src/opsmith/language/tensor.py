@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.indices import Element, Index, dot, row_major_strides
-from ..ir.types import MAX_RANK, Type
+from ..ir.polynomial import polynomial
+from ..ir.types import BOOL, MAX_RANK, Type
+from .array_operators import ARRAYS, ArrayOperators
 from .dtypes import DTYPES, DType, loaded
-from .errors import Mistake
-from .loops import trip_count
+from .errors import Mistake, ReadOnly
+from .loops import Range, trip_count
 from .machine import Size as Size
-from .machine import machine, require
+from .machine import follows_numpy, machine, require
 from .maths import maximum, minimum, where
 from .number import (
     Number,
@@ -25,7 +27,9 @@ from .number import (
     implicit_parts,
     integer_expr,
     is_literal,
+    is_number,
     known_integer,
+    stored_as,
     type_of,
     weak,
 )
@@ -84,7 +88,7 @@ def scaled(step: Index, factor: Expr) -> Index:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class View(Tensor):
+class View(ArrayOperators, Tensor):
     """An affine map from its own indices to those of a `frame`.
 
     The frame is the shape of the memory, or another that `om.reshape` gave it. Index 0 is at
@@ -151,9 +155,6 @@ class View(Tensor):
     def __repr__(self) -> str:
         return f"<tensor {self.dtype} {self.shape}>"
 
-    def __bool__(self) -> bool:
-        raise Mistake("a tensor is not true or false", "Test an element, or `x is not None`.")
-
     def __iter__(self) -> Any:
         if not self.ndim:
             raise Mistake("a tensor of rank 0 cannot be iterated", "Read its element with x[()].")
@@ -173,21 +174,30 @@ class View(Tensor):
         return self.base.element([position, *in_base])
 
     def __getitem__(self, key: Any) -> Any:
+        if _has_arrays(key):
+            return ARRAYS["select"](self, key)
         view, is_element = self._select(key)
-        return loaded(machine().load(view, [])) if is_element else view
+        if not is_element:  # As in NumPy, an index that is an array gives a copy, even at rank 0.
+            keys = key if isinstance(key, tuple) else [key]
+            return ARRAYS["copy"](view) if any(isinstance(k, View) for k in keys) else view
+        value = loaded(machine().load(view, []))
+        return stored_as(value, self.type) if follows_numpy() else value
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        element = self.writable_element(key)
-        machine().store(element, [], stored_parts(value, self.type))
-        machine().note_unrounded(element, value)
+        self.require_writable()
+        if _has_arrays(key):
+            ARRAYS["assign_selected"](self, key, value)
+            return
+        view, is_element = self._select(key)
+        if not is_element or follows_numpy() or (isinstance(value, View) and not value.ndim):
+            ARRAYS["assign"](view, value)
+            return
+        machine().store(view, [], stored_parts(value, self.type))
+        machine().note_unrounded(view, value)
 
     def require_writable(self) -> None:
         if not self.writable:
-            raise Mistake(
-                f"{self.name} is read-only",
-                "Write to a tensor from om.empty, or annotate the parameter as om.MutableTensor. "
-                "A broadcast view is always read-only.",
-            )
+            raise ReadOnly(self.name, self.memories)
 
     def writable_element(self, key: Any) -> View:
         self.require_writable()
@@ -223,26 +233,32 @@ class View(Tensor):
                 axes.append((count, scaled(self.steps[axis], size_expr(step))))
                 position = size_expr(start)
             else:
-                position = self._position(k, axis)
+                position = self.position(k, axis, wraps=follows_numpy())
             origin = tuple(map(operator.add, origin, scaled(self.steps[axis], position)))
             axis += 1
         whole = self.covers_memory and all(k is None or _is_full_slice(k) for k in keys)
         view = replace(self.with_axes(axes), origin=origin, covers_memory=whole)
         return view, not axes and not dots
 
-    def _position(self, key: Any, axis: int) -> Expr:
+    def position(self, key: Any, axis: int, wraps: bool) -> Expr:
+        """A checked index. If it `wraps`, one that is negative at run time counts from the end."""
+        key = key[()] if isinstance(key, View) else key
         if isinstance(key, tuple | list):
             raise Mistake(
                 f"an index must be an integer, but this is {describe(key)}",
                 "om.foreach(shape) gives a tuple: unpack it, as in x[*i, k].",
             )
         index = integer_expr(key, "an index")
-        if isinstance(key, Number) or key >= 0:
+        if (isinstance(key, Number) and not wraps) or machine().is_at_most(ir.const(0), index):
             machine().check_index(index, self, axis)
             return index
-        from_start = index + size_expr(self.shape[axis])
-        machine().check_index(ir.select(from_start < 0, index, from_start), self, axis)
-        return from_start
+        position = index + size_expr(self.shape[axis])
+        if not machine().is_at_most(index, ir.const(-1)):
+            position = ir.select(index < 0, position, index)
+            machine().check_index(position, self, axis)
+        else:
+            machine().check_index(ir.select(position < 0, index, position), self, axis)
+        return position
 
     @property
     def no_step(self) -> Index:
@@ -268,6 +284,17 @@ class View(Tensor):
         return replace(self, frame=ones + self.frame, origin=zeros + self.origin, steps=steps)
 
 
+def _has_arrays(key: Any) -> bool:
+    """Under om.op, a tuple within a subscript is more likely an index that was not unpacked."""
+    sequences = (list, range, Range, tuple) if follows_numpy() else (list,)
+    return any(
+        isinstance(k, sequences)
+        or (isinstance(k, ArrayOperators) and (k.ndim or k.type is BOOL))
+        or (is_number(k) and type_of(k).type is BOOL and follows_numpy())
+        for k in (key if isinstance(key, tuple) else [key])
+    )
+
+
 def _is_full_slice(key: Any) -> bool:
     return isinstance(key, slice) and key.start is key.stop is key.step is None
 
@@ -289,11 +316,24 @@ def _sliced(key: slice, size: Size) -> tuple[Size, Size, Size]:
         if given is None:
             return default
         given = as_size(given, "a slice's bound")
-        return _pick(given < 0, maximum(given + size, first), minimum(given, last))
+        from_start = given if _is_at_most(given, last) else minimum(given, last)
+        if _is_at_most(0, given):
+            return from_start
+        from_end = (
+            given + size if _is_at_most(first, given + size) else maximum(given + size, first)
+        )
+        return from_end if _is_at_most(given, -1) else _pick(given < 0, from_end, from_start)
 
     start = bound(key.start, _pick(forward, first, last))
     stop = bound(key.stop, _pick(forward, last, first))
-    return start, maximum(trip_count(start, stop, step), 0), step
+    count = trip_count(start, stop, step)
+    if follows_numpy() and isinstance(count, Number):
+        count = weak(polynomial(count.expr).expr())
+    return start, count if _is_at_most(0, count) else maximum(count, 0), step
+
+
+def _is_at_most(low: Size, high: Size) -> bool:
+    return follows_numpy() and machine().is_at_most(size_expr(low), size_expr(high))
 
 
 def stored_parts(value: Any, type: Type) -> list[Expr]:

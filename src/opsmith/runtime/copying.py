@@ -7,7 +7,7 @@ from typing import Any
 from ..language.loops import foreach
 from ..language.memory import empty_like
 from ..language.tensor import Tensor
-from .python_operator import op
+from .inferred import op
 
 
 @op

@@ -204,6 +204,15 @@ class Operands:
                     problem = f"and {other.label} are both written, but overlap"
                     raise self.error(ValueError, target.label, problem)
 
+    def refuse_overlap(self) -> None:
+        """In Python, an argument would see the stores to another that it overlaps."""
+        given = [operand for operand in self.all if not operand.is_out]
+        for target in (operand for operand in given if operand.access == WRITES):
+            for other in given:
+                if other is not target and _share_memory(target, other):
+                    problem = f"is written, but overlaps {other.label}; pass a copy of one"
+                    raise self.error(ValueError, target.label, problem)
+
     def separate(self) -> None:
         """Refuse written tensors that overlap, and copy the inputs that overlap one."""
         targets = [operand for operand in self.all if operand.access == WRITES]
@@ -257,7 +266,8 @@ class Operands:
         if isinstance(model, StoredTensor):
             is_there = isinstance(result, StoredTensor) and result._device is model._device
             return result if is_there else stored(np.asarray(result), model._device)
-        if interop.is_torch(result):
+        is_on_numpy = model is None or isinstance(model, np.ndarray | np.generic)
+        if interop.is_torch(result) or (is_on_numpy and np.isscalar(result)):
             return result
         if not lending.is_lent(model):
             return interop.like(model, np.asarray(result))

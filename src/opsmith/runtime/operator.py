@@ -14,6 +14,7 @@ from ..ir.types import TYPES
 from ..language.dtypes import DTYPES
 from ..language.errors import CompileError
 from .arguments import Arguments
+from .operands import Operands
 from .tensor_type import TensorType
 
 RUN, RUN_DESPITE_OVERLAP, PLAN = _native.Mode
@@ -47,6 +48,8 @@ bridge: ContextVar[Bridge | None] = ContextVar("bridge", default=None)
 
 class Placeholder:
     """An argument that stands for a tensor. A call with one goes to it, and does not run."""
+
+    _weak: Any = None  # int or float, if it stands for one of Python's numbers instead
 
     def _call(self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -136,6 +139,9 @@ class Operator(_native.Dispatcher):
     def _dispatch(self, arguments: Any, mode: _native.Mode) -> Any:
         raise NotImplementedError
 
+    def _separate(self, given: Operands) -> None:
+        given.separate()
+
     def _call_in_python(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """An error that is returned is raised by the native side, with none of our frames."""
         framework = bridge.get()
@@ -158,7 +164,7 @@ class Operator(_native.Dispatcher):
         try:
             result = ... if operands.writes_copies else self._dispatch(arguments, RUN)
             if result is ...:
-                operands.separate()
+                self._separate(operands)
                 result = self._dispatch(arguments, RUN_DESPITE_OVERLAP)
         finally:
             operands.mark_written()

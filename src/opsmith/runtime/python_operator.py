@@ -1,12 +1,11 @@
-"""`om.op`, and the operators that it makes."""
+"""The operators that are written in Python."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from ..frontend.races import warn_of_races
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
 from ..language.errors import CompileError
+from . import operands
 from .arguments import PythonArguments
 from .devices import device_name, kind_of
 from .operator import Operator
 from .tensor_type import TensorType
-from .variant import CompiledVariant
+from .variant import CompiledVariant, with_numbers
 
 MAX_VARIANTS = 256  # an operator forgets its least recently used specialisations beyond this
 
@@ -67,9 +67,9 @@ class PythonOperator(Operator):
             )
         with _without_our_frames():
             arguments = self._arguments(args, keywords, runs=False)
-            kind, operands = inspection.GPU_STAGES.get(stage, "cpu"), arguments.operands
-            if stage != "ir" and kind != kind_of(operands.device_name):
-                operands.device_name = device_name(kind, "")
+            kind, given = inspection.GPU_STAGES.get(stage, "cpu"), arguments.operands
+            if stage != "ir" and kind != kind_of(given.device_name):
+                given.device_name = device_name(kind, "")
             return inspection.source(self._specialise(arguments).program, stage, arguments.target)
 
     def _arguments(
@@ -78,12 +78,22 @@ class PythonOperator(Operator):
         return PythonArguments(self._definition, args, keywords, runs)
 
     def _call(self, args: tuple[Any, ...], keywords: dict[str, Any], interpreted: bool) -> Any:
-        if not interpreted:
-            return super()._call(args, keywords, interpreted)
-        arguments = PythonArguments(self._definition, args, keywords, True, needs_arrays=True)
-        arguments.operands.separate()
-        arguments.operands.mark_written()
-        return arguments.deliver(self._interpret(arguments))
+        if interpreted:
+            arguments = PythonArguments(self._definition, args, keywords, True, needs_arrays=True)
+            self._separate(arguments.operands)
+            arguments.operands.mark_written()
+            return arguments.deliver(self._interpret(arguments))
+        result = super()._call(args, keywords, interpreted)
+        # A GPU's results come back as arrays, even those that are numbers.
+        if "device" in keywords or "stream" in keywords or operands.DEFAULT_DEVICE != "cpu":
+            if any(variant.numbers for variant in self._variants) and keywords.get("out") is None:
+                return self._outline(args, keywords).variant.with_numbers(result)
+        return result
+
+    def _separate(self, given: operands.Operands) -> None:
+        if self._definition.follows_numpy:
+            given.refuse_overlap()
+        given.separate()
 
     def _specialise(self, arguments: PythonArguments, interpreting: bool = False) -> Specialisation:
         described, is_on_host = arguments.described(), arguments.target is None
@@ -136,6 +146,7 @@ class PythonOperator(Operator):
                 )
         for out, result in given:
             out[...] = result
+        results = with_numbers(results, {} if given else specialisation.numbers)
         return tuple(results) if specialisation.returns == "tuple" else next(iter(results), None)
 
 
@@ -145,28 +156,3 @@ def _without_our_frames() -> Iterator[None]:
         yield
     except CompileError as error:
         raise CompileError(*error.args) from (error if settings.debug_level() else None)
-
-
-@overload
-def op(function: Callable[..., Any], /) -> Operator: ...
-@overload
-def op(
-    *, name: str | None = None, strict: bool = False, checked: bool = True
-) -> Callable[[Callable[..., Any]], Operator]: ...
-def op(
-    function: Any = None, /, *, name: str | None = None, strict: bool = False, checked: bool = True
-) -> Any:
-    """Make a function an operator.
-
-    `strict` forbids fusing a multiplication into an addition. `checked=False` drops bounds checks.
-    """
-    if name is not None and not (isinstance(name, str) and name.isprintable() and name):
-        raise TypeError(f"om.op: name= must be a line of text, got {name!r}")
-    if function is None:
-        return functools.partial(op, name=name, strict=strict, checked=checked)
-    if not isinstance(function, FunctionType):
-        raise TypeError(f"om.op takes a Python function, got {function!r}")
-    definition = Definition(function, name or function.__name__, bool(strict), bool(checked))
-    operator = PythonOperator(definition)
-    operator._list(function.__code__.co_filename)
-    return operator

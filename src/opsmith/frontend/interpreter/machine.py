@@ -16,11 +16,12 @@ from ...ir import expr as ir
 from ...ir.evaluate import numpy_dtype
 from ...ir.expr import Expr
 from ...ir.location import NOWHERE, Location
-from ...ir.types import Kind, Type
+from ...ir.types import I64, Kind, Type
 from ...language.dtypes import element_type
 from ...language.errors import located
 from ...language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
-from ...language.number import truth
+from ...language.number import Number, parts_as, stored_as, truth
+from ...language.reductions import Reduction
 from ...language.tensor import Size, View, stored_parts
 from ..translator import Hints
 from .blocks import Turns, run_block
@@ -186,6 +187,28 @@ class EagerMachine(Machine[View]):
     def exists(self, shape: tuple[Size, ...], test: Callable[[list[Expr]], Expr]) -> Expr:
         indices = np.ndindex(*map(int, shape))
         return truth(any(test(list(map(ir.const, index))).value for index in indices))
+
+    def reduce(
+        self,
+        name: str,
+        shape: tuple[Size, ...],
+        type: Type,
+        term: Callable[[list[Expr]], list[Expr]],
+    ) -> list[Expr]:
+        reduction, indices = Reduction(name, ""), np.ndindex(*map(int, shape))
+        terms = [Number(term(list(map(ir.const, index)))) for index in indices]
+        result = reduction.fold(terms or [reduction.identity(stored_as(False, type))])
+        return parts_as(result, I64 if reduction.finds_position else type)
+
+    def fold(
+        self, count: Expr, start: list[Expr], step: Callable[[Expr, list[Expr]], list[Expr]]
+    ) -> list[Expr]:
+        for counter in range(count.value):
+            start = step(ir.const(counter), start)
+        return start
+
+    def fill(self, array: View, store: Callable[[list[Expr]], None]) -> None:
+        self.each(array.shape, store)
 
     @property
     def place(self) -> Place | None:  # type: ignore[override]

@@ -17,12 +17,16 @@ from ...ir import expr as ir
 from ...ir import nodes, walks
 from ...ir.evaluate import numpy_dtype
 from ...language import builtin
+from ...language.arrays import meanings
+from ...language.arrays.core import as_array
 from ...language.loops import Space, as_range
 from ...language.machine import Processor
 from ...language.memory import copy_into
 from ...language.number import Number, integer_expr, weak
 from ...language.tensor import View
+from ..annotations import signature_of
 from ..calls import is_debugging
+from ..capture import is_numba_function
 from ..definition import Definition, Parameter, definition_of
 from ..expressions import check_item
 from ..joins import with_types
@@ -42,14 +46,43 @@ def interpret(
     definition: Definition, processor: Processor, arguments: Sequence[Any], traced: Specialisation
 ) -> list[Any]:
     """Run an operator on checked arguments, with NumPy arrays as its tensors."""
+    if definition.follows_numpy:
+        return _as_written(definition, arguments, traced)
     has_barriers = bool(walks.find(traced.program.body, nodes.Barrier))
     hooks = _Hooks(EagerMachine(processor, has_barriers, traced.hints), traced.hints)
     with hooks.machine.running():
-        given = zip(definition.parameters, arguments, strict=True)
-        values = {parameter.name: _argument(parameter, value) for parameter, value in given}
-        result = hooks.run_operator(definition, values, ())
-        views = result if isinstance(result, tuple | list) else [] if result is None else [result]
-        return [_array(view) for view in views]
+        values, captured = definition.assembled(
+            list(map(_argument, definition.parameters, arguments))
+        )
+        if captured:
+            raise TypeError(f"{definition.name} captures arrays, which the interpreter cannot read")
+        return [
+            _array(as_array(view)) for view in _results(hooks.run_operator(definition, values, ()))
+        ]
+
+
+def _results(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, tuple | list) else [] if result is None else [result]
+
+
+def _as_written(
+    definition: Definition, arguments: Sequence[Any], traced: Specialisation
+) -> list[Any]:
+    """What om.jit compiles means what it does in Python."""
+    given = zip(definition.parameters, arguments, strict=True)
+    typed = [
+        numpy_dtype(p.type).type(v) if p.kind == "scalar" and not p.weak and v is not None else v
+        for p, v in given
+    ]
+    bound = inspect.BoundArguments(
+        signature_of(definition.function), definition.assembled(typed)[0]
+    )
+    with np.errstate(all="ignore"):
+        results = _results(definition.function(*bound.args, **bound.kwargs))
+    outputs = zip(results, traced.program.outputs, strict=True)
+    return [
+        np.array(result, numpy_dtype(buffer.type), order="C") for result, (buffer, _) in outputs
+    ]
 
 
 def _tensor(array: np.ndarray[Any, Any], writable: bool) -> View:
@@ -167,12 +200,20 @@ class _Hooks(threading.local):
     def _call(self, key: Site, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         reduction = builtin.reduction_for(function)
         is_generator = len(args) == 1 and isinstance(args[0], _Terms)
+        if not is_generator and (meaning := meanings.meaning(function, list(args))):
+            return meaning(*map(_spelled_out, args), **keywords)
         if reduction and (reduction is function or is_generator):
             return reduction.fold(list(args[0]))
         if isinstance(function, functools.partial):
             args, keywords = (*function.args, *args), function.keywords | keywords
             return self._call(key, function.func, args, keywords)
-        if definition := definition_of(function):
+        if is_numba_function(function):
+            return self._call(key, function.py_func, args, keywords)
+        if (definition := definition_of(function)) and definition.follows_numpy:
+            raise TypeError(f"the interpreter cannot run om.jit's {definition.name} inside om.op")
+        if definition and definition.infers:
+            return self._enter(key, definition.function, args, keywords)
+        if definition:
             args = list(map(_spelled_out, args))
             keywords = {name: _spelled_out(value) for name, value in keywords.items()}
             return call_operator(
@@ -195,7 +236,7 @@ class _Hooks(threading.local):
         return builtin.call(meaning or function, *args, **keywords)
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
-        bound = inspect.BoundArguments(definition.signature, values)
+        bound = inspect.BoundArguments(signature_of(definition.function), values)
         return _spelled_out(self._enter(key, definition.function, bound.args, bound.kwargs))
 
     def _hooked(self, function: FunctionType) -> FunctionType:

@@ -1,0 +1,169 @@
+"""Arrays that one iteration of a loop makes, and the next reads.
+
+Each such variable gets a **home**, which is allocated before the loop, and each iteration ends by
+copying the variable there. The copy usually fuses with what computed the array.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import permutations
+from typing import Any
+
+from ..ir import expr as ir
+from ..language.arrays.core import are_same_shape, copied, uninitialised
+from ..language.errors import Mistake, Retry
+from ..language.machine import require
+from ..language.memory import copy_into
+from ..language.tensor import View
+from .joins import Unavailable, Values, same_sequence
+from .liveness import live_names
+from .source import assigned_names
+from .translator import Translator, leaves_of
+
+Slots = dict[str, View]  # the arrays in some variables, by labels such as `x` and `state[0]`
+
+
+@dataclass
+class Needs:
+    """What tracing a loop has shown."""
+
+    homed: set[str] = field(default_factory=set)
+    shared: set[str] = field(default_factory=set)  # those that may be one array with another
+    peels: bool = False  # whether its first iteration changes what kind of value a variable has
+
+
+class NewNeeds(Retry):
+    """The loop must be traced again. Its argument is the `Needs` that have grown."""
+
+
+def memories_in(value: Any) -> set[Any]:
+    return {m for leaf in leaves_of(value) if isinstance(leaf, View) for m in leaf.memories}
+
+
+def _arrays(label: str, value: Any) -> Iterator[tuple[str, View]]:
+    if isinstance(value, View):
+        yield label, value
+    elif isinstance(value, tuple | list):
+        for position, item in enumerate(value):
+            yield from _arrays(f"{label}[{position}]", item)
+
+
+def _with_arrays(label: str, value: Any, slots: Slots) -> Any:
+    if not isinstance(value, tuple | list):
+        return slots.get(label, value)
+    items = [_with_arrays(f"{label}[{k}]", item, slots) for k, item in enumerate(value)]
+    return same_sequence(value, items)
+
+
+class Homes:
+    def __init__(self, t: Translator, loop: ast.For | ast.While, needs: Needs) -> None:
+        self.t, self.needs, self.homes = t, needs, Slots()
+        values, live = t.frame.values, live_names(t.frame.source.node)[loop].around
+        assigned = [name for name in assigned_names([loop]) if name in values]
+        self.names = [name for name in assigned if name in live]
+        self.may_peel = t.tracer.follows_numpy and not needs.peels
+        self.before = self._slots(values)
+        others = memories_in([values[name] for name in live - set(assigned) if name in values])
+        first = {label: self._first(label, others | t.frame.iterated) for label in self.before}
+        self.start = self._with_slots(values, first) | {
+            name: Unavailable(Mistake(f"`{name}` has no value here", "Assign it first."))
+            for name in assigned
+            if name not in live and memories_in(values[name])
+        }
+        self.newest = t.tracer.buffer_count
+
+    def _slots(self, values: Values) -> Slots:
+        return dict(slot for name in self.names for slot in _arrays(name, values.get(name)))
+
+    def _with_slots(self, values: Values, slots: Slots) -> Values:
+        own = (name for name in self.names if name in values)
+        return values | {name: _with_arrays(name, values[name], slots) for name in own}
+
+    def _first(self, label: str, held_elsewhere: set[Any]) -> View:
+        view, tracer = self.before[label], self.t.tracer
+        if label not in self.needs.homed:
+            return view
+        home = replace(uninitialised(view.shape, view.type), name=label)
+        if label in self.needs.shared:
+            name = f"`{label}`, which another variable of a loop may share,"
+            home = replace(home, writable=False, name=name)
+        self.homes[label] = home
+        others = memories_in([own for other, own in self.before.items() if other != label])
+        is_alone = all(
+            memory.number > self.t.frame.older_buffers
+            and memory not in others | held_elsewhere
+            and memory in tracer.temporaries
+            and not tracer.temporaries[memory].imitates
+            for memory in view.memories
+        )
+        if not is_alone and any(memory.role != "input" for memory in view.memories):
+            return view  # It may share stores with others, so the first iteration has it itself.
+        tracer.origins[home.memories[0]] = view.memories
+        self.homes[label] = replace(home, writable=home.writable and view.writable)
+        copy_into(home, view)
+        return self.homes[label]
+
+    def settled(self, values: Values) -> Values:
+        """The variables at the end of an iteration."""
+        slots = self._slots(values)
+        self._require_same_kinds(slots)
+        slots = {label: view for label, view in slots.items() if label in self.before}
+        moving = {label: view for label, view in slots.items() if self._passing(label, view)}
+        pairs = [
+            (label, other)
+            for label, other in permutations(slots, 2)
+            if label in moving and self._passing(label, slots[label]) & set(slots[other].memories)
+        ]
+        shared = {label for pair in pairs for label in pair}
+        if not (moving.keys() <= self.needs.homed and shared <= self.needs.shared):
+            self.needs.homed |= moving.keys()
+            self.needs.shared |= shared
+            raise NewNeeds(self.needs)
+        for label, view in moving.items():
+            self._require_fit(label, view)
+        copies = {label: copied(view, keeps_layout=False) for label, view in moving.items()}
+        moved = {label: self._moved(label, moving[label], copies[label]) for label in moving}
+        return self._with_slots(values, moved)
+
+    def _require_same_kinds(self, slots: Slots) -> None:
+        for label, view in slots.items():
+            old = self.before.get(label)
+            if self.may_peel and (old is None or (old.type, old.ndim) != (view.type, view.ndim)):
+                self.needs.peels = True
+                raise NewNeeds(self.needs)
+
+    def _passing(self, label: str, view: View) -> set[Any]:
+        """Its memories that will not last: those of this iteration, and others' homes."""
+        others = memories_in([home for other, home in self.homes.items() if other != label])
+        temporaries = self.t.tracer.temporaries
+        return {
+            m for m in view.memories if m in others or (m.number > self.newest and m in temporaries)
+        }
+
+    def _require_fit(self, label: str, view: View) -> None:
+        home = self.homes[label]
+        if (view.type, view.ndim) != (home.type, home.ndim):
+            raise Mistake(
+                f"`{label}` has dtype {home.type} and rank {home.ndim} in one iteration of this "
+                f"loop, but dtype {view.type} and rank {view.ndim} in the next",
+                "Give it one dtype and rank from the start.",
+            )
+        message = (
+            f"`{label}` has shape {{}} and then {{}}, but a loop cannot change an array's shape"
+        )
+        same = are_same_shape(home.shape, view.shape)
+        require(same, NotImplementedError, message, home.shape, view.shape)
+
+    def _moved(self, label: str, view: View, copy: View) -> Any:
+        home, passing = self.homes[label], self._passing(label, view)
+        lasting = tuple(memory for memory in view.memories if memory not in passing)
+        stays = ~ir.all_of(view.which.ne(memory.number) for memory in lasting)
+
+        def move() -> Values:
+            copy_into(home, replace(copy, shape=home.shape))
+            return {"": home}
+
+        return self.t.tracer.branch(stays, lambda: {"": replace(view, memories=lasting)}, move)[""]

@@ -1,0 +1,16 @@
+"""Arithmetic on whole arrays, and NumPy's functions, written in terms of the machine.
+
+Each operation fills a temporary with one foreach. The frontend then removes most temporaries.
+"""
+
+from . import (  # noqa: F401 - importing them registers their functions
+    creation,
+    differences,
+    elementwise,
+    indexing,
+    joining,
+    methods,
+    products,
+    rearranging,
+    statistics,
+)

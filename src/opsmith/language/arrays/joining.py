@@ -1,0 +1,203 @@
+"""The functions that build an array out of pieces of others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ...ir import expr as ir
+from ...ir.expr import Expr
+from .. import maths, views
+from ..errors import Mistake
+from ..machine import require
+from ..number import is_number, truth
+from ..tensor import Size, View, as_shape, size_expr
+from .assignment import assign, into
+from .broadcasting import stretched
+from .core import (
+    Index,
+    are_same_shape,
+    as_array,
+    axis_in,
+    chosen_type,
+    common_type_of,
+    computed,
+    copied,
+    element,
+    fail,
+    replaced,
+    uninitialised,
+)
+from .rearranging import at_least, checked_shape, expand_dims, ravel, transpose
+from .registry import implements
+
+
+def _window(array: View, axis: int, start: Size, length: Size) -> View:
+    """A slice that is known to be in range."""
+    step = array.steps[axis]
+    origin = tuple(x + part * size_expr(start) for x, part in zip(array.origin, step, strict=True))
+    axes = replaced(list(zip(array.shape, array.steps, strict=True)), axis, (length, step))
+    return replace(array.with_axes(axes), origin=origin, covers_memory=False)
+
+
+@implements("concatenate concat")
+def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    pieces = [ravel(piece) if axis is None else as_array(piece) for piece in arrays]
+    if not pieces or not pieces[0].ndim or len({piece.ndim for piece in pieces}) > 1:
+        fail(ValueError, "np.concatenate needs arrays of one rank, which is at least 1")
+    axis, first = axis_in(0 if axis is None else axis, pieces[0].ndim), pieces[0].shape
+    for piece in pieces[1:]:
+        same = are_same_shape(replaced(first, axis), replaced(piece.shape, axis))
+        message = f"shapes {{}} and {{}} must match exactly, except along axis {axis}"
+        require(same, ValueError, message, first, piece.shape)
+    shape = replaced(first, axis, sum(piece.shape[axis] for piece in pieces))
+    result, start = uninitialised(shape, chosen_type(dtype, common_type_of(*pieces)), pieces), 0
+    for piece in pieces:
+        assign(_window(result, axis, start, piece.shape[axis]), piece)
+        start += piece.shape[axis]
+    return into(out, result)
+
+
+@implements("stack")
+def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    return concatenate([expand_dims(array, axis) for array in arrays], axis, out, dtype=dtype)
+
+
+@implements("hstack")
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    pieces = [at_least(1, piece) for piece in tup]
+    return concatenate(pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype)
+
+
+def _stack_along(axis: int, rank: int, tup: Any, *, dtype: Any = None) -> Any:
+    return concatenate([at_least(rank, piece) for piece in tup], axis, dtype=dtype)
+
+
+implements("vstack")(partial(_stack_along, 0, 2))
+implements("dstack")(partial(_stack_along, 2, 3))
+
+
+@implements("column_stack")
+def _column_stack(tup: Any) -> Any:
+    pieces = map(as_array, tup)
+    return concatenate([p if p.ndim > 1 else transpose(at_least(2, p)) for p in pieces], 1)
+
+
+implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@implements("roll")
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    array = as_array(a)
+    if axis is None:
+        return views.reshape(_roll(ravel(array), sum(as_shape(shift)), 0), array.shape)
+    shifts, axes = as_shape(shift), as_shape(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        fail(ValueError, "np.roll is given different numbers of shifts and axes")
+    for k in range(max(len(shifts), len(axes))):
+        own = axis_in(axes[k % len(axes)], array.ndim)
+        size = array.shape[own]
+        moved = shifts[k % len(shifts)] % maths.maximum(size, 1)
+        tail, head = _window(array, own, size - moved, moved), _window(array, own, 0, size - moved)
+        result = uninitialised(array.shape, array.type, [array])
+        assign(_window(result, own, 0, moved), tail)
+        assign(_window(result, own, moved, size - moved), head)
+        array = result
+    return array
+
+
+def _repeated(array: View, counts: dict[int, Size], each_element: bool) -> Any:
+    """A new axis that does not move goes inside or outside each of the axes, and merges with it."""
+    shape = tuple(size * counts.get(axis, 1) for axis, size in enumerate(array.shape))
+    for axis in sorted(counts, reverse=True):
+        new = axis + each_element
+        array = expand_dims(array, new)
+        array = stretched(array, replaced(array.shape, new, counts[axis]))
+    return views.reshape(copied(array, keeps_layout=False), shape)
+
+
+@implements("tile")
+def _tile(A: Any, reps: Any) -> Any:  # noqa: N803
+    counts, array = checked_shape(reps), as_array(A)
+    array = array[(None,) * (len(counts) - array.ndim) + (...,)]
+    return _repeated(array, dict(enumerate(counts, array.ndim - len(counts))), each_element=False)
+
+
+@implements("repeat", "repeat")
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    if not is_number(repeats):
+        raise Mistake(
+            "np.repeat with several counts gives an array whose size depends on data",
+            "Give one count, or call it outside the operator.",
+        )
+    array = ravel(a) if axis is None else at_least(1, a)
+    counts = {axis_in(0 if axis is None else axis, array.ndim): checked_shape(repeats)[0]}
+    return _repeated(array, counts, each_element=True)
+
+
+def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
+    """For each axis, what goes before it and what goes after."""
+    if is_number(given):
+        return [(given, given)] * rank
+    if all(map(is_number, given)) and len(given) in (1, 2):
+        return [(given[0], given[-1])] * rank
+    if len(given) not in (1, rank) or any(is_number(x) or len(x) not in (1, 2) for x in given):
+        fail(ValueError, f"np.pad needs a number, a pair, or a pair for each of {rank} axes")
+    return [(pair[0], pair[-1]) for pair in given] * (rank // len(given))
+
+
+def _mirrored(repeats_end: bool, position: Expr, size: Expr) -> Expr:
+    period = (2 * size - (0 if repeats_end else 2)).max(1)
+    phase = position % period
+    return ir.select(phase < size, phase, period - phase - int(repeats_end))
+
+
+_SOURCES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "edge": lambda position, size: position.max(0).min(size - 1),
+    "wrap": lambda position, size: position % size,
+    "reflect": partial(_mirrored, False),
+    "symmetric": partial(_mirrored, True),
+}
+
+
+@implements("pad")
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    source = as_array(array)
+    widths = [checked_shape(pair) for pair in _pairs(pad_width, source.ndim)]
+    shape = tuple(size + sum(pair) for size, pair in zip(source.shape, widths, strict=True))
+    if mode != "constant" and mode not in _SOURCES:
+        modes = ", ".join(map(repr, ["constant", *_SOURCES]))
+        raise Mistake(f"np.pad has no mode {mode!r} in an operator", f"It has {modes}.")
+    result = inside = uninitialised(shape, source.type)
+    for axis, (before, _) in enumerate(widths):
+        inside = _window(inside, axis, before, source.shape[axis])
+    assign(inside, source)
+    for axis, values in enumerate(_pairs(constant_values, source.ndim)):
+        (before, after), size = widths[axis], source.shape[axis]
+        if mode != "constant":
+            can_extend = truth((size > 0) | (before + after == 0))
+            require(can_extend, ValueError, f"cannot extend the empty axis {axis} by {mode!r}")
+        # The later axes are padded later, from what the earlier ones have become.
+        slab = result
+        for later in range(axis + 1, source.ndim):
+            slab = _window(slab, later, widths[later][0], source.shape[later])
+        middle = _window(slab, axis, before, size)
+        for start, width, value in zip((0, before + size), widths[axis], values, strict=True):
+            border = _window(slab, axis, start, width)
+            assign(
+                border,
+                value
+                if mode == "constant"
+                else _beyond(middle, axis, start - before, border, mode),
+            )
+    return result
+
+
+def _beyond(array: View, axis: int, start: Size, border: View, mode: str) -> View:
+    def value_at(index: Index) -> Any:
+        position = _SOURCES[mode](index[axis] + size_expr(start), size_expr(array.shape[axis]))
+        return element(array, replaced(index, axis, position))
+
+    return computed(border.shape, array.type, value_at)
