@@ -38,7 +38,7 @@ struct Variant {
   std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
   bool returns_tuple = false;
   bool returns_numbers = false;  // Its method `with_numbers` then converts the result.
-  bool is_foreign = false;  // then it serves any arguments
+  bool is_foreign = false;       // then it serves any arguments
 
   bool matches(const Call &call) const;
   bool is_current() const;
