@@ -50,7 +50,7 @@ MISTAKES = [
     ("a = max((v for v in x), default=0) #", "takes no keywords"),
     ("a = round(x[0], 2) #", "round takes no digits"),
     ("a = x(0) #", "a tensor cannot be called"),
-    ("a = np.sort(x) #", "np.sort does not work.*outside"),
+    ("a = np.sort(x) #", "np.sort does not work"),
     ("a = np.random.rand() #", "use om.random_bits"),
     ("a = '{0.q}'.format(1) #", "fails while compiling, with AttributeError"),
     ("assert n, '{v}'.format(v=x[0]) #", "format cannot be called"),

@@ -200,7 +200,7 @@ def test_files_from_windows(tmp_path):
         ({"a": SCALE}, ValueError, r"ops/a.py:2: importing it raises ModuleNotFoundError"),
         ({"a": SCALE, "b": SCALE, "helpers": "FACTOR = 1"}, ValueError, "a.py and b.py both"),
         (
-            {"a": SCALE.replace(": om.Tensor", ""), "helpers": "FACTOR = 1"},
+            {"a": SCALE.replace(": om.Tensor", ": str"), "helpers": "FACTOR = 1"},
             om.CompileError,
             "ops/a.py:5: .*annot",
         ),

@@ -115,7 +115,8 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
     """What to call in the function's place, or None if the usual rules apply."""
     if isinstance(function, Method):
         return function
-    if not isinstance(function, Hashable) or not callable(function):
+    is_named = isinstance(function, DType) or hasattr(function, "__name__")
+    if not (is_named and callable(function) and isinstance(function, Hashable)):
         return None
     if isinstance(function, DType) or (
         isinstance(function, type) and issubclass(function, np.generic)

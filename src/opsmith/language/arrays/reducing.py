@@ -39,7 +39,7 @@ from .core import (
     type_in,
     uninitialised,
 )
-from .rearranging import ravel
+from .rearranging import at_least, ravel
 from .registry import implements
 from .selections import Selection
 from .ufuncs import apply, loop_types, on_numbers
@@ -347,7 +347,7 @@ def accumulate(
 def _cumulative(
     ufunc: np.ufunc, skips_nan: bool, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
-    array = ravel(a) if axis is None else as_array(a)
+    array = ravel(a) if axis is None else at_least(1, a)
     if skips_nan:
         array = mapped(
             lambda x: maths.where(maths.isnan(x), bool(ufunc.identity), x), array.type, array
