@@ -80,7 +80,7 @@ class Definition:
     ) -> None:
         self.reserved, self.follows_numpy = reserved, follows_numpy
         self.function, self.name, self.strict, self.checked = function, name, strict, checked
-        self.signature = signature_of(function)
+        self.signature = self.written_signature = signature_of(function)  # An instance's differ.
         source_file(function)  # before the file can change
         self.annotations = annotations_now(function) if annotations is None else annotations
         # On Python 3.11, `cached_property` holds a lock that a forked child may find taken.
@@ -90,7 +90,7 @@ class Definition:
     @property
     def infers(self) -> bool:
         """Whether it takes the kinds of some parameters from each call. A kernel never does."""
-        declared = getattr(self, "general", self).signature.parameters.values()
+        declared = self.written_signature.parameters.values()
         lacks_some = any(parameter.annotation is parameter.empty for parameter in declared)
         return self.follows_numpy or (lacks_some and bool(self.reserved))
 

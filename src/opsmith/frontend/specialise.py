@@ -150,7 +150,8 @@ class Trace:
 
     def _run(self, arguments: Sequence[Any]) -> None:
         definition = self.definition
-        declared = list(map(self._declare, definition.parameters, arguments))
+        given = zip(definition.parameters, arguments, strict=True)
+        declared = [self._declare(parameter, value) for parameter, value in given]
         self.tracer.parameters = self.program.layout + self.program.scalars
         if definition.follows_numpy:
             declared = list(map(self._as_in_numpy, definition.parameters, declared))

@@ -104,9 +104,9 @@ class InferredOperator(PythonOperator):
 
     def _instance_for(self, arguments: list[Any]) -> tuple[InstanceOperator, list[Any], Any]:
         definition, captured, values = self._definition, self._captured, list[Any]()
-        kinds: list[Kind] = []
+        kinds, inferred = list[Kind](), definition.inferred
         for parameter, value in zip(definition.parameters, arguments, strict=True):
-            if parameter.name in definition.inferred:
+            if parameter.name in inferred:
                 kinds.append(self._kind(parameter.name, value, values))
             else:
                 kinds.append(dataclasses.replace(parameter, default=None))

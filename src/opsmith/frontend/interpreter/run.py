@@ -24,7 +24,6 @@ from ...language.machine import Processor
 from ...language.memory import copy_into
 from ...language.number import Number, integer_expr, weak
 from ...language.tensor import View
-from ..annotations import signature_of
 from ..calls import is_debugging
 from ..capture import is_numba_function
 from ..definition import Definition, Parameter, definition_of
@@ -74,9 +73,7 @@ def _as_written(
         numpy_dtype(p.type).type(v) if p.kind == "scalar" and not p.weak and v is not None else v
         for p, v in given
     ]
-    bound = inspect.BoundArguments(
-        signature_of(definition.function), definition.assembled(typed)[0]
-    )
+    bound = inspect.BoundArguments(definition.written_signature, definition.assembled(typed)[0])
     with np.errstate(all="ignore"):
         results = _results(definition.function(*bound.args, **bound.kwargs))
     outputs = zip(results, traced.program.outputs, strict=True)
@@ -236,7 +233,7 @@ class _Hooks(threading.local):
         return builtin.call(meaning or function, *args, **keywords)
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
-        bound = inspect.BoundArguments(signature_of(definition.function), values)
+        bound = inspect.BoundArguments(definition.written_signature, values)
         return _spelled_out(self._enter(key, definition.function, bound.args, bound.kwargs))
 
     def _hooked(self, function: FunctionType) -> FunctionType:

@@ -9,7 +9,7 @@ from ...ir.expr import Expr
 from ...ir.types import BOOL
 from ..array_operators import ArrayOperators
 from ..errors import Mistake
-from ..machine import machine
+from ..machine import machine, require
 from ..number import describe, truth
 from ..tensor import View, size_exprs
 from .broadcasting import reader
@@ -95,11 +95,12 @@ def into(out: Any, result: Any) -> Any:
     """What a function with an `out` argument returns."""
     if out is None:
         return result
-    shape = as_array(result).shape
-    if not (fits := are_same_shape(as_target(out).shape, shape)).equals(True):
-        message = "the output has shape {}, but the result has shape {}"
-        machine().check(fits, ValueError, message, out.shape, shape)
-    if out.type.kind < as_array(result).type.kind:
+    array, target = as_array(result), as_target(out)
+    message = "the output has shape {}, but the result has shape {}"
+    require(
+        are_same_shape(target.shape, array.shape), ValueError, message, target.shape, array.shape
+    )
+    if target.type.kind < array.type.kind:
         fail(TypeError, f"cannot cast the result to the output's dtype, {out.type}")
     assign(out, result)
     return out

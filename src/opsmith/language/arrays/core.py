@@ -99,6 +99,11 @@ def cast(value: Any, type: Type) -> Number:
     return stored_as(value, type)
 
 
+def as_typed(value: Any) -> Number:
+    """One of Python's numbers as NumPy's, so that `cast` wraps it where it does not fit."""
+    return Number(as_number(value).parts)
+
+
 def _through_signed(real: Expr, type: Type) -> Number:
     """NumPy converts to a wider signed integer first, so a value that is out of range wraps."""
     whole = ir.cast(real, I32 if type.bits < 32 else I64)

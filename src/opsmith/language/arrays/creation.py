@@ -37,9 +37,11 @@ from .core import (
 from .rearranging import (
     checked_shape,
     diagonal,
+    on_own_axis,
     ravel,
     require_order,
     transpose,
+    with_rank,
     writable_diagonal,
 )
 from .registry import implements
@@ -100,7 +102,7 @@ def _asarray(a: Any, dtype: Any = None, *, copy: Any = None) -> Any:
 def _array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -> Any:
     array = as_array(object, None if dtype is None else element_type(dtype))
     array = copied(array) if copy and array is object else array
-    return array[(None,) * (ndmin - array.ndim) + (...,)]
+    return with_rank(array, ndmin)
 
 
 @implements("astype", "astype")
@@ -240,16 +242,12 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     assign(writable_diagonal(a), val)
 
 
-def _on_own_axis(line: View, axis: int, rank: int) -> View:
-    return line[tuple(slice(None) if k == axis else None for k in range(rank))]  # type: ignore[no-any-return]
-
-
 @implements("ix_")
 def _open_grid(*args: Any) -> tuple[View, ...]:
     lines = list(map(as_array, args))
     if any(line.ndim != 1 or line.type is BOOL for line in lines):
         raise Mistake("np.ix_ takes integer arrays of rank 1 here", "Index one axis at a time.")
-    return tuple(_on_own_axis(line, axis, len(lines)) for axis, line in enumerate(lines))
+    return tuple(on_own_axis(line, axis, len(lines)) for axis, line in enumerate(lines))
 
 
 @implements("meshgrid")
@@ -260,7 +258,7 @@ def _meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> tuple[View
     if indexing == "xy" and len(axes) > 1:
         axes[:2] = 1, 0
     shape = tuple(lines[axis].shape[0] for axis in axes)
-    grids = (_on_own_axis(line, axis, len(axes)) for line, axis in zip(lines, axes, strict=True))
+    grids = (on_own_axis(line, axis, len(axes)) for line, axis in zip(lines, axes, strict=True))
     return tuple(copied(g if sparse else stretched(g, shape), keeps_layout=False) for g in grids)
 
 

@@ -15,10 +15,11 @@ from ..errors import Mistake
 from ..number import Number, are_python, as_number, is_literal, known_integer
 from ..tensor import View
 from .assignment import into
-from .broadcasting import mapped, shape_of
+from .broadcasting import mapped
 from .core import (
     are_same_shape,
     as_array,
+    as_typed,
     cast,
     common_type_of,
     copied,
@@ -27,6 +28,7 @@ from .core import (
     standing_for_view,
     type_in,
 )
+from .rearranging import is_known
 from .reducing import all_of
 from .registry import implements
 from .ufuncs import apply
@@ -43,14 +45,10 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     type = common_type_of(x, y)
 
     def wrapped(value: Any) -> Number:
-        return cast(_typed(value), type)
+        return cast(as_typed(value), type)
 
     result = mapped(lambda on, a, b: maths.where(on, wrapped(a), wrapped(b)), type, condition, x, y)
     return as_array(result) if isinstance(result, Number) else result
-
-
-def _typed(value: Any) -> Number:
-    return Number(as_number(value).parts)
 
 
 @implements("select")
@@ -192,7 +190,7 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: A
 @implements("array_equal")
 def _array_equal(a1: Any, a2: Any) -> Any:
     a, b = as_array(a1), as_array(a2)
-    if not Number([are_same_shape(shape_of(a), shape_of(b))]).known("whether the shapes agree"):
+    if not is_known(are_same_shape(a.shape, b.shape), "whether the shapes agree"):
         return False
     return Number(all_of(apply(np.equal, a, b)).parts, weak=True)
 

@@ -30,7 +30,7 @@ from .core import (
     replaced,
     uninitialised,
 )
-from .rearranging import at_least, checked_shape, expand_dims, ravel, transpose
+from .rearranging import at_least, checked_shape, expand_dims, ravel, transpose, with_rank
 from .registry import implements
 
 
@@ -121,7 +121,7 @@ def _repeated(array: View, counts: dict[int, Size], each_element: bool) -> Any:
 @implements("tile")
 def _tile(A: Any, reps: Any) -> Any:  # noqa: N803
     counts, array = checked_shape(reps), as_array(A)
-    array = array[(None,) * (len(counts) - array.ndim) + (...,)]
+    array = with_rank(array, len(counts))
     return _repeated(array, dict(enumerate(counts, array.ndim - len(counts))), each_element=False)
 
 

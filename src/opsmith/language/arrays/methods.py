@@ -105,6 +105,4 @@ def updated_copy(name: str, target: Selection, other: Any) -> Any:
     return astype(operate(name, target, other), target.dtype)
 
 
-ARRAYS.update(
-    copy=copied, attribute=attribute, operate=operate, operate_in_place=operate_in_place, item=item
-)
+ARRAYS.update(copy=copied, attribute=attribute, operate=operate, operate_in_place=operate_in_place)

@@ -30,7 +30,7 @@ from .core import (
     standing_for_view,
 )
 from .joining import stack
-from .rearranging import diagonal, moveaxis, ravel
+from .rearranging import diagonal, moveaxis, ravel, with_rank
 from .reducing import sum_of
 from .registry import implements
 from .ufuncs import apply
@@ -142,8 +142,9 @@ implements("outer linalg.outer")(lambda a, b, out=None: outer(np.multiply, ravel
 
 @implements("kron")
 def _kron(a: Any, b: Any) -> Any:
-    rank = max(as_array(a).ndim, as_array(b).ndim)
-    x, y = (as_array(v)[(None,) * (rank - as_array(v).ndim) + (...,)] for v in (a, b))
+    x, y = as_array(a), as_array(b)
+    rank = max(x.ndim, y.ndim)
+    x, y = with_rank(x, rank), with_rank(y, rank)
     blocks = contraction([(x, range(0, 2 * rank, 2)), (y, range(1, 2 * rank, 2))], range(2 * rank))
     return views.reshape(blocks, tuple(map(operator.mul, x.shape, y.shape))) if rank else blocks
 

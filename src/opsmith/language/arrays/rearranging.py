@@ -97,11 +97,20 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
     )
 
 
+def with_rank(array: View, rank: int) -> Any:
+    """With as many leading axes of size 1 as it lacks."""
+    return array[(None,) * (rank - array.ndim) + (...,)]
+
+
+def on_own_axis(line: View, axis: int, rank: int) -> Any:
+    return line[tuple(slice(None) if k == axis else None for k in range(rank))]
+
+
 def at_least(rank: int, a: Any) -> Any:
     array = as_array(a)
     if rank == 3 and array.ndim in (1, 2):
         return at_least(2, array)[..., None]
-    return array[(None,) * (rank - array.ndim) + (...,)]
+    return with_rank(array, rank)
 
 
 def _each_at_least(rank: int, *arys: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +13,14 @@ from ..array_operators import ArrayOperators
 from ..dtypes import DTYPES, DType
 from ..errors import Mistake
 from ..machine import machine, require
-from ..number import Number, truth, weak
-from ..tensor import View
+from ..number import truth, weak
+from ..tensor import Size, View
 from .core import Shape, are_same_shape, as_array, element
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(ArrayOperators):
-    """The mask has the shape of the first axes of `whole`. Nothing changes either."""
+    """The mask has the shape of the first axes of `whole`. Both are its own copies."""
 
     whole: View
     mask: View
@@ -47,11 +48,8 @@ class Selection(ArrayOperators):
         return (weak(count), *self.whole.shape[self.mask.ndim :])
 
     @property
-    def size(self) -> Number:
-        size, *rest = self.shape
-        for extent in rest:
-            size = size * extent
-        return size  # type: ignore[no-any-return]
+    def size(self) -> Size:
+        return math.prod(self.shape)
 
     @property
     def wide_mask(self) -> View:

@@ -31,8 +31,8 @@ from .core import (
 )
 from .elementwise import clip, real
 from .joining import concatenate
-from .products import matmul
-from .rearranging import at_least, diagonal, transpose
+from .products import conjugated, matmul
+from .rearranging import at_least, diagonal, is_known, on_own_axis, transpose
 from .reducing import Terms, all_of, max_of, min_of, sum_of
 from .registry import implements
 from .ufuncs import apply
@@ -113,7 +113,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
     if weights.ndim != array.ndim and axis is not None and weights.ndim == 1:
         (own,) = axes_in(axis, array.ndim)
         same = are_same_shape(weights.shape, array.shape[own : own + 1])
-        weights = weights[tuple(slice(None) if k == own else None for k in range(array.ndim))]
+        weights = on_own_axis(weights, own, array.ndim)
     else:
         same = are_same_shape(weights.shape, array.shape)
     message = "weights of shape {} do not suit an array of shape {} and this axis"
@@ -140,9 +140,10 @@ def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any
     data = as_array(concatenate(given) if given[1:] else given[0], widest_float(*given))
     centred = apply(np.subtract, data, mean(data, 1, keepdims=True))
     freedom = maths.maximum(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    other = apply(np.conjugate, centred) if data.type.kind is Kind.COMPLEX else centred
-    result = apply(np.multiply, matmul(centred, transpose(other)), 1 / cast(freedom, F64))
-    return result[0, 0, ...] if as_number(data.shape[0] == 1).known("its rank") else result
+    result = apply(
+        np.multiply, matmul(centred, transpose(conjugated(centred))), 1 / cast(freedom, F64)
+    )
+    return result[0, 0, ...] if is_known(truth(data.shape[0] == 1), "its rank") else result
 
 
 @implements("corrcoef")

@@ -13,10 +13,10 @@ from ..array_operators import ArrayOperators
 from ..dtypes import element_type
 from ..machine import require
 from ..maths import where as choose
-from ..number import are_python, as_number, is_literal
+from ..number import are_python, is_literal
 from .assignment import as_target, update
 from .broadcasting import mapped
-from .core import are_same_shape, asking_numpy, cast, dtype_of, fail, operand, type_in
+from .core import are_same_shape, as_typed, asking_numpy, cast, dtype_of, fail, operand, type_in
 from .kernels import COMPARISONS, KERNELS
 from .selections import Selection
 
@@ -50,18 +50,14 @@ def on_numbers(ufunc: np.ufunc, types: list[Type]) -> Callable[..., list[Any]]:
 
     def function(*values: Any) -> list[Any]:
         results = kernel(*map(as_input, values, types))
-        return list(map(cast, _typed(results), types[ufunc.nin :]))
+        results = results if isinstance(results, tuple) else [results]
+        return list(map(cast, map(as_typed, results), types[ufunc.nin :]))
 
     return function
 
 
 def _is_huge(value: Any) -> bool:
     return is_literal(value) and not I64.lowest <= value <= I64.highest
-
-
-def _typed(results: Any) -> list[Any]:
-    found = map(as_number, results if isinstance(results, tuple) else [results])
-    return [type(number)(number.parts) for number in found]
 
 
 def apply(
