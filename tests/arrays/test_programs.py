@@ -365,6 +365,9 @@ def test_a_graph_passes_its_numbers_as_pythons():
     def scaled(a, factor, start):
         return a[start:] * factor
 
+    om.Graph(
+        "earlier", scaled, [om.TensorType(om.float32, [4]), om.TensorType(om.float64, []), int]
+    )
     graph = om.Graph("g", scaled, [om.TensorType(om.float32, [4]), float, int])
     x = np.ones(4, np.float32)
     assert_alike(np.asarray(om.InferenceSession().compile(graph)(x, 2.0, 1)), x[1:] * 2.0)

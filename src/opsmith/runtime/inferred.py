@@ -98,7 +98,11 @@ class InferredOperator(PythonOperator):
             except NeedsCapture as need:
                 self._captured += (need.guard,)
                 self._by_classes.clear()
-        if not (keywords or key[1] or any(isinstance(kind, Group) for kind in key[0])):
+        # The class of a sequence or of a graph's value does not tell its kind.
+        is_plain = not any(
+            isinstance(x, tuple | list | Placeholder) for x in bound.arguments.values()
+        )
+        if is_plain and not (keywords or key[1]):
             self._by_classes[tuple(map(type, args))] = instance, tuple(values[len(args) :])
         return result
 
