@@ -125,8 +125,15 @@ fuzz: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 1) / 2))
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 49) / 50)) opencl
 
-npbench: .venv/installed-test
-	$(BIN)/python -m benchmarks.npbench $(or $(SUITE),$(error Give the suite's folder: make npbench SUITE=...)) --preset $(or $(PRESET),S)
+npbench: .venv/installed-test $(if $(PEERS),build/npbench/env/installed)
+	$(BIN)/python -m benchmarks.npbench $(or $(SUITE),$(error Give the suite's folder: make npbench SUITE=...)) \
+	  --preset $(or $(PRESET),S) $(if $(PEERS),--peers build/npbench/env/bin/python)
+
+# DaCe needs older releases of NumPy and NetworkX. Both also need Debian's libopenblas-dev and liblapacke-dev.
+build/npbench/env/installed:
+	$(PYTHON) -m venv --clear build/npbench/env
+	build/npbench/env/bin/pip --disable-pip-version-check install -q dace 'networkx<3.6' pythran scipy
+	touch $@
 
 ulp: .venv/installed-test
 	$(BIN)/python tools/measure_ulp.py
