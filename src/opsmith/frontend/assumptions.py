@@ -44,10 +44,14 @@ class Assumptions:
         gap = polynomial(a) - polynomial(b)
         known = self.decide(gap.expr().eq(0))
         if known and sorted(gap.terms.values()) == [-1, 1] and len(gap.atoms) == 2:
-            older, newer = sorted(gap.atoms, key=lambda atom: atom.serial)
-            if all(len(term) == 1 for term in gap.terms) and newer.op == older.op == "leaf":
-                self.same[newer] = self.same.get(older, older)
+            if all(len(term) == 1 and term[0].op == "leaf" for term in gap.terms):
+                self._unite({self.same.get(atom, atom) for atom in gap.atoms})
         return known
+
+    def _unite(self, sizes: set[Expr]) -> None:
+        oldest = min(sizes, key=lambda size: size.serial)
+        members = [size for size, same in self.same.items() if same in sizes]
+        self.same.update(dict.fromkeys([*members, *sizes - {oldest}], oldest))
 
     def is_at_most(self, low: Expr, high: Expr) -> bool:
         """Whether that certainly holds here."""

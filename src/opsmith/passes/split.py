@@ -39,8 +39,10 @@ class Around(NamedTuple):
         """The reduction's length may not change along those axes; by default, along any."""
         free = set(loop.params) - set(same_length_along or loop.params)
         body, inside = loop.bodies[0], walks.bound_in(loop) & ~ir.dependencies(free)
-        before = list(takewhile(_reads_an_input, body))
-        inner, after = next(iter(body[len(before) :]), None), body[len(before) + 1 :]
+        loads = list(takewhile(lambda statement: isinstance(statement, nodes.Load), body))
+        before = list(takewhile(_reads_an_input, loads))
+        later = loads[len(before) :]  # These can wait, unless the reduction needs them.
+        inner, after = next(iter(body[len(loads) :]), None), later + body[len(loads) + 1 :]
         if (
             loop.combiners
             or loop.workers == "cores"
@@ -49,6 +51,8 @@ class Around(NamedTuple):
         ):
             return None
         if inner.is_alternative or len(inner.args) > 1 or inner.args[0].depends & inside:
+            return None
+        if walks.free_in(inner) & ir.dependencies(x for load in later for x in load.results):
             return None
         if walks.has_loops(inner.bodies[0] + after):
             return None

@@ -167,6 +167,10 @@ def rows_then_columns(choose):
             f"    u[0, j] = om.{second}(x[i, j] * z[{row}, j] for i in om.foreach(m)) % 7",
         ],
     ]
+    if choose.random() < 0.4:  # The columns come first, and add to what is there.
+        term = choose.choice(["x[i, j]", "x[i, j]", "x[i, j] * y[i, 0]", "x[i, j] * old"])
+        update = f"    u[0, j] = (old + om.{second}({term} for i in om.foreach(m))) % 7"
+        loops = [["for j in om.foreach(n):", "    old = u[0, j]", update], *loops[:2]]
     return [line for loop in loops if choose.random() < 0.9 for line in loop] or loops[0]
 
 

@@ -25,7 +25,7 @@ from ....passes.nests import jumps
 from ....tuning import Locality
 from ..cuts import real
 from .columns import Columns
-from .neighbours import can_follow, following, is_plain
+from .neighbours import buffers, can_follow, following, is_plain
 
 _MOST_STATEMENTS = 100
 
@@ -41,6 +41,7 @@ def _merge_in(body: Body, program: Program, tuning: Locality) -> None:
                 _merge_in(inner, program, tuning)
     position = 0
     while position < len(body):
+        _put_columns_last(body, position)
         first = body[position]
         if not (is_plain(first) and _walks_rows(first)):
             position += 1
@@ -57,6 +58,19 @@ def _merge_in(body: Body, program: Program, tuning: Locality) -> None:
             program.notes += [(s.location, note) for s in run.loops[1:]]
             position += len(run.before) + len(merged) - 1
         position += 1
+
+
+def _put_columns_last(body: Body, position: int) -> None:
+    """A reduction down the columns can only end a run, so it changes places with the next loop."""
+    first, (between, second) = body[position], following(body, position)
+    if not (second and _walks_rows(second) and can_follow([first], between, second)):
+        return
+    assert isinstance(first, nodes.Foreach)
+    pairs = (first, second), (second, first)
+    if any(buffers([a], nodes.Store) & buffers([b], nodes.Access) for a, b in pairs):
+        return
+    if Columns.of(first, second.args[0]) and _Run(second).take(first):
+        body[position : position + len(between) + 2] = [*between, second, first]
 
 
 def _walks_rows(loop: Statement) -> bool:
