@@ -29,6 +29,11 @@ nb::object make_result(const Planned &planned, const Call &call, Make make, Skip
   return result;
 }
 
+PyObject *delivered(const Planned &planned, const Call &call, nb::object outputs) {
+  if (!planned.variant.restores || call.outs) return outputs.release().ptr();
+  return nb::handle(planned.self).attr("restored")(outputs).release().ptr();
+}
+
 Launch::Use use_of(const Variant &variant, const Call &call, int position) {
   const Array &array = call.arrays[position];
   if (position >= call.tensor_count()) return Launch::Use::kOverwrite;
@@ -76,10 +81,7 @@ PyObject *launch_on_arrays(Planned planned, const Call &call) {
   if (has_torch) borrow_threads(before);
   patience.finish();
   if (status) return raise(planned.self, status, error);
-  if (planned.variant.returns_numbers && !call.outs) {
-    result = nb::handle(planned.self).attr("with_numbers")(result);
-  }
-  return result.release().ptr();
+  return delivered(planned, call, std::move(result));
 }
 
 PyObject *launch_on_tensors(Planned planned, const Call &call) {
@@ -119,7 +121,7 @@ PyObject *launch_on_tensors(Planned planned, const Call &call) {
   if (stream) {
     launch->origin = find_origin(planned.self);
     Launch::enqueue(std::move(launch), *stream);
-    return result.release().ptr();
+    return delivered(planned, call, std::move(result));
   }
 
   launch->find_dependencies();
@@ -136,7 +138,7 @@ PyObject *launch_on_tensors(Planned planned, const Call &call) {
   for (const Array *out = call.arrays.end() - call.out_count; out < call.arrays.end(); ++out) {
     out->storage->memory->forget_failure();
   }
-  return result.release().ptr();
+  return delivered(planned, call, std::move(result));
 }
 
 }  // namespace opsmith::python

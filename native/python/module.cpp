@@ -172,7 +172,7 @@ NB_MODULE(_native, m) {
                                            uintptr_t(v.image));
                    })
       .def_rw("returns_tuple", &Variant::returns_tuple)
-      .def_rw("returns_numbers", &Variant::returns_numbers);
+      .def_rw("restores", &Variant::restores);
 
   nb::class_<Dispatcher>(m, "Dispatcher", nb::type_slots(dispatcher_slots))
       .def("__init__",

@@ -37,7 +37,7 @@ struct Variant {
   std::vector<Guard> guards;
   std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
   bool returns_tuple = false;
-  bool returns_numbers = false;  // Its method `with_numbers` then converts the result.
+  bool restores = false;  // Its method `restored` then makes the result of the outputs.
   bool is_foreign = false;       // then it serves any arguments
 
   bool matches(const Call &call) const;

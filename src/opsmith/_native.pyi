@@ -24,7 +24,7 @@ class Mode(enum.Enum):
 
 class Variant:
     returns_tuple: bool
-    returns_numbers: bool
+    restores: bool
     addresses: tuple[int, int, int]  # of its opsmith_operator, its code's record and its image
     def load_kernel(self, interface: Any, compiled: Any, messages: Sequence[str], /) -> None: ...
     def load_gpu_kernel(

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from support.numpy_oracle import assert_as_in_numpy, defined
 
+import opsmith as om
+from opsmith.language.arrays.complex_kernels import COMPLEX_KERNELS
 from opsmith.language.arrays.kernels import KERNELS
 from opsmith.language.arrays.registry import BY_NAME, METHODS
 
@@ -116,6 +118,24 @@ u + 100, s * s, u - s, w * x, h * w, i / u, m + m, u < -1, i.astype(np.uint64) >
 u[0] + u[3], s[0, 0] * -1, h[0] * 3, w[0] * x, i[0] / 0, i[0] // 0, u[1] ** 2, m[0] + m[3], v[-n]
 max(v[0], v[1]), round(v[0]), v[:1].item()
 sum(u), max(g[1, 1:]), min(i), any(m), all(m), *divmod(i, 3), a.copy()[0]
+np.r_[w, 1, 0:n], np.r_[u, 3], np.c_[v, w], np.r_[0:1:4j, x], np.geomspace(-x, -8, 4)
+np.vander(i, n)
+*np.triu_indices(n + 2, 1), *np.tril_indices(4, n - 4, 7), *np.triu_indices_from(a, -2)
+*np.tril_indices_from(a.T, 5), *np.diag_indices(n), *np.diag_indices_from(a[:, :4])
+np.fromfunction(lambda p, q: p * x + q, (n, 2)), np.ravel_multi_index((m * 1, abs(i)), (2, 5))
+np.hanning(n + 4), np.hamming(1), np.blackman(6), np.bartlett(n), np.kaiser(7, x * 20)
+np.hanning(0)
+*np.hsplit(a, [n]), *np.vsplit(a, 2), *np.dsplit(t, 7), np.rollaxis(t, 2), np.rollaxis(t, 0, 3)
+np.block([[a, b], [v, w]]), np.resize(v, (n, 4)), np.resize(e, 2), np.asfortranarray(a)
+np.ediff1d(a), np.ediff1d(u, u[:1]), np.unwrap(a * 9), np.unwrap(i * 3, period=5), np.isreal(z)
+np.choose(m, [v, w]), (i % 2).choose([1, 2]), np.iscomplex(v), np.isrealobj(v), np.can_cast(u, "i2")
+np.cumulative_sum(a, axis=1, include_initial=True), np.cumulative_prod(i)
+np.isdtype(u.dtype, "bool")
+np.matvec(t, v), np.vecmat(z, a.T), np.linalg.matrix_power(t[..., :4], 5)
+np.linalg.matrix_power(s[:, :4], 0)
+np.put(v, i[:3], [8, 9]), a.put(9, x), np.putmask(w, m, h[:2])
+z < 0.1j, z >= z[::-1], np.maximum(z, 0), np.fmin(z, g[0]), type(x) is float, hasattr(v, "shape")
+(v, (n, None)), [w, x], None
 """.strip().splitlines()
 
 FAILURES = """
@@ -184,6 +204,18 @@ def test_every_ufunc(dtype, tmp_path):
             except AssertionError as error:
                 error.add_note(call)
                 raise
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_ufuncs(dtype, tmp_path):
+    parts = [0.0, -0.0, 1e-5, -0.3, 0.7, 2.5, -30]
+    z = np.array([complex(x, y) for x in parts for y in parts], dtype)
+    calls = [f"np.{name}(z)" for name in COMPLEX_KERNELS if getattr(np, name).nin == 1]
+    function = defined(f"def function(z):\n    return {', '.join(calls)}\n", tmp_path)
+    with np.errstate(all="ignore"):
+        for call, got, expected in zip(calls, om.jit(function)(z), function(z), strict=True):
+            finite, eps = np.isfinite(expected), np.finfo(dtype).eps
+            np.testing.assert_allclose(got[finite], expected[finite], 32 * eps, eps, err_msg=call)
 
 
 def test_every_function_and_method_is_tested():

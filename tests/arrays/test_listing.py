@@ -14,7 +14,7 @@ MARK = "writes what follows. -->\n"
 def listing():
     groups = {
         "Ufuncs": KERNELS,
-        "Other functions": [*BY_NAME, "mgrid", "ogrid"],
+        "Other functions": [*BY_NAME, "mgrid", "ogrid", "r_", "c_"],
         "Methods": METHODS,
         "Attributes": [*PROPERTIES, "shape", "ndim", "size", "dtype"],
     }

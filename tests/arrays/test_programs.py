@@ -196,6 +196,30 @@ def clamps(u, limit):
     return min(u[0], limit) + max(u[1], -limit), isinstance(u[0], int)
 
 
+def binds_names(a):
+    import itertools
+    from math import tau as turn
+
+    spare = a * turn
+    while (peak := spare.max()) > 1:
+        spare = spare / 2
+    for _ in itertools.repeat(None, len(a)):
+        peak += 1
+    del a
+    return spare, (peak, None)
+
+
+def widens(narrow, wide):
+    total = narrow[0]
+    for x in wide:
+        total = total + x
+    return total
+
+
+def passes_over_nan(a):
+    return max(x for x in a), min(x for x in a[1:]), max(a[k] for k in (0, 1, 2)), max(a)
+
+
 class State(NamedTuple):
     position: np.ndarray
     speed: np.ndarray
@@ -234,6 +258,9 @@ PROGRAMS = [
     (generators, np.array([200, 100, 3], np.uint8), floats(4, 3)),
     (copies, floats(3, 3)),
     (clamps, np.array([200, 100], np.uint8), 1000),
+    (binds_names, floats(6)),
+    (widens, np.ones(1, np.float32), floats(5)),
+    (passes_over_nan, np.array([1, np.nan, 3, -2])),
     (annotated, np.arange(4), np.arange(4), 2),
     (advance, State(floats(5), floats(5), 0.1), [floats(5), floats(1)]),
 ]

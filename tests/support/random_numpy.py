@@ -165,7 +165,7 @@ REFUSALS = (
     "a reshaped array is read-only",
     "another variable of a loop may share",
     "differs between paths",
-    "complex numbers",
+    "not defined for complex numbers",
     "on a GPU, an array",
 )
 

@@ -70,7 +70,8 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
             function = reduction
         args = [tuple(items(args[0]))]
     if meaning := meanings.meaning(function, args):
-        return natively(meaning, *map(spelled_out, args), **keywords)
+        given = [_callable_natively(t, node, spelled_out(arg)) for arg in args]
+        return natively(meaning, *given, **keywords)
     if isinstance(function, Reduction):
         if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
             raise Mistake(
@@ -106,6 +107,13 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         result = inline(t, function, natively(_bound, function, args, keywords), site(node))
         return t.joined_value(node, result, "value")
     return _call_builtin(t, function, args, keywords)
+
+
+def _callable_natively(t: Translator, node: ast.Call, value: Any) -> Any:
+    """A function that is handed to one of the language's is inlined when that calls it."""
+    if isinstance(value, Closure | FunctionType | functools.partial) or is_numba_function(value):
+        return lambda *args, **keywords: _apply(t, node, value, list(args), keywords)
+    return value
 
 
 def _uncallable(function: Any) -> Mistake:

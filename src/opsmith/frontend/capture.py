@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from ..language.arrays.creation import GRIDS
+from ..language.arrays.grids import GRIDS
 from ..language.builtin import is_record
 from ..language.dtypes import DType
 from ..language.errors import Mistake, Retry
@@ -137,9 +137,6 @@ class Captures:
         if self.passed is not None and not is_immutable(guard.value) and _is_data(guard.value):
             raise NeedsCapture(guard)
         value = self.keep(guard)
-        if value is np.r_ or value is np.c_:
-            instead = "np.hstack" if value is np.r_ else "np.column_stack"
-            raise Mistake(f"np.{guard.name} does not work in an operator", f"Use {instead}.")
         return GRIDS.get(id(value)) or frozen(value, guard.name)
 
     def name(self, function: FunctionType, name: str, others: Iterable[str]) -> Any:

@@ -15,7 +15,7 @@ from ..ir.types import BOOL
 from ..language.array_operators import ArrayOperators
 from ..language.arrays import methods
 from ..language.arrays.core import as_array
-from ..language.arrays.creation import Grid
+from ..language.arrays.grids import Grid
 from ..language.arrays.meanings import UFUNC_NAMES, goes_to_numpy
 from ..language.arrays.registry import METHODS
 from ..language.arrays.selections import Selection

@@ -133,7 +133,7 @@ class _Terms:
             lambda values: self._unrolled(depth, values),
         )
 
-    def _item(self, depth: int, item: Any) -> Any:
+    def _item(self, depth: int, item: Any, is_first: Expr) -> Any:
         t, clause, inner = self.t, self.clauses[depth], None
         t.assign(clause.target, item)
         tests = [lambda test=test: t.condition(test) for test in clause.ifs]
@@ -141,6 +141,8 @@ class _Terms:
         def kept() -> Values:
             nonlocal inner
             inner = self.combine(depth + 1)
+            if depth + 1 == len(self.clauses):
+                inner = self.reduction.in_turn(inner, None if depth or tests else is_first)
             return {"": inner}
 
         def skipped() -> Values:
@@ -153,7 +155,7 @@ class _Terms:
         terms = []
         for position, item in enumerate(values):
             with self.t.inside(self.t.frame, position):
-                terms.append(self._item(depth, item))
+                terms.append(self._item(depth, item, truth(position == 0)))
         self.t.pool.location = self.location
         terms = [term for term in terms if term is not None]
         return self.reduction.fold(terms) if terms else None
@@ -172,7 +174,7 @@ class _Terms:
             for index in indices:
                 counts_with(index)
             name_counters(self.clauses[depth].target, indices)
-            term = self._item(depth, space.at(indices))
+            term = self._item(depth, space.at(indices), ir.all_of(k.eq(0) for k in indices))
             self.t.pool.location = self.location
             if any(isinstance(number, Vector) for number in leaves_of(term)):
                 raise NeedsConstant("the range of a reduction of vectors", ir.dependencies(indices))

@@ -17,6 +17,7 @@ from ..language.arrays.core import are_same_shape, copied, uninitialised
 from ..language.errors import Mistake, Retry
 from ..language.machine import require
 from ..language.memory import copy_into
+from ..language.number import are_python, is_number, stored_type
 from ..language.tensor import View
 from .joins import Unavailable, Values, same_sequence
 from .liveness import live_names
@@ -43,6 +44,10 @@ def memories_in(value: Any) -> set[Any]:
     return {m for leaf in leaves_of(value) if isinstance(leaf, View) for m in leaf.memories}
 
 
+def _is_typed(value: Any) -> bool:
+    return is_number(value) and not are_python(value)
+
+
 def _arrays(label: str, value: Any) -> Iterator[tuple[str, View]]:
     if isinstance(value, View):
         yield label, value
@@ -66,6 +71,8 @@ class Homes:
         self.names = [name for name in assigned if name in live]
         self.may_peel = t.tracer.follows_numpy and not needs.peels
         self.before = self._slots(values)
+        self.typed = [name for name in self.names if _is_typed(values[name])]
+        self.kinds = self._kinds(values)
         others = memories_in([values[name] for name in live - set(assigned) if name in values])
         first = {label: self._first(label, others | t.frame.iterated) for label in self.before}
         self.start = self._with_slots(values, first) | {
@@ -109,7 +116,9 @@ class Homes:
     def settled(self, values: Values) -> Values:
         """The variables at the end of an iteration."""
         slots = self._slots(values)
-        self._require_same_kinds(slots)
+        if self.may_peel and self._kinds(values) - self.kinds:
+            self.needs.peels = True
+            raise NewNeeds(self.needs)
         slots = {label: view for label, view in slots.items() if label in self.before}
         moving = {label: view for label, view in slots.items() if self._passing(label, view)}
         pairs = [
@@ -128,12 +137,12 @@ class Homes:
         moved = {label: self._moved(label, moving[label], copies[label]) for label in moving}
         return self._with_slots(values, moved)
 
-    def _require_same_kinds(self, slots: Slots) -> None:
-        for label, view in slots.items():
-            old = self.before.get(label)
-            if self.may_peel and (old is None or (old.type, old.ndim) != (view.type, view.ndim)):
-                self.needs.peels = True
-                raise NewNeeds(self.needs)
+    def _kinds(self, values: Values) -> set[Any]:
+        """Of the arrays, and of the numbers that had a dtype before the loop."""
+        arrays = {(label, view.type, view.ndim) for label, view in self._slots(values).items()}
+        return arrays | {
+            (n, stored_type(values[n])) for n in self.typed if _is_typed(values.get(n))
+        }
 
     def _passing(self, label: str, view: View) -> set[Any]:
         """Its memories that will not last: those of this iteration, and others' homes."""

@@ -172,6 +172,8 @@ def _runs(t: Translator, node: ast.For | ast.While, steps: Range | None) -> bool
     if isinstance(node, ast.For):
         return steps is not None and t.tracer.is_at_most(ir.const(1), steps.extent)
     holds = ir.const(False, BOOL)
+    if assigned_names([node.test]):
+        return False
     with t.tracer.nested("trial") as effects:
         holds = t.condition(node.test)
     return not effects and bool(t.tracer.decide(holds))

@@ -208,11 +208,13 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
     pending = list(nodes)
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names[node.id] = None
+        elif isinstance(node, ast.alias):
+            names[node.asname or node.name.partition(".")[0]] = None
         elif isinstance(node, ast.FunctionDef):
             names[node.name] = None
-        elif not isinstance(node, ast.expr) or isinstance(node, ast.Tuple | ast.List | ast.Starred):
+        elif not isinstance(node, ast.Lambda | ast.GeneratorExp | ast.ListComp):
             pending += ast.iter_child_nodes(node)
     return sorted(names)
 

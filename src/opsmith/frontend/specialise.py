@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ..forks import COMPILER_LOCK
 from ..ir import expr as ir
@@ -21,13 +21,14 @@ from ..language.arrays.core import as_array
 from ..language.errors import Mistake, ReadOnly, Retry
 from ..language.machine import Processor
 from ..language.memory import copy_into, empty_like
-from ..language.number import Number, are_python, describe, is_number, stored_as, weak
+from ..language.number import Number, describe, is_number, stored_as, weak
 from ..language.tensor import View, identity_steps, size_expr
-from . import loops, statements  # noqa: F401 - importing them registers their syntax
+from . import loops, names, statements  # noqa: F401 - importing them registers their syntax
 from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
+from .results import Form, flattened
 from .temporaries.placement import settle_temporaries
 from .tracer import Tracer, Unreachable, whole_view
 from .translator import Closure, Hints, Translator, available
@@ -45,8 +46,8 @@ class TensorArgument(NamedTuple):
 class NeedsMutable(Retry):
     """The function stores to these arguments, whose kinds are inferred."""
 
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
+    def __init__(self, written: set[str]) -> None:
+        self.names = written
 
 
 @dataclass
@@ -54,11 +55,9 @@ class Specialisation:
     program: Program
     guards: list[Guard]
     hints: Hints
-    returns: Literal["none", "tensor", "tuple"] = "none"
+    form: Form = field(default_factory=Form)
     tensors: list[TensorArgument] = field(default_factory=list)
     outs: Sequence[TensorArgument] | None = None
-    # The results that are numbers, by position, and whether each is Python's rather than NumPy's.
-    numbers: dict[int, bool] = field(default_factory=dict)
     # Compiling uses `program` up. This makes another, perhaps for another processor.
     again: Callable[[Processor], Specialisation] | None = None
 
@@ -121,8 +120,8 @@ class Trace:
                 if self.tracer.temporaries:
                     settle_temporaries(self.tracer)
         except Mistake as mistake:
-            if isinstance(mistake, ReadOnly) and (names := self._inferred_among(mistake.memories)):
-                raise NeedsMutable(names) from None
+            if isinstance(mistake, ReadOnly) and (found := self._inferred_among(mistake.memories)):
+                raise NeedsMutable(found) from None
             raise mistake.at(pool.location) from None
         except RecursionError:
             too_deep = Mistake("this is nested too deeply", "Split it into several statements.")
@@ -143,8 +142,8 @@ class Trace:
         earlier = (
             origin for memory in memories for origin in [self.tracer.origins.get(memory)] if origin
         )
-        names = {memory.name for memory in memories if memory.role == "input"}
-        return (names & self.definition.may_become_mutable()).union(
+        inputs = {memory.name for memory in memories if memory.role == "input"}
+        return (inputs & self.definition.may_become_mutable()).union(
             *map(self._inferred_among, earlier)
         )
 
@@ -226,17 +225,14 @@ class Trace:
         return whole_view(buffer, shape)
 
     def _return(self, value: Any) -> None:
-        many = isinstance(value, tuple | list)
-        views = list(value) if many else [] if value is None else [value]
-        self.result.returns = "tuple" if many else "tensor" if views else "none"
-        for position, view in enumerate(views):
-            if is_number(view):
-                self.result.numbers[position] = are_python(view)
-            elif not isinstance(view, ArrayOperators):
+        views = list(flattened(value))
+        for view in views:
+            if not is_number(view) and not isinstance(view, ArrayOperators):
                 raise Mistake(
                     f"an operator returns tensors, numbers or None, not {describe(view)}",
-                    "Return one of those, or a flat tuple of tensors and numbers.",
+                    "Return one of those, or a tuple of them.",
                 )
+        self.result.form = Form.of(value, self.definition.follows_numpy)
         views = list(map(as_array, views))
         self._check_outs(views)
         for strides in self.out_strides:  # code that always fails never gets here, and has none

@@ -1,6 +1,6 @@
 """The state of one translation from Python, and its dispatch on syntax.
 
-`expressions`, `statements`, `loops`, `generators` and `calls` register the handlers.
+`expressions`, `statements`, `names`, `loops`, `generators` and `calls` register the handlers.
 """
 
 from __future__ import annotations
@@ -29,14 +29,10 @@ _handlers: dict[type, Callable[[Translator, Any], Any]] = {}
 
 _OUTSIDE = {
     ast.Try: ("try", "Test the condition with `if`, or catch the exception around the call."),
-    ast.Import: ("import", "Import at the top of the module."),
-    ast.ImportFrom: ("import", "Import at the top of the module."),
     ast.Global: ("global", "A kernel may read globals, but not assign them."),
     ast.Nonlocal: ("nonlocal", "Return the new value from the helper."),
     ast.ClassDef: ("class", "Use a tuple, or a NamedTuple defined outside."),
-    ast.Delete: ("del", "Leave it out: values are freed when they are no longer used."),
     ast.Match: ("match", "Use if and elif."),
-    ast.NamedExpr: (":=", "Assign in a statement of its own."),
     ast.Yield: ("yield", "Return a tuple, or write to a tensor."),
     ast.YieldFrom: ("yield", "Return a tuple, or write to a tensor."),
     **dict.fromkeys([ast.Dict, ast.DictComp], ("a dict", "Use a tuple, or om.local.")),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+from ..frontend.results import Form
 from ..frontend.specialise import Specialisation, TensorArgument
 from ..frontend.translator import Hints
 from ..ir import expr as ir
@@ -180,7 +181,9 @@ class Piece:
             remove_dead_code(program)
         _renumber_buffers(program)
         tensors = [TensorArgument(s.element, (0,) * len(s.type.shape), (), s.fixed) for s in inputs]
-        specialisation = Specialisation(program, [], Hints(), "tuple", tensors)
+        specialisation = Specialisation(
+            program, [], Hints(), Form(("tensor",) * len(outputs)), tensors
+        )
         return Finished(specialisation, inputs, outputs, scalars)
 
     @property

@@ -129,7 +129,7 @@ class _NodeTrace(Trace):
         inline_calls(self.program)
 
     def traced(self) -> Traced:
-        is_tuple = self.result.returns == "tuple"
+        is_tuple = self.result.form.is_tuple
         return Traced(self.program, list(self._scalars), is_tuple, self.result.guards)
 
     def exposes_fresh_memory(self) -> bool:

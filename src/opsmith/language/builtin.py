@@ -148,6 +148,7 @@ _RUN_TIME: dict[Any, Function] = {
     zip: _zip,
     enumerate: _enumerate,
     isinstance: _isinstance,
+    itertools.repeat: lambda item, times: Items(0, times, 1, lambda _: item),
     math.fabs: lambda x: abs(unified_floats(x)[0]),
     math.log: _log,
     math.hypot: _hypot,
@@ -181,6 +182,7 @@ _LANEWISE = [
     or (function.__module__ == "math" and function is not math.prod)
 ]
 _COMPILE_TIME = {sorted, str, repr, bin, hex, ord, chr, callable, itertools.product}
+_COMPILE_TIME |= {itertools.combinations, itertools.permutations}
 
 # Over a generator, these are the reductions.
 _REDUCTIONS: dict[Any, reductions.Reduction] = {

@@ -58,6 +58,10 @@ class Reduction:
             type = U64 if type.is_int and not type.signed else I64
         return convert(value, NumberType(type, weak or type is BOOL))
 
+    def in_turn(self, term: Any, is_first: Expr | None) -> Any:
+        """The term, given whether it is the first, if that is known."""
+        return term
+
     def result_type(self, term: NumberType) -> NumberType:
         return NumberType(I64, True) if self.finds_position else term
 

@@ -23,7 +23,7 @@ from .arguments import PythonArguments
 from .devices import device_name, kind_of
 from .operator import Operator
 from .tensor_type import TensorType
-from .variant import CompiledVariant, with_numbers
+from .variant import CompiledVariant
 
 MAX_VARIANTS = 256  # an operator forgets its least recently used specialisations beyond this
 
@@ -86,8 +86,8 @@ class PythonOperator(Operator):
         result = super()._call(args, keywords, interpreted)
         # A GPU's results come back as arrays, even those that are numbers.
         if "device" in keywords or "stream" in keywords or operands.DEFAULT_DEVICE != "cpu":
-            if any(variant.numbers for variant in self._variants) and keywords.get("out") is None:
-                return self._outline(args, keywords).variant.with_numbers(result)
+            if any(variant.restores for variant in self._variants) and keywords.get("out") is None:
+                return self._outline(args, keywords).variant.restored(result)
         return result
 
     def _separate(self, given: operands.Operands) -> None:
@@ -146,8 +146,7 @@ class PythonOperator(Operator):
                 )
         for out, result in given:
             out[...] = result
-        results = with_numbers(results, {} if given else specialisation.numbers)
-        return tuple(results) if specialisation.returns == "tuple" else next(iter(results), None)
+        return specialisation.form.restored(results)
 
 
 @contextmanager

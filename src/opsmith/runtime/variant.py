@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _native
 from ..compiler.driver import compile_program
 from ..compiler.gpu import compile_for_gpu
@@ -111,31 +109,20 @@ class CompiledVariant(Variant):
         self.consts, self.guards = consts, specialisation.guards
         self.set_conditions(self.consts, self.guards)
         self.name, self.failures = program.name, program.failures
-        self.returns_tuple = specialisation.returns == "tuple"
-        self.numbers, self.returns_numbers = specialisation.numbers, bool(specialisation.numbers)
+        self.form = form = specialisation.form
+        self.returns_tuple, self.restores = form.is_tuple, not form.is_plain
         self.device, self.again = device, specialisation.again
         gpu = device.gpu
         code = compile_for_gpu(program, gpu.target) if gpu else compile_program(program)
         self.load(interface_of(specialisation), code, device, messages)
         loaded_variants[self.addresses[1]] = self
 
-    def with_numbers(self, result: Any) -> Any:
-        if isinstance(result, tuple):
-            return tuple(with_numbers(result, self.numbers))
-        return with_numbers([result], self.numbers)[0]
+    def restored(self, outputs: Any) -> Any:
+        return self.form.restored(outputs)
 
     def exception(self, check: int, words: bytes) -> BaseException:
         """What a failed check raises, given the values that it reported."""
         return exception_of(self.failures[check], words)
-
-
-def with_numbers(results: Sequence[Any], numbers: dict[int, bool]) -> list[Any]:
-    """On NumPy's arrays, a result that is a number becomes one. Other tensors keep rank 0."""
-    converted = list(results)
-    for position, is_python in numbers.items():
-        if isinstance(array := converted[position], np.ndarray):
-            converted[position] = array.item() if is_python else array[()]
-    return converted
 
 
 def exception_of(failure: Failure, words: bytes) -> BaseException:

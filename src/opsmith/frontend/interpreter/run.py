@@ -31,6 +31,7 @@ from ..expressions import check_item
 from ..joins import with_types
 from ..kernels import Configured
 from ..nesting import call_operator
+from ..results import flattened
 from ..source import Site, source_of
 from ..specialise import Specialisation
 from ..statements import failed_assertion, raised
@@ -56,12 +57,8 @@ def interpret(
         if captured:
             raise TypeError(f"{definition.name} captures arrays, which the interpreter cannot read")
         return [
-            _array(as_array(view)) for view in _results(hooks.run_operator(definition, values, ()))
+            _array(as_array(view)) for view in flattened(hooks.run_operator(definition, values, ()))
         ]
-
-
-def _results(result: Any) -> Sequence[Any]:
-    return result if isinstance(result, tuple | list) else [] if result is None else [result]
 
 
 def _as_written(
@@ -75,7 +72,7 @@ def _as_written(
     ]
     bound = inspect.BoundArguments(definition.written_signature, definition.assembled(typed)[0])
     with np.errstate(all="ignore"):
-        results = _results(definition.function(*bound.args, **bound.kwargs))
+        results = flattened(definition.function(*bound.args, **bound.kwargs))
     outputs = zip(results, traced.program.outputs, strict=True)
     return [
         np.array(result, numpy_dtype(buffer.type), order="C") for result, (buffer, _) in outputs

@@ -7,10 +7,12 @@ from . import (  # noqa: F401 - importing them registers their functions
     creation,
     differences,
     elementwise,
+    grids,
     indexing,
     joining,
     methods,
     products,
     rearranging,
     statistics,
+    windows,
 )

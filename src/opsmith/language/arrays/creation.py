@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...ir import expr as ir
-from ...ir.indices import unravelled
 from ...ir.types import BOOL, F64, I64, Kind, Type
 from .. import maths
 from ..dtypes import DTYPES, FloatInfo, element_type, finfo, iinfo
 from ..errors import Mistake
-from ..loops import Items, Range
+from ..loops import Range
 from ..machine import require
-from ..number import Number, as_number, is_number, truth, weak
-from ..tensor import View, size_expr, size_exprs
+from ..number import Number, is_number, truth, weak
+from ..tensor import View, size_expr
 from .assignment import as_target, assign
 from .broadcasting import mapped, reader, stretched
 from .core import (
@@ -36,8 +34,8 @@ from .core import (
 )
 from .rearranging import (
     checked_shape,
+    contiguous,
     diagonal,
-    on_own_axis,
     ravel,
     require_order,
     transpose,
@@ -124,6 +122,7 @@ def _copy(keeps_layout: bool, a: Any, order: Any = None) -> Any:
     return copied(as_array(a), keeps_layout=order == "K" if order else keeps_layout)
 
 
+implements("asfortranarray")(lambda a: transpose(contiguous(transpose(a))))
 implements("copy")(partial(_copy, True))
 implements("", "copy")(partial(_copy, False))
 
@@ -196,6 +195,31 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: 
     return apply(np.power, base, linspace(start, stop, num, endpoint))
 
 
+@implements("geomspace")
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
+    first, last = cast(operand(start), F64), cast(operand(stop), F64)
+    require(truth(first * last != 0), ValueError, "Geometric sequence cannot include zero")
+    sign = maths.copysign(1.0, first)
+    powers = linspace(maths.log10(first * sign), maths.log10(last * sign), num, endpoint)
+
+    def value_at(index: Index) -> Any:
+        k, inner = weak(index[0]), sign * maths.pow(10.0, element(powers, index))
+        is_last = (k == powers.size - 1) & bool(endpoint)
+        return maths.where(k == 0, first, maths.where(is_last, last, inner))
+
+    return computed(powers.shape, F64, value_at)
+
+
+@implements("vander")
+def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:  # noqa: N803
+    line = as_array(x)
+    if line.ndim != 1:
+        fail(ValueError, "x must be a one-dimensional array or sequence.")
+    type = common_type_of(line, np.int64(0))
+    powers = arange(checked_shape(line.size if N is None else N)[0])
+    return apply(np.power, as_array(line, type)[:, None], powers if increasing else powers[::-1])
+
+
 def _by_diagonal(test: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> View:  # noqa: N803
     shape, offset = checked_shape((N, N if M is None else M)), size_expr(k)
     return computed(shape, chosen_type(dtype, F64), lambda i: Number([test(i[1] - i[0], offset)]))
@@ -242,87 +266,6 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     assign(writable_diagonal(a), val)
 
 
-@implements("ix_")
-def _open_grid(*args: Any) -> tuple[View, ...]:
-    lines = list(map(as_array, args))
-    if any(line.ndim != 1 or line.type is BOOL for line in lines):
-        raise Mistake("np.ix_ takes integer arrays of rank 1 here", "Index one axis at a time.")
-    return tuple(on_own_axis(line, axis, len(lines)) for axis, line in enumerate(lines))
-
-
-@implements("meshgrid")
-def _meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> tuple[View, ...]:
-    if indexing not in ("xy", "ij"):
-        fail(ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
-    lines, axes = list(map(ravel, xi)), list(range(len(xi)))
-    if indexing == "xy" and len(axes) > 1:
-        axes[:2] = 1, 0
-    shape = tuple(lines[axis].shape[0] for axis in axes)
-    grids = (on_own_axis(line, axis, len(axes)) for line, axis in zip(lines, axes, strict=True))
-    return tuple(copied(g if sparse else stretched(g, shape), keeps_layout=False) for g in grids)
-
-
-def _dense_grid(lines: list[View], type: Type) -> View:
-    def value_at(index: Index) -> Any:
-        value = cast(False, type)
-        for axis, line in enumerate(lines):
-            own = cast(element(line, [index[axis + 1]]), type)
-            value = maths.where(Number([index[0].eq(axis)]), own, value)
-        return value
-
-    return computed((len(lines), *(line.shape[0] for line in lines)), type, value_at)
-
-
-@implements("indices")
-def _indices(dimensions: Any, dtype: Any = None) -> View:
-    return _dense_grid(list(map(arange, checked_shape(dimensions))), chosen_type(dtype, I64))
-
-
-class Grid:
-    """`np.mgrid` or `np.ogrid`."""
-
-    _noun = "grid"
-
-    def __init__(self, is_open: bool) -> None:
-        self.is_open = is_open
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return self._line(key)
-        lines = list(map(self._line, key))
-        type = common_type_of(*lines)
-        if self.is_open:
-            return _open_grid(*(as_array(line, type) for line in lines))
-        return _dense_grid(lines, type)
-
-    def _line(self, key: slice) -> View:
-        start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
-        if type_in(step).kind is not Kind.COMPLEX:
-            return arange(start, key.stop, step)
-        line: View = linspace(cast(start, F64), key.stop, weak(cast(abs(step), I64).expr))
-        return line
-
-
-GRIDS = {id(np.mgrid): Grid(is_open=False), id(np.ogrid): Grid(is_open=True)}
-
-
-@implements("ndindex")
-def _ndindex(*shape: Any) -> Items:
-    sizes = checked_shape(shape[0] if len(shape) == 1 else shape)
-
-    def index_at(position: Any) -> tuple[Number, ...]:
-        return tuple(map(weak, unravelled(as_number(position).expr, size_exprs(sizes))))
-
-    return Items(0, math.prod(sizes), 1, index_at)
-
-
-@implements("ndenumerate")
-def _ndenumerate(arr: Any) -> Items:
-    array = as_array(arr)
-    indices = _ndindex(array.shape)
-    return Items(0, indices.count, 1, lambda k: (indices.item(k), array[indices.item(k)]))
-
-
 def _type_named(value: Any) -> Any:
     return value.dtype if isinstance(value, View | Number) else value
 
@@ -347,4 +290,9 @@ implements("iinfo")(lambda int_type: iinfo(_type_named(int_type)))
 implements("dtype")(lambda dtype: DTYPES[element_type(dtype)])
 implements("issubdtype")(np.issubdtype)
 implements("iscomplexobj")(lambda x: type_in(operand(x)).kind is Kind.COMPLEX)
+implements("isrealobj")(lambda x: type_in(operand(x)).kind is not Kind.COMPLEX)
+implements("isdtype")(lambda dtype, kind: np.isdtype(np.dtype(dtype), kind))
+implements("can_cast")(
+    lambda from_, to, casting="safe": np.can_cast(np.dtype(_type_named(from_)), to, casting)
+)
 implements("isscalar")(is_number)

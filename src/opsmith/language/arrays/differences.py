@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -27,15 +28,17 @@ from .core import (
     cast,
     common_type_of,
     computed,
+    copied,
     element,
     fail,
     replaced,
     uninitialised,
     widest_float,
 )
+from .elementwise import where
 from .joining import concatenate
 from .products import conjugated, contraction
-from .rearranging import at_least, flip, is_known, sliding_windows
+from .rearranging import at_least, flip, is_known, ravel, sliding_windows
 from .reducing import sum_of
 from .registry import implements
 from .ufuncs import apply
@@ -79,6 +82,27 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
         assign(_cut(result, own, -1, None), (cut(-1, None) - cut(-2, -1)) / spacing)
         results.append(result)
     return tuple(results) if results[1:] else results[0]
+
+
+@implements("ediff1d")
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    line = ravel(ary)
+    pieces = [x for x in (to_begin, line[1:] - line[:-1], to_end) if x is not None]
+    return concatenate(pieces, None, dtype=line.dtype)
+
+
+@implements("unwrap")
+def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Any:
+    array = as_array(p)
+    axis, type = axis_in(axis, array.ndim), common_type_of(array, period)
+    steps, half = diff(array, axis=axis), period // 2 if type.is_int else period / 2
+    wrapped = (steps + half) % period - half
+    is_ambiguous = period % 2 == 0 if type.is_int else True
+    wrapped = where((wrapped == -half) & (steps > 0) & is_ambiguous, half, wrapped)
+    jumps = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    result = copied(array, type)
+    assign(_cut(result, axis, 1, None), _cut(array, axis, 1, None) + jumps.cumsum(axis))
+    return result
 
 
 @implements("trapezoid")

@@ -12,7 +12,8 @@ from ...ir.types import BOOL, I64, Kind, Type
 from .. import maths
 from ..dtypes import DTYPES, finfo
 from ..errors import Mistake
-from ..number import Number, are_python, as_number, is_literal, known_integer
+from ..machine import require
+from ..number import Number, are_python, as_number, is_literal, known_integer, truth
 from ..tensor import View
 from .assignment import into
 from .broadcasting import mapped
@@ -60,6 +61,22 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip([*condlist, True], choices, strict=True))):
         result = where(condition, choice, result)
     return result
+
+
+@implements("choose", "choose")
+def _choose(a: Any, choices: Any) -> Any:
+    options = list(map(operand, choices))
+    type = common_type_of(*options)
+
+    def chosen(key: Any, *values: Any) -> Any:
+        own = cast(key, I64)
+        require(truth((own >= 0) & (own < len(values))), ValueError, "invalid choice {}", own)
+        result = cast(values[0], type)
+        for position, value in enumerate(values):
+            result = maths.where(own == position, cast(value, type), result)
+        return result
+
+    return mapped(chosen, type, a, *options)
 
 
 @implements("clip", "clip")
@@ -124,6 +141,10 @@ def _part_of(name: str, x: Any) -> Number:
 
 real = implements("real")(partial(_part, "real"))
 imag = implements("imag")(partial(_part, "imag"))
+
+
+implements("isreal")(lambda x: apply(np.equal, imag(x), 0))
+implements("iscomplex")(lambda x: apply(np.not_equal, imag(x), 0))
 
 
 @implements("angle")

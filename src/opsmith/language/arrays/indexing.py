@@ -38,6 +38,7 @@ from .core import (
     type_in,
 )
 from .creation import arange
+from .joining import resize
 from .rearranging import checked_shape, moveaxis, ravel
 from .registry import implements
 from .selections import Selection
@@ -217,6 +218,19 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
     array = ravel(a) if axis is None else as_array(a)
     axis, key = axis_in(0 if axis is None else axis, array.ndim), _as_key(indices)
     return into(out, select(array, along(axis, as_array(key, I64) if _is_mask(key) else key)))
+
+
+@implements("put", "put")
+def _put(a: Any, ind: Any, v: Any) -> None:
+    keys = ravel(_as_key(ind))
+    assign_selected(as_target(a).flat, keys, resize(v, keys.shape))
+
+
+@implements("putmask")
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    if isinstance(values, View) and not np.can_cast(np.dtype(values.dtype), as_target(a).dtype):
+        fail(TypeError, f"cannot cast {values.type} to {a.type} by the rule 'safe'")
+    assign(a, resize(values, as_target(a).shape), as_array(mask, BOOL))
 
 
 def _keys_along(array: View, indices: Any, axis: Any) -> tuple[Any, ...]:

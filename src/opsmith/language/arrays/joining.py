@@ -9,11 +9,12 @@ from typing import Any
 
 from ...ir import expr as ir
 from ...ir.expr import Expr
+from ...ir.indices import Element
 from .. import maths, views
 from ..errors import Mistake
-from ..machine import require
-from ..number import is_number, truth
-from ..tensor import Size, View, as_shape, size_expr
+from ..machine import machine, require
+from ..number import Number, is_number, truth
+from ..tensor import Size, View, as_shape, size_expr, size_exprs
 from .assignment import assign, into
 from .broadcasting import stretched
 from .core import (
@@ -80,9 +81,44 @@ implements("dstack")(partial(_stack_along, 2, 3))
 
 
 @implements("column_stack")
-def _column_stack(tup: Any) -> Any:
+def column_stack(tup: Any) -> Any:
     pieces = map(as_array, tup)
     return concatenate([p if p.ndim > 1 else transpose(at_least(2, p)) for p in pieces], 1)
+
+
+@implements("block")
+def _block(arrays: Any) -> Any:
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if isinstance(item, list) else 0
+
+    def ranks(item: Any) -> list[int]:
+        return [r for x in item for r in ranks(x)] if depth(item) else [as_array(item).ndim]
+
+    def joined(item: Any) -> Any:
+        if not depth(item):
+            return with_rank(as_array(item), rank)
+        if len(set(map(depth, item))) > 1:
+            fail(ValueError, "List depths are mismatched.")
+        return concatenate(list(map(joined, item)), -depth(item))
+
+    rank = max(depth(arrays), *ranks(arrays))
+    return joined(arrays) if depth(arrays) else copied(as_array(arrays))
+
+
+@implements("resize")
+def resize(a: Any, new_shape: Any) -> Any:
+    line, shape = ravel(a), checked_shape(new_shape)
+    size = size_expr(line.size)
+
+    def value_at(index: Index) -> Any:
+        def read() -> list[Expr]:
+            return list(
+                element(line, [Element(tuple(index), size_exprs(shape)).position() % size]).parts
+            )
+
+        return Number(machine().masked(size > 0, line.type, read))
+
+    return computed(shape, line.type, value_at)
 
 
 implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...ir import expr as ir
 from ...ir.expr import Expr
-from ...ir.types import F64, I64, U64, Kind, integer
+from ...ir.types import F64, I64, U64, integer
 from .. import arithmetic, exact, maths
 from ..errors import Mistake
 from ..machine import machine
@@ -18,10 +18,6 @@ from ..maths import isnan, where
 from ..number import Number, stored_as, stored_type, truth
 
 Kernel = Callable[..., Any]
-
-
-def _is_complex(x: Number) -> bool:
-    return x.type.kind is Kind.COMPLEX
 
 
 def _comparison(op: str, is_swapped: bool = False) -> Kernel:
@@ -61,8 +57,6 @@ def _reciprocal(x: Number) -> Any:
 
 
 def _sign(x: Number) -> Any:
-    if _is_complex(x):
-        return where(x == 0, x, x / abs(x))
     negative = where(x < 0, -1, 0) if x.type.signed else 0
     return where(x > 0, 1, where(isnan(x), x, negative))
 
@@ -78,26 +72,6 @@ def _ignoring_nan(pick: Kernel) -> Kernel:
 def _logaddexp(exp: Kernel, scale: float, a: Number, b: Number) -> Any:
     gap = where(a == b, 0, -abs(a - b))  # Two equal infinities have no difference.
     return maths.maximum(a, b) + maths.log1p(exp(gap)) * scale
-
-
-def _each_part(function: Kernel) -> Kernel:
-    return lambda x: Number([function(Number([part])).expr for part in x.parts])
-
-
-def _sine(real: Kernel, slope: Kernel, is_hyperbolic: bool) -> Kernel:
-    """Extends sin, cos, sinh or cosh to complex numbers, given its derivative."""
-    even, odd = (maths.cos, maths.sin) if is_hyperbolic else (maths.cosh, maths.sinh)
-
-    def kernel(z: Number) -> Any:
-        if not _is_complex(z):
-            return real(z)
-        return Number([(real(z.real) * even(z.imag)).expr, (slope(z.real) * odd(z.imag)).expr])
-
-    return kernel
-
-
-def _logarithm(real: Kernel, base: int) -> Kernel:
-    return lambda x: maths.log(x) / math.log(base) if _is_complex(x) else real(x)
 
 
 def _magnitude(x: Number) -> Expr:
@@ -188,9 +162,9 @@ KERNELS: dict[str, Kernel] = {
     **COMPARISONS,
     **{
         name: getattr(maths, name.replace("arc", "a"))
-        for name in """exp exp2 expm1 log log1p sqrt cbrt tan tanh arcsin arccos arctan arcsinh
-        arccosh arctanh arctan2 hypot copysign floor ceil trunc isnan isinf isfinite minimum
-        maximum""".split()
+        for name in """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh
+        arcsin arccos arctan arcsinh arccosh arctanh arctan2 hypot copysign floor ceil trunc
+        isnan isinf isfinite minimum maximum""".split()
     },
     "add": operator.add,
     "subtract": operator.sub,
@@ -212,15 +186,9 @@ KERNELS: dict[str, Kernel] = {
     "sign": _sign,
     "signbit": _signbit,
     "heaviside": lambda x, at_zero: where(x == 0, at_zero, where(x < 0, 0, _sign(x))),
-    "rint": _each_part(maths.round),
+    "rint": maths.round,
     "fmin": _ignoring_nan(maths.minimum),
     "fmax": _ignoring_nan(maths.maximum),
-    "sin": _sine(maths.sin, maths.cos, is_hyperbolic=False),
-    "cos": _sine(maths.cos, lambda x: -maths.sin(x), is_hyperbolic=False),
-    "sinh": _sine(maths.sinh, maths.cosh, is_hyperbolic=True),
-    "cosh": _sine(maths.cosh, maths.sinh, is_hyperbolic=True),
-    "log2": _logarithm(maths.log2, 2),
-    "log10": _logarithm(maths.log10, 10),
     "logaddexp": partial(_logaddexp, maths.exp, 1.0),
     "logaddexp2": partial(_logaddexp, maths.exp2, 1 / math.log(2)),
     **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.expr import Expr
 from ...ir.types import I64
 from .. import builtin, maths, reductions
 from ..array_operators import ArrayOperators
 from ..dtypes import DType, element_type, find_dtype
 from ..errors import Mistake
 from ..loops import Range, foreach
-from ..machine import follows_numpy
-from ..number import Number, are_python, is_number, weak
+from ..machine import follows_numpy, require
+from ..number import Number, are_python, is_number, truth, weak
 from ..tensor import View
 from . import reducing
 from .broadcasting import mapped
@@ -88,12 +89,22 @@ class PythonReduction(reductions.Reduction):
     def __init__(self, name: str) -> None:
         super().__init__(name, "")
         self._terms: list[Any] = []
+        self._knows_first = True
 
     def as_term(self, value: Any) -> Any:
         if isinstance(value, ArrayOperators) and self.name in ("sum", "prod"):
             return value
         self._terms.append(value)
         return super().as_term(value)
+
+    def in_turn(self, term: Any, is_first: Expr | None) -> Any:
+        """Python's `min` and `max` pass over any NaN but a first one."""
+        if not (self.needs_terms and isinstance(term, Number) and term.type.is_float):
+            return term
+        self._knows_first &= is_first is not None
+        if is_first is None:
+            return term
+        return maths.where(maths.isnan(term) & Number([~is_first]), self.identity(term), term)
 
     def fold(self, terms: list[Any]) -> Any:
         if any(isinstance(term, ArrayOperators) for term in terms):
@@ -102,6 +113,11 @@ class PythonReduction(reductions.Reduction):
         return reductions.Reduction(self.name, "").fold(terms)
 
     def finished(self, result: Any) -> Any:
+        if not self._knows_first:
+            message = (
+                f"{self.name} met NaN in a generator of several clauses; use np.nan{self.name}"
+            )
+            require(truth(~maths.isnan(result)), NotImplementedError, message)
         if not is_number(result) or are_python(*self._terms) or self.name in ("any", "all"):
             return result
         return cast(result, common_type_of(*self._terms, *[0] * (not self.needs_terms)))
@@ -126,6 +142,10 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
         return lambda *bounds: foreach(Range.of(*bounds))
     if function is isinstance and follows_numpy():
         return _isinstance
+    if function is hasattr and args and isinstance(args[0], ArrayOperators | Number):
+        return lambda value, name: hasattr(_class_of(value), name)
+    if function is type and len(args) == 1 and follows_numpy():
+        return _class_of
     if found := _numpy_meaning(function):
         return found
     if function in UFUNC_NAMES and args and goes_to_numpy(*args):
@@ -135,13 +155,18 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
     return _on_scalars(function, args) if follows_numpy() else None
 
 
-def _isinstance(value: Any, classes: Any) -> bool:
-    if isinstance(value, ArrayOperators):
-        return isinstance(value, classes) or issubclass(np.ndarray, classes)
+def _class_of(value: Any) -> Any:
+    """The one that it would have in Python."""
     if isinstance(value, Number):
         kind = (bool, int, float, complex)[value.type.kind]
-        return issubclass(kind if value.is_python else dtype_of(value).type, classes)
-    return isinstance(range(0) if type(value) is Range else value, classes)
+        return kind if value.is_python else dtype_of(value).type
+    if isinstance(value, ArrayOperators):
+        return np.ndarray
+    return range if type(value) is Range else type(value)
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    return issubclass(_class_of(value), classes) or isinstance(value, classes)
 
 
 def _cast_to(dtype: Any, args: list[Any]) -> Function | None:

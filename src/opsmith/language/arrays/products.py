@@ -12,6 +12,7 @@ import numpy as np
 from ...ir.expr import Expr
 from ...ir.types import BOOL, Kind
 from .. import views
+from ..errors import Mistake
 from ..machine import machine, require
 from ..number import Number, known_integer
 from ..tensor import Size, View
@@ -25,10 +26,12 @@ from .core import (
     cast,
     common_type_of,
     computed_or_scalar,
+    copied,
     element,
     fail,
     standing_for_view,
 )
+from .creation import eye
 from .joining import stack
 from .rearranging import diagonal, moveaxis, ravel, with_rank
 from .reducing import sum_of
@@ -130,6 +133,26 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = _require_aligned(conjugated(moveaxis(x1, axis, -1)), moveaxis(x2, axis, -1), [-1], [-1])
     factors = [(array, range(-array.ndim, 0)) for array in (a, b)]
     return contraction(factors, range(-max(a.ndim, b.ndim), -1))
+
+
+implements("matvec")(lambda x1, x2: matmul(x1, as_array(x2)[..., None])[..., 0])
+implements("vecmat")(lambda x1, x2: matmul(conjugated(as_array(x1))[..., None, :], x2)[..., 0, :])
+
+
+@implements("linalg.matrix_power")
+def _matrix_power(a: Any, n: Any) -> Any:
+    matrix, power = as_array(a), known_integer(n, "the power of a matrix")
+    if power < 0:
+        raise Mistake("a negative power of a matrix needs its inverse", "Pass the inverse in.")
+    _require_aligned(matrix, matrix, [-1], [-2])
+    if power < 2:
+        return (
+            matrix
+            if power
+            else copied(stretched(eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape))
+        )
+    half = _matrix_power(matrix, power // 2)
+    return matmul(matmul(half, half), matrix) if power % 2 else matmul(half, half)
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, out: Any = None) -> Any:

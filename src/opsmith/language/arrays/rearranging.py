@@ -76,6 +76,13 @@ def moveaxis(a: Any, source: Any, destination: Any) -> View:
     return moved
 
 
+@implements("rollaxis")
+def _rollaxis(a: Any, axis: Any, start: Any = 0) -> View:
+    rank = as_array(a).ndim
+    source, before = axis_in(axis, rank), rank if start == rank else axis_in(start, rank)
+    return moveaxis(a, source, before - (source < before))
+
+
 @implements("expand_dims")
 def expand_dims(a: Any, axis: Any) -> View:
     array = as_array(a)
@@ -191,7 +198,7 @@ def flatten(a: Any, order: Any = "C") -> View:
 
 
 @implements("ascontiguousarray")
-def _ascontiguousarray(a: Any, dtype: Any = None) -> View:
+def contiguous(a: Any, dtype: Any = None) -> View:
     array = at_least(1, a)
     if dtype is not None and array.dtype != dtype:
         return copied(array, element_type(dtype), keeps_layout=False)
@@ -295,6 +302,11 @@ def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> 
 
 implements("split")(partial(_split, True))
 implements("array_split")(partial(_split, False))
+implements("vsplit")(lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, 0))
+implements("dsplit")(lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, 2))
+implements("hsplit")(
+    lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, int(ary.ndim > 1))
+)
 implements("shape")(lambda a: as_array(a).shape)
 implements("ndim")(lambda a: as_array(a).ndim)
 implements("size")(

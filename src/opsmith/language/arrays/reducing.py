@@ -39,6 +39,7 @@ from .core import (
     type_in,
     uninitialised,
 )
+from .joining import concatenate
 from .rearranging import at_least, ravel
 from .registry import implements
 from .selections import Selection
@@ -358,3 +359,18 @@ def _cumulative(
 for _name, _ufunc in ("cumsum", np.add), ("cumprod", np.multiply):
     implements(_name, _name)(partial(_cumulative, _ufunc, False))
     implements(f"nan{_name}")(partial(_cumulative, _ufunc, True))
+
+
+def _with_initial_total(
+    ufunc: np.ufunc, x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+) -> Any:
+    if axis is None and as_array(x).ndim > 1:
+        fail(ValueError, "an array of rank 2 or more needs an `axis`")
+    totals = _cumulative(ufunc, False, x, axis, dtype)
+    own = axis_in(axis or 0, totals.ndim)
+    first = stretched(as_array(ufunc.identity, totals.type), replaced(totals.shape, own, 1))
+    return concatenate([first, totals], own) if include_initial else totals
+
+
+implements("cumulative_sum")(partial(_with_initial_total, np.add))
+implements("cumulative_prod")(partial(_with_initial_total, np.multiply))

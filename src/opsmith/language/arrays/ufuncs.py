@@ -16,6 +16,7 @@ from ..maths import where as choose
 from ..number import are_python, is_literal
 from .assignment import as_target, update
 from .broadcasting import mapped
+from .complex_kernels import COMPLEX_KERNELS
 from .core import are_same_shape, as_typed, asking_numpy, cast, dtype_of, fail, operand, type_in
 from .kernels import COMPARISONS, KERNELS
 from .selections import Selection
@@ -42,6 +43,8 @@ def loop_types(
 def on_numbers(ufunc: np.ufunc, types: list[Type]) -> Callable[..., list[Any]]:
     """The ufunc as a function of numbers, which gives a list of its results."""
     kernel, is_comparison = KERNELS[ufunc.__name__], ufunc.__name__ in COMPARISONS
+    if types[0].kind is Kind.COMPLEX:
+        kernel = COMPLEX_KERNELS.get(ufunc.__name__, kernel)
 
     def as_input(value: Any, type: Type) -> Any:
         if is_comparison and type.is_int and are_python(value) and not _is_huge(value):

@@ -1,0 +1,66 @@
+"""What a function returns, apart from the tensors: how they nest, and which are numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..language.number import are_python, is_number
+from .joins import same_sequence
+
+
+def flattened(result: Any) -> Iterator[Any]:
+    if isinstance(result, tuple | list):
+        for item in result:
+            yield from flattened(item)
+    elif result is not None:
+        yield result
+
+
+def each_replaced(result: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(result, tuple | list):
+        return same_sequence(result, [each_replaced(item, function) for item in result])
+    return None if result is None else function(result)
+
+
+def _kind(leaf: Any) -> str:
+    return "tensor" if not is_number(leaf) else "python" if are_python(leaf) else "numpy"
+
+
+@dataclass(frozen=True)
+class Form:
+    """The result, with "tensor", or for a number "python" or "numpy", in each output's place."""
+
+    kinds: Any = None
+
+    @staticmethod
+    def of(result: Any, follows_numpy: bool) -> Form:
+        kinds = each_replaced(result, _kind)
+        return Form(
+            tuple(kinds) if isinstance(kinds, list | tuple) and not follows_numpy else kinds
+        )
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.kinds, tuple | list)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the outputs, or a tuple of them, are the result as they stand."""
+        items = self.kinds if type(self.kinds) is tuple else [self.kinds]
+        return self.kinds is None or all(item == "tensor" for item in items)
+
+    def restored(self, outputs: Any) -> Any:
+        """On NumPy's arrays, a result that is a number becomes one. Other tensors keep rank 0."""
+        following = flattened(outputs)
+
+        def output(kind: str) -> Any:
+            array = next(following)
+            if kind == "tensor" or not isinstance(array, np.ndarray):
+                return array
+            return array.item() if kind == "python" else array[()]
+
+        return each_replaced(self.kinds, output)
