@@ -189,6 +189,7 @@ def copies(a):
     part[0] = 50
     row += 1
     a.flat[1] = 7
+    a.flat[[0, -1]] = 8
     return alias.sum(), a[range(len(a)), 0].astype("f"), isinstance(a, np.ndarray)
 
 

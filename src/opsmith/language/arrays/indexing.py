@@ -188,7 +188,8 @@ def select(array: View, key: Any) -> Any:
 
 
 def assign_selected(array: View, key: Any, value: Any) -> None:
-    keys, are_together = _keys(as_target(array), key)
+    array = View(**vars(as_target(array)))  # A slice of `x.flat` would be a copy.
+    keys, are_together = _keys(array, key)
     if not any(map(_is_mask, keys)):
         picked = _Picked.of(array, keys, are_together)
         source = as_source(value, array, len(picked.shape) + len(picked.others))
