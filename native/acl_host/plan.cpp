@@ -200,7 +200,8 @@ void Plan::run(void *const *addresses, void *workspace, aclrtStream stream) cons
                            scalars_.data(),
                            reach(workspace, workspace_size(), stream),
                            nullptr,
-                           provider.load()->checkpoint()};
+                           provider.load()->checkpoint(),
+                           {}};
   if (reinterpret_cast<uintptr_t>(args.workspace) % OPSMITH_ALIGNMENT) {
     args.workspace = copies.emplace_back(Device::host(), workspace_size()).data();
   }

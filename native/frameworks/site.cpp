@@ -81,6 +81,7 @@ class Item {
                              words_.data(),
                              executor->workspace_size ? scratch(executor->workspace_size) : nullptr,
                              nullptr,
+                             {},
                              {}};
     require(executor->launch(executor.get(), &args, &error_));
     for (const auto &[from, to] : wide) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "runtime/kernel_run.h"
 #include "runtime/status.h"
@@ -20,8 +21,15 @@ class Machine {
  public:
   Machine(KernelContext *context, void *const *buffers)
       : run_(*static_cast<KernelRun *>(context)),
-        program_(*static_cast<const GpuProgram *>(run_.code)),
-        buffers_(buffers) {}
+        program_(*static_cast<const GpuProgram *>(run_.code)) {
+    if (buffers) buffers_.assign(buffers, buffers + program_.buffer_count);
+  }
+
+  ~Machine() {
+    if (blocks_.empty()) return;
+    BlankError ignored;  // Whoever waits for the stream is told.
+    reporting(&ignored, [&] { return program_.device.synchronise(run_.stream), OPSMITH_OK; });
+  }
 
   // Nonzero if it stops early.
   int run(Stage GpuProgram::*which, const int64_t *parameters, int64_t *sizes, int64_t *bytes) {
@@ -67,6 +75,17 @@ class Machine {
           if (state_.empty() && fetch_state()) return 1;
           r[n[0]] = wrapped(state_[n[1]], n[2]);
           break;
+        case Step::kReserve:
+          reserve(n[2], r[n[0]], r[n[1]]);
+          break;
+        case Step::kOutput: {
+          std::vector<int64_t> shape;
+          for (size_t k = 1; k + 1 < n.size(); ++k) shape.push_back(r[n[k]]);
+          void *address = run_.output(&run_, n[0], shape.data());
+          if (!address) return 1;
+          buffers_[n.back()] = address == &run_ ? state() : address;  // Any will do if it is empty.
+          break;
+        }
         case Step::kLaunch:
           launch(n, r);
           if (++launches_ % kLaunchesInFlight == 0 && fetch_state()) return 1;
@@ -100,6 +119,19 @@ class Machine {
  private:
   void *state() const { return buffers_[program_.state_buffer]; }
 
+  // Makes room for a buffer whose size plan could not know, and keeps some of its bytes.
+  void reserve(int buffer, size_t bytes, size_t kept) {
+    Block &block = blocks_[buffer];
+    if (block.data() && block.bytes() >= bytes) return;
+    Block larger(program_.device, std::max({bytes, 2 * block.bytes(), size_t{1}}));
+    if (kept)
+      program_.device.copy(larger.data(), block.data(), kept, Device::Route::kWithin, run_.stream);
+    if (block.data()) program_.device.synchronise(run_.stream);
+    block = std::move(larger);
+    buffers_.resize(std::max<size_t>(buffers_.size(), buffer + 1));
+    buffers_[buffer] = block.data();
+  }
+
   void launch(const std::vector<int> &numbers, const std::vector<int64_t> &r) {
     KernelCall call;
     call.function = program_.functions[numbers[0]];
@@ -114,8 +146,9 @@ class Machine {
 
   KernelRun &run_;
   const GpuProgram &program_;
-  void *const *buffers_;
-  std::vector<int64_t> state_;  // empty if the device may have changed it
+  std::vector<void *> buffers_;
+  std::map<int, Block> blocks_;  // of those that it has reserved
+  std::vector<int64_t> state_;   // empty if the device may have changed it
   int64_t launches_ = 0;
 };
 
@@ -123,14 +156,16 @@ class Machine {
 
 Step::Step(const std::string &name, std::vector<int> numbers)
     : operation(find_operation(name)), numbers(std::move(numbers)) {
-  constexpr const char *kNames[] = {"move",      "jump",      "jump_unless", "repeat", "fail",
-                                    "set_bytes", "set_sizes", "fetch",       "launch"};
+  constexpr const char *kNames[] = {"move",   "jump",      "jump_unless", "repeat",
+                                    "fail",   "set_bytes", "set_sizes",   "fetch",
+                                    "launch", "reserve",   "output"};
   kind = Kind(std::find(kNames, kNames + kCompute, name) - kNames);
   if (kind == kCompute && !operation) throw Refusal(OPSMITH_FAILED, "the host has no " + name);
 }
 
 void use_program(Kernel &kernel, GpuProgram program) {
   kernel.is_for_device = true;
+  program.buffer_count = kernel.tensors.size() + kernel.outputs.size() + kernel.workspace_count;
   kernel.plan = [](KernelContext *context, const int64_t *parameters, int64_t *sizes,
                    int64_t *bytes) {
     return Machine(context, nullptr).run(&GpuProgram::plan, parameters, sizes, bytes);

@@ -22,6 +22,8 @@ struct Step {
     kSetSizes,
     kFetch,
     kLaunch,
+    kReserve,
+    kOutput,
     kCompute
   };
 
@@ -44,6 +46,7 @@ struct GpuProgram {
   int parameter_count;
   int state_buffer, state_words;  // where kernels leave failures and single values
   bool can_fail;
+  int buffer_count = 0;  // of those that a launch is given
 };
 
 // Fills in the kernel's code.

@@ -40,6 +40,7 @@ class Call {
   SmallVector<int64_t, 24> key;
   int out_count = 0;
   bool gives_torch = false;
+  bool is_converted = false;  // Python has converted the arguments, and will convert the outputs.
   PyObject *outs = nullptr;
   Device *device = nullptr;  // null for NumPy arrays
   Stream *stream = nullptr;

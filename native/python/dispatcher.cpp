@@ -145,6 +145,7 @@ nb::object Dispatcher::run(nb::list values, nb::handle outs, Device &device, nb:
                            nb::handle made, Variant::Mode mode, nb::list access) const {
   Call call;
   take(call, values);
+  call.is_converted = true;
   bool accepted = call.add_outs(outs.ptr()) &&
                   (mode == Variant::Mode::kPlan || call.place(stream.ptr(), device_kind));
   if (!accepted) throw nb::type_error("unchecked arguments");

@@ -2,18 +2,21 @@
 
 #include "errors.h"
 #include "patience.h"
+#include "runtime/late.h"
 #include "torch_results.h"
 #include "torch_tensors.h"
 
 namespace opsmith::python {
 namespace {
 
-// `make(layout)` gives a new output. For one that is an argument, `skip()` is called instead.
+// `make(layout)` gives a new output. For one that is late or is an argument, `skip()` is called
+// instead.
 template <class Make, class Skip>
 nb::object make_result(const Planned &planned, const Call &call, Make make, Skip skip) {
   if (call.outs) return nb::borrow(call.outs);
   const opsmith_executor &executor = *planned.executor;
   auto output = [&](int k) -> nb::object {
+    if (opsmith_is_late(executor.outputs + k)) return skip(), nb::none();
     if (!executor.same_as || executor.same_as[k] < 0) return make(executor.outputs[k]);
     skip();
     return nb::borrow(call.arrays[executor.same_as[k]].object);
@@ -29,10 +32,27 @@ nb::object make_result(const Planned &planned, const Call &call, Make make, Skip
   return result;
 }
 
+// A late output takes the place of None.
+void fill_in(nb::object &result, int position, nb::object output) {
+  if (!PyTuple_Check(result.ptr())) return void(result = output);
+  PyTuple_SetItem(result.ptr(), position, output.release().ptr());
+}
+
 PyObject *delivered(const Planned &planned, const Call &call, nb::object outputs) {
   if (!planned.variant.restores || call.outs) return outputs.release().ptr();
-  return nb::handle(planned.self).attr("restored")(outputs).release().ptr();
+  const char *method = call.is_converted ? "unrestored" : "restored";
+  return nb::handle(planned.self).attr(method)(outputs).release().ptr();
 }
+
+// A device's stream for one launch.
+struct OwnStream {
+  Device &device;
+  void *handle = nullptr;
+
+  ~OwnStream() {
+    if (handle) device.close_stream(handle);
+  }
+};
 
 Launch::Use use_of(const Variant &variant, const Call &call, int position) {
   const Array &array = call.arrays[position];
@@ -58,12 +78,16 @@ PyObject *launch_on_arrays(Planned planned, const Call &call) {
     addresses.push_back(array.data);
     if (array.is_torch && array.access) mark_torch_written(array.object);
   }
+  auto make = call.gives_torch ? new_torch_tensor : new_array;
   nb::object result = make_result(
       planned, call,
-      [&](const opsmith_layout &layout) {
-        return (call.gives_torch ? new_torch_tensor : new_array)(layout, &addresses.emplace_back());
-      },
+      [&](const opsmith_layout &layout) { return make(layout, &addresses.emplace_back()); },
       [&] { addresses.push_back(nullptr); });
+  auto make_late = [&](int position, const opsmith_layout &layout) {
+    Gil gil;
+    void *data;
+    return fill_in(result, position, make(layout, &data)), data;
+  };
   Block workspace;
   if (executor.workspace_size) workspace = Block(Device::host(), executor.workspace_size);
 
@@ -74,7 +98,8 @@ PyObject *launch_on_arrays(Planned planned, const Call &call) {
                            call.scalars.data(),
                            workspace.data(),
                            nullptr,
-                           patience.checkpoint()};
+                           patience.checkpoint(),
+                           allocator_of(make_late)};
   BlankError error;
   const Team *before = has_torch ? borrow_threads(torch_team()) : nullptr;
   opsmith_status status = executor.launch(&executor, &args, &error);
@@ -117,8 +142,18 @@ PyObject *launch_on_tensors(Planned planned, const Call &call) {
   if (!device.is_host()) launch->bytes += workspace_size;  // many may be in flight
   nb::object result = make_result(planned, call, make_output,
                                   [&] { launch->add(nullptr, Launch::Use::kOverwrite); });
+  auto make_late = [&](int position, const opsmith_layout &layout) -> void * {
+    Gil gil;
+    nb::object tensor = allocate(layout);
+    return fill_in(result, position, tensor), storage_of(tensor.ptr())->memory->data();
+  };
   launch->executor = std::move(planned.executor);
-  if (stream) {
+  OwnStream own{device};
+  if (has_late_output(*launch->executor)) {  // The call must wait, to know what it returns.
+    launch->allocator = allocator_of(make_late);
+    if (EventPtr last = stream ? stream->last() : nullptr) wait_for(last);
+    if (stream) own.handle = device.open_stream();
+  } else if (stream) {
     launch->origin = find_origin(planned.self);
     Launch::enqueue(std::move(launch), *stream);
     return delivered(planned, call, std::move(result));
@@ -131,8 +166,8 @@ PyObject *launch_on_tensors(Planned planned, const Call &call) {
   for (const EventPtr &source : launch->sources) require_success(source);
   Patience patience;
   BlankError error;
-  opsmith_status status = launch->run_here(call.lent ? call.lent->handle : nullptr, !lends_memory,
-                                           patience.checkpoint(), &error);
+  opsmith_status status = launch->run_here(call.lent ? call.lent->handle : own.handle,
+                                           !lends_memory, patience.checkpoint(), &error);
   patience.finish();
   if (status) return raise(planned.self, status, error);
   for (const Array *out = call.arrays.end() - call.out_count; out < call.arrays.end(); ++out) {

@@ -35,7 +35,7 @@ std::vector<TensorSpec> specs(nb::handle records) {
     found.push_back({field<int>(r, "dtype"), field<int>(r, "rank"), field<bool>(r, "strided"),
                      field<std::vector<int>>(r, "strides"),
                      field<bool>(r, "is_written") ? OPSMITH_WRITES : OPSMITH_READS,
-                     field<std::vector<int>>(r, "order")});
+                     field<std::vector<int>>(r, "order"), field<bool>(r, "is_late")});
   }
   return found;
 }

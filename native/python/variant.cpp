@@ -101,6 +101,9 @@ void Variant::check_outs(const Call &call, const opsmith_executor &executor) con
       refuse(PyExc_TypeError, "must have dtype " + std::string(dtype_name(wanted.dtype)),
              dtype_name(given.dtype));
     }
+    if (opsmith_is_late(&wanted)) {
+      refuse(PyExc_TypeError, "cannot take a result whose size depends on data", "one");
+    }
     if (!same_shape(wanted, given)) {
       refuse(PyExc_ValueError, "must have shape " + shape_text(wanted), shape_text(given));
     }

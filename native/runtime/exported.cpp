@@ -11,14 +11,15 @@
 namespace opsmith {
 namespace {
 
-// Format 2 has the tables of format 1, and code that may call all of `KernelContext`.
-constexpr int64_t kFormat = 2;
+// Each format's code may call more of `KernelContext`. Format 3 also has late outputs.
+constexpr int64_t kFormat = 3;
+enum Placement { kContiguous, kStrided, kLate };
 
 struct ExportedKernel {
   PlanFunction plan;
   LaunchFunction launch;
   // Lists, each after its length: tensors, outputs and planned scalars. Then the numbers of
-  // scalars, workspaces and messages. A tensor is its dtype, rank, `strided` and list of strides.
+  // scalars, workspaces and messages. A tensor is its dtype, rank, placement and list of strides.
   const int64_t *numbers;
   const char *const *messages;
   const char *signature;
@@ -41,7 +42,12 @@ Kernel read_kernel(const char *name, const ExportedKernel &exported) {
     for (int count = number(); count--;) items.push_back(read());
     return items;
   };
-  auto tensor = [&] { return TensorSpec{number(), number(), number() != 0, list(number)}; };
+  auto tensor = [&] {
+    int dtype = number(), rank = number(), placement = number();
+    TensorSpec spec{dtype, rank, placement == kStrided, list(number)};
+    spec.is_late = placement == kLate;
+    return spec;
+  };
   Kernel kernel;
   kernel.name = name;
   kernel.tensors = list(tensor);

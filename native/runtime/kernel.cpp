@@ -6,6 +6,7 @@
 
 #include "executor_cache.h"
 #include "kernel_run.h"
+#include "late.h"
 #include "layout.h"
 #include "observer.h"
 #include "small_vector.h"
@@ -43,6 +44,7 @@ opsmith_status explained(opsmith_status status, const Kernel &kernel, opsmith_er
 
 bool matches(const TensorSpec &spec, const opsmith_layout &given) {
   if (spec.dtype != given.dtype || spec.rank != given.rank) return false;
+  if (spec.is_late) return opsmith_is_late(&given);
   for (int axis = 0; axis < given.rank; ++axis) {
     if (given.shape[axis] < 0 || given.shape[axis] > OPSMITH_MAX_SIZE) return false;
   }
@@ -73,12 +75,12 @@ class KernelExecutor final : public SharedExecutor {
   explicit KernelExecutor(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {
     launch = [](opsmith_executor *self, const opsmith_launch_args *args, opsmith_error *error) {
       auto &executor = *static_cast<KernelExecutor *>(self);
-      if (Observer *watching = observer()) return executor.show(*watching, *args, error);
-      return executor.run(&Kernel::launch, *args, error);
+      if (Observer *watching = observer()) return executor.show(*watching, in_full(*args), error);
+      return executor.run(&Kernel::launch, in_full(*args), error);
     };
     if (!kernel_->finish) return;
     finish = [](opsmith_executor *self, const opsmith_launch_args *args, opsmith_error *error) {
-      return static_cast<KernelExecutor *>(self)->run(&Kernel::finish, *args, error);
+      return static_cast<KernelExecutor *>(self)->run(&Kernel::finish, in_full(*args), error);
     };
   }
 
@@ -118,6 +120,10 @@ class KernelExecutor final : public SharedExecutor {
   bool outputs_hold(const std::vector<int64_t> &bytes) const {
     const int64_t *size = sizes_.data();
     for (size_t k = 0; k < kernel_->outputs.size(); ++k) {
+      if (kernel_->outputs[k].is_late) {
+        size += kernel_->outputs[k].rank;
+        continue;
+      }
       int64_t total = opsmith_dtype_size(kernel_->outputs[k].dtype);
       for (int axis = 0; axis < kernel_->outputs[k].rank; ++axis, ++size) {
         if (*size < 0 || __builtin_mul_overflow(total, *size, &total)) return false;
@@ -133,7 +139,8 @@ class KernelExecutor final : public SharedExecutor {
       for (int64_t position = output.rank, stride = 1; position--;) {
         int axis = output.order.empty() ? position : output.order[position];
         strides[axis] = output.strided ? args.outputs[layouts_.size()].strides[axis] : stride;
-        stride *= shape[axis];
+        shape[axis] = std::max<int64_t>(shape[axis], OPSMITH_LATE_SIZE);
+        stride *= std::max<int64_t>(shape[axis], 0);
       }
       layouts_.push_back({output.dtype, output.rank, shape, strides});
       shape += output.rank;
@@ -141,22 +148,25 @@ class KernelExecutor final : public SharedExecutor {
     }
     outputs = layouts_.data();
     output_count = static_cast<int32_t>(layouts_.size());
+    is_late_ = has_late_output(*this);
   }
 
   const char *fault_in(const opsmith_launch_args &args) const {
     const Kernel &kernel = *kernel_;
-    if (args.size < sizeof args || (args.stream != nullptr) != kernel.is_for_device) {
+    if (args.size < kFirstLaunchArgsBytes || (args.stream != nullptr) != kernel.is_for_device) {
       return "the launch's arguments are not valid";
     }
     if ((kernel.scalar_count && !args.scalars) || (workspace_size && !args.workspace) ||
         (!kernel.tensors.empty() && !args.tensors) || (output_count && !args.outputs)) {
       return "the launch lacks its tensors, outputs, scalars or workspace";
     }
+    if (is_late_ && !args.allocator.function) {
+      return "the size of a result depends on data, so the launch needs an allocator";
+    }
     return nullptr;
   }
 
-  [[gnu::cold, gnu::noinline]] opsmith_status show(Observer &watching,
-                                                   const opsmith_launch_args &args,
+  [[gnu::cold, gnu::noinline]] opsmith_status show(Observer &watching, opsmith_launch_args args,
                                                    opsmith_error *error) const {
     const Kernel &kernel = *kernel_;
     auto launch_on = [&](void *stream) {
@@ -165,6 +175,8 @@ class KernelExecutor final : public SharedExecutor {
       return run(&Kernel::launch, own, error);
     };
     if (fault_in(args)) return run(&Kernel::launch, args, error);
+    RepeatedOutputs late(args.allocator);
+    args.allocator = allocator_of(late);
     return reporting(error, [&] {
       auto kind = kernel.code ? ObservedLaunch::kPython : ObservedLaunch::kExported;
       const void *code = kernel.code ? kernel.code.get() : reinterpret_cast<void *>(kernel.launch);
@@ -179,7 +191,8 @@ class KernelExecutor final : public SharedExecutor {
         seen.is_written.push_back(spec.access);
       }
       for (int k = 0; k < output_count; ++k) {
-        seen.views.push_back({outputs[k], static_cast<char *>(args.outputs[k])});
+        void *data = kernel.outputs[k].is_late ? nullptr : args.outputs[k];
+        seen.views.push_back({outputs[k], static_cast<char *>(data)});
         seen.is_written.push_back(true);
       }
       return watching.launch(seen);
@@ -201,6 +214,8 @@ class KernelExecutor final : public SharedExecutor {
     KernelRun run(args.checkpoint, error);
     run.code = kernel.code.get();
     run.stream = args.stream;
+    run.outputs = outputs;
+    run.allocator = args.allocator;
     (kernel.*stage)(&run, parameters.data(), buffers.data());
     return explained(run.status(), kernel, error);
   } catch (const Refusal &refusal) {
@@ -212,6 +227,7 @@ class KernelExecutor final : public SharedExecutor {
   std::shared_ptr<const Kernel> kernel_;
   std::vector<int64_t> layout_, sizes_, strides_, output_bytes_, offsets_;
   std::vector<opsmith_layout> layouts_;
+  bool is_late_ = false;
 };
 
 class KernelOperator final : public opsmith_operator {

@@ -11,6 +11,7 @@
 namespace opsmith {
 
 struct KernelContext;
+struct SortRequest;
 
 // Runs iterations `begin` to `end`. A reduction leaves its total in `partial`.
 using Iterations = int (*)(KernelContext *, void *environment, int64_t begin, int64_t end,
@@ -33,11 +34,15 @@ struct KernelContext {
   // The threads that `parallel` would use, and the bytes in one core's L2 cache. Since format 2.
   int64_t (*threads)(KernelContext *);
   int64_t (*cache_bytes)(KernelContext *);
+  // Nonzero means stop. Since format 3.
+  int (*sort)(KernelContext *, const SortRequest *);
+  // The memory of a late output of that shape. Null means stop. Since format 3.
+  void *(*output)(KernelContext *, int64_t position, const int64_t *shape);
 };
 
 // `parameters` are each tensor's sizes and strides, the strides of each strided output, and then
 // the scalars; launch also gets each output's bytes. `buffers` are the tensors, the outputs and the
-// workspaces; plan gives the bytes of the last two.
+// workspaces; plan gives the bytes of the last two. Any negative size of a late output is late.
 using PlanFunction = int (*)(KernelContext *, const int64_t *parameters, int64_t *output_sizes,
                              int64_t *buffer_bytes);
 using LaunchFunction = int (*)(KernelContext *, const int64_t *parameters, void *const *buffers);
@@ -51,6 +56,7 @@ struct TensorSpec {
   std::vector<int> strides = {};  // those that the code takes for granted, else kAnyStride
   opsmith_access access = OPSMITH_MAY_WRITE;  // exported tables do not say
   std::vector<int> order = {};  // a dense output's axes from the outermost, unless it is row-major
+  bool is_late = false;
 };
 
 // One compiled specialisation of a Python operator.

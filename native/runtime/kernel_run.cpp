@@ -4,6 +4,9 @@
 #include <cstdio>
 
 #include "cpus.h"
+#include "late.h"
+#include "sort.h"
+#include "status.h"
 #include "thread_pool.h"
 
 namespace opsmith {
@@ -66,13 +69,35 @@ KernelRun::KernelRun(opsmith_checkpoint checkpoint, opsmith_error *error)
   scratch = [](KernelContext *context, int64_t bytes) {
     auto *self = static_cast<KernelRun *>(context);
     void *memory = take_scratch(bytes);
-    if (!memory && self->is_first_to_stop(OPSMITH_NO_MEMORY)) {
-      std::snprintf(self->error_->message, sizeof self->error_->message, "out of memory");
-    }
+    if (!memory) self->lacks_memory("out of memory");
     return memory;
   };
   threads = [](KernelContext *) -> int64_t { return thread_count(); };
   cache_bytes = [](KernelContext *) { return l2_bytes(); };
+  sort = [](KernelContext *context, const SortRequest *request) -> int {
+    auto *self = static_cast<KernelRun *>(context);
+    try {
+      sort_lines(*request, [self] { return self->should_stop(); });
+    } catch (const std::exception &) {
+      self->lacks_memory("out of memory");
+    }
+    return self->status();
+  };
+  output = [](KernelContext *context, int64_t position, const int64_t *shape) {
+    return static_cast<KernelRun *>(context)->allocate_output(position, shape);
+  };
+}
+
+void *KernelRun::allocate_output(int64_t position, const int64_t *shape) try {
+  void *address = late_output(allocator, position, outputs[position], shape);
+  return address ? address : this;  // An empty tensor may have none, and is never touched.
+} catch (const std::exception &thrown) {
+  lacks_memory(thrown.what());
+  return nullptr;
+}
+
+void KernelRun::lacks_memory(const char *message) {
+  if (is_first_to_stop(OPSMITH_NO_MEMORY)) report(OPSMITH_NO_MEMORY, message, error_);
 }
 
 int64_t KernelRun::run_task(Iterations task, void *environment, int64_t count, int64_t step,

@@ -17,6 +17,10 @@ class KernelRun : public KernelContext {
 
   opsmith_status status() const { return status_.load(std::memory_order_relaxed); }
 
+  // What late outputs need.
+  const opsmith_layout *outputs = nullptr;
+  opsmith_allocator allocator{};
+
   // For a device's operator, whose functions are not generated.
   const void *code = nullptr;
   void *stream = nullptr;
@@ -26,6 +30,8 @@ class KernelRun : public KernelContext {
 
   int64_t run_task(Iterations task, void *environment, int64_t count, int64_t step, double cost,
                    char *partials);
+  void *allocate_output(int64_t position, const int64_t *shape);
+  void lacks_memory(const char *message);
   bool should_stop();
   bool is_first_to_stop(opsmith_status status);
 

@@ -94,7 +94,8 @@ opsmith_status Launch::run(void *device_stream, opsmith_checkpoint checkpoint,
            : bytes   ? scratch_.emplace_back(device_, bytes).data()
                      : nullptr,
            device_stream,
-           checkpoint};
+           checkpoint,
+           allocator};
   return executor->launch(executor.get(), &args_, error);
 }
 

@@ -38,6 +38,7 @@ class Launch final : public Task {
   // Give the tensors and then the outputs, in order. An output may be null if it is a tensor.
   void add(std::shared_ptr<Memory> memory, Use use, ptrdiff_t offset = 0);
   std::shared_ptr<Memory> workspace;  // unless it is given, `run` allocates it
+  opsmith_allocator allocator{};      // A launch that needs one must run here.
 
   static void enqueue(std::unique_ptr<Launch> launch, Stream &stream);
 

@@ -13,8 +13,8 @@
 namespace opsmith {
 
 // An exported program may bring another release's runtime. Change this with anything that the two
-// sides share: this file, Device and Job.
-constexpr int kObserverVersion = 1;
+// sides share: this file, Device, Job and the arguments of a launch.
+constexpr int kObserverVersion = 2;
 
 struct ObservedLaunch {
   enum Kind { kPython, kExported, kCpp, kAclnn };

@@ -1,19 +1,13 @@
 #include "scratch.h"
 
-#include <opsmith/opsmith.h>
-
-#include <cstdlib>
-#include <memory>
-#include <new>
 #include <vector>
+
+#include "device.h"
 
 namespace opsmith {
 namespace {
 
-struct Block {
-  std::unique_ptr<void, void (*)(void *)> start{nullptr, std::free};
-  size_t bytes = 0;
-};
+constexpr size_t kMostKeptBytes = 4 << 20;  // in one block
 
 thread_local std::vector<Block> blocks;
 thread_local size_t taken = 0;  // the blocks before this one are in use
@@ -23,19 +17,19 @@ thread_local size_t taken = 0;  // the blocks before this one are in use
 void *take_scratch(size_t bytes) try {
   if (taken == blocks.size()) blocks.emplace_back();
   Block &block = blocks[taken];
-  if (block.bytes < bytes) {
-    bytes = (bytes + OPSMITH_ALIGNMENT - 1) & -size_t{OPSMITH_ALIGNMENT};
-    void *larger = std::aligned_alloc(OPSMITH_ALIGNMENT, bytes);
-    if (!larger) return nullptr;
-    block.start.reset(larger);
-    block.bytes = bytes;
-  }
+  if (!block.data() || block.bytes() < bytes) block = Block(Device::host(), bytes);
   ++taken;
-  return block.start.get();
-} catch (const std::bad_alloc &) {
+  return block.data();
+} catch (const std::exception &) {
   return nullptr;
 }
 
 ScratchScope::ScratchScope() : taken_(taken), before_(taken) {}
+
+void ScratchScope::give_back() {
+  while (taken_ > before_) {
+    if (Block &block = blocks[--taken_]; block.bytes() > kMostKeptBytes) block = Block();
+  }
+}
 
 }  // namespace opsmith

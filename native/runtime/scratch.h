@@ -1,5 +1,5 @@
 // Memory for the large arrays of generated code, which a caller's stack may have no room for.
-// Each thread keeps its blocks for reuse, and frees them when it ends.
+// Each thread keeps its small blocks for reuse until it ends. Large ones go back to the pool.
 #pragma once
 
 #include <cstddef>
@@ -14,10 +14,14 @@ void *take_scratch(size_t bytes);
 class ScratchScope {
  public:
   ScratchScope();
-  ~ScratchScope() { taken_ = before_; }
+  ~ScratchScope() {
+    if (taken_ > before_) give_back();
+  }
   ScratchScope(const ScratchScope &) = delete;
 
  private:
+  void give_back();
+
   size_t &taken_, before_;
 };
 

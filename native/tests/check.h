@@ -23,6 +23,7 @@ void on_threads(int count, Work work) {
 }
 
 void test_runtime();
+void test_sorting();
 void test_streams();
 void test_graphs();
 void test_host_library();

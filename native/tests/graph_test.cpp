@@ -74,7 +74,7 @@ void threads_share_a_chain() {
       std::vector<int64_t> x(size, round), y(size), workspace(2 * size);
       void *in = x.data(), *out = y.data();
       opsmith_launch_args launch{
-          OPSMITH_INIT(opsmith_launch_args), &in, &out, nullptr, workspace.data(), nullptr, {}};
+          OPSMITH_INIT(opsmith_launch_args), &in, &out, nullptr, workspace.data(), nullptr, {}, {}};
       CHECK(!executor->launch(executor, &launch, &error));
       CHECK(y == std::vector<int64_t>(size, round + kSteps * size));
       executor->release(executor);

@@ -76,6 +76,7 @@ int main() {
                              scalars.data(),
                              workspace.data(),
                              nullptr,
+                             {},
                              {}};
   if (executor->launch(executor, &launch, &error)) return 3;
   for (size_t k = inputs; k < tensors.size(); ++k)

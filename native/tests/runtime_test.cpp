@@ -90,8 +90,14 @@ Outcome call(opsmith_operator *op, std::vector<int64_t> x, int64_t scale = 1,
   Outcome outcome{};
   if ((outcome.status = op->plan(op, &plan, &executor, &outcome.error))) return outcome;
   void *input = x.data(), *output = &outcome.total, *workspace = allocate(executor->workspace_size);
-  opsmith_launch_args launch{
-      OPSMITH_INIT(opsmith_launch_args), &input, &output, &scalar, workspace, nullptr, checkpoint};
+  opsmith_launch_args launch{OPSMITH_INIT(opsmith_launch_args),
+                             &input,
+                             &output,
+                             &scalar,
+                             workspace,
+                             nullptr,
+                             checkpoint,
+                             {}};
   outcome.status = executor->launch(executor, &launch, &outcome.error);
   deallocate(workspace, executor->workspace_size);
   executor->release(executor);

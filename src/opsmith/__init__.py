@@ -17,6 +17,7 @@ from .graph.package import load_package
 from .graph.session import InferenceSession
 from .graph.values import Value
 from .ir import types as _types
+from .language.arrays.scanning import scan
 from .language.dtypes import DTYPES as _DTYPES
 from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
 from .language.errors import CompileError, RaceWarning
@@ -225,6 +226,7 @@ __all__ = [
     "result_type",
     "round",
     "rsqrt",
+    "scan",
     "shared",
     "sigmoid",
     "simd",

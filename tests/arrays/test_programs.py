@@ -221,6 +221,23 @@ def passes_over_nan(a):
     return max(x for x in a), min(x for x in a[1:]), max(a[k] for k in (0, 1, 2)), max(a)
 
 
+def hands_the_argument_on(x, n):
+    current, previous = x, np.zeros(4)
+    for _ in range(n):
+        previous *= 0.5
+        previous, current = current, current + previous
+    return current
+
+
+def held_by_an_iterator(x):
+    a = x * 1
+    numbered = enumerate(a)
+    for _ in range(3):
+        a += 1
+        a = a * 2
+    return sum(k * v for k, v in numbered), a
+
+
 class State(NamedTuple):
     position: np.ndarray
     speed: np.ndarray
@@ -262,6 +279,8 @@ PROGRAMS = [
     (binds_names, floats(6)),
     (widens, np.ones(1, np.float32), floats(5)),
     (passes_over_nan, np.array([1, np.nan, 3, -2])),
+    (hands_the_argument_on, floats(4), 3),
+    (held_by_an_iterator, floats(4)),
     (annotated, np.arange(4), np.arange(4), 2),
     (advance, State(floats(5), floats(5), 0.1), [floats(5), floats(1)]),
 ]
@@ -446,12 +465,8 @@ def test_arrays_numbers_and_no_annotations_under_om_op(interpreted, monkeypatch)
     assert_as_in_numpy(relax, floats(9), floats(9), 2)
 
 
-def sorts(x):
-    return np.sort(x)
-
-
-def selects(x):
-    return x[x > 0]
+def factorises(x):
+    return np.linalg.inv(np.diag(x))
 
 
 def takes_roots(x):
@@ -489,8 +504,7 @@ def has_a_keyword(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (sorts, r"np\.sort does not work in an operator.*Call it outside"),
-        (selects, r"length of x\[mask\] depends on data.*np\.where"),
+        (factorises, r"np\.linalg\.inv does not work in an operator.*Call it outside"),
         (takes_roots, r"sqrt takes numbers, not arrays.*Use np\.sqrt"),
         (grows, "`x` has dtype float64 and rank 2 in one iteration.*rank 3 in the next"),
         (shares, "`a`, which another variable of a loop may share, is read-only"),

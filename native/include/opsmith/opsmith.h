@@ -2,7 +2,8 @@
  *
  *   plan    sees shapes, strides, dtypes and scalars, never data. It checks them, and gives an
  *           executor, which holds the outputs' types and the size of the workspace.
- *   launch  sees addresses. It computes, and allocates nothing.
+ *   launch  sees addresses, and computes. It asks for an output's memory only if that output is
+ *           late, which is to say that its size depends on data.
  *
  * Each struct that may grow starts with its `size` and `version`. Fields are only ever added at
  * the end, so a reader uses those that `size` covers. Set both with OPSMITH_INIT.
@@ -19,6 +20,7 @@ extern "C" {
 #define OPSMITH_ABI_VERSION 1
 #define OPSMITH_MAX_RANK 16
 #define OPSMITH_MAX_SIZE ((int64_t)1 << 48)
+#define OPSMITH_LATE_SIZE (-1) /* in the shape of a late output */
 #define OPSMITH_MAX_REPORTED 64
 #define OPSMITH_ALIGNMENT 64
 
@@ -87,6 +89,14 @@ typedef struct opsmith_checkpoint {
   void *data;
 } opsmith_checkpoint;
 
+/* Called on the caller's thread, once for each late output, when a launch has found its layout.
+ * It gives the address of contiguous memory on the launch's device, which stays the caller's even
+ * if the launch then fails. Returning nonzero fails the launch with OPSMITH_NO_MEMORY. */
+typedef struct opsmith_allocator {
+  int (*function)(void *data, int32_t output, const opsmith_layout *layout, void **address);
+  void *data;
+} opsmith_allocator;
+
 typedef struct opsmith_plan_args {
   uint32_t size, version;
   int32_t tensor_count, scalar_count;
@@ -108,6 +118,8 @@ typedef struct opsmith_launch_args {
    * all the memory until the stream has passed it. */
   void *stream;
   opsmith_checkpoint checkpoint;
+  /* For the late outputs, whose entries in `outputs` are not read. */
+  opsmith_allocator allocator;
 } opsmith_launch_args;
 
 typedef struct opsmith_executor opsmith_executor;
@@ -140,6 +152,12 @@ struct opsmith_operator {
                          opsmith_executor **executor, opsmith_error *error);
   void (*release)(opsmith_operator *self);
 };
+
+static inline int opsmith_is_late(const opsmith_layout *output) {
+  int32_t axis = 0;
+  while (axis < output->rank && output->shape[axis] != OPSMITH_LATE_SIZE) ++axis;
+  return axis < output->rank;
+}
 
 /* These give 0 and "unknown" for a dtype that is newer than this header. */
 static inline int64_t opsmith_dtype_size(int32_t dtype) {

@@ -56,6 +56,8 @@ class Dependences:
             return None
         if first.buffer in self._private:
             return (0,) * len(self._steps)
+        if isinstance(first, nodes.Bulk) or isinstance(second, nodes.Bulk):
+            return (None,) * len(self._steps)
         here, there = self._sites[first][0], self._sites[second][1]
         gaps, facts = _gaps(here, there), Facts().on_reaching(here).on_reaching(there)
         if any(_is_never_zero(gap, facts) for gap in gaps):

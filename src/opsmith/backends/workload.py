@@ -40,7 +40,7 @@ def itemise(body: Body) -> dict[Statement, list[Work]]:
             amounts |= _operations(expr, 2 if expr.op in ("muladd", "fma") else 1)
         work[statement].append(Work(expr.location, [expr], amounts))
     for statement, own in work.items():
-        if isinstance(statement, nodes.Access):
+        if isinstance(statement, nodes.Access) and not isinstance(statement, nodes.Bulk):
             own.append(Work(statement.location, statement.args, _traffic(statement)))
         elif isinstance(statement, nodes.Across):
             own.append(Work(statement.location, statement.args, _operations(statement.args[0], 1)))

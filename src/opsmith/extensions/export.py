@@ -168,8 +168,8 @@ def _kernel(
         return [len(items), *items]
 
     def tensors(specs: list[TensorSpec]) -> list[int]:
-        numbers = (n for s in specs for n in (s.dtype, s.rank, int(s.strided), *counted(s.strides)))
-        return [len(specs), *numbers]
+        records = ((s.dtype, s.rank, s.strided + 2 * s.is_late, *counted(s.strides)) for s in specs)
+        return [len(specs), *(number for record in records for number in record)]
 
     messages = list(map(message_of, specialisation.program.failures))
     stages, emitted = driver.lower(specialisation.program, target)
@@ -185,7 +185,7 @@ def _kernel(
 def _described(signature: Signature, interface: Interface) -> Iterator[str]:
     def tensor(spec: TensorSpec) -> str:
         layout = "any strides" if spec.strided else "contiguous"
-        return f"{TYPES[spec.dtype]}, rank {spec.rank}, {layout}"
+        return f"{TYPES[spec.dtype]}, rank {spec.rank}, {layout}{', late' * spec.is_late}"
 
     yield signature.text
     operands = signature.arguments.operands.all

@@ -22,6 +22,7 @@ from ..runtime.tensor_type import TensorType
 from . import arguments
 from .arguments import Values
 from .gradients import gradients, wants_outputs
+from .padding import padded
 from .sites import Site, Unknown, scalar_type, site_for
 
 _TARGET = "opsmith"
@@ -52,9 +53,13 @@ class _Registered:
 _registered: weakref.WeakValueDictionary[Operator, _Registered] = weakref.WeakValueDictionary()
 
 
-def register(op: Operator, /) -> Callable[..., Any]:
-    """The operator as a function of JAX arrays, for `jit`, `grad` and `vmap`."""
+def register(op: Operator, /, *, size: int | None = None) -> Callable[..., Any]:
+    """The operator as a function of JAX arrays, for `jit`, `grad` and `vmap`.
+
+    Each axis of a result whose size depends on data is padded with zeros to `size`.
+    """
     arguments.require_operator(op, "jax.register")
+    op = padded(op, size)
     return _registered.setdefault(op, _Registered(op))
 
 

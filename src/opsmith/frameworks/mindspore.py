@@ -31,6 +31,7 @@ from ..runtime.tensor_type import TensorType
 from . import arguments
 from .arguments import Values
 from .gradients import gradients
+from .padding import padded
 from .sites import Site, site_for
 
 _FUNCTION = f"{_native.__file__}:opsmith_internal_mindspore"
@@ -270,7 +271,10 @@ def _registration_of(operator: Operator) -> _Registration:
     return _Registration(_operators.index(operator))
 
 
-def register(op: Operator, /) -> Callable[..., Any]:
-    """The operator as a function of MindSpore's tensors, in PyNative and graph mode."""
+def register(op: Operator, /, *, size: int | None = None) -> Callable[..., Any]:
+    """The operator as a function of MindSpore's tensors, in PyNative and graph mode.
+
+    Each axis of a result whose size depends on data is padded with zeros to `size`.
+    """
     arguments.require_operator(op, "mindspore.register")
-    return _registration_of(op).registered
+    return _registration_of(padded(op, size)).registered

@@ -17,6 +17,7 @@ from ..graph.foreign_calls import inferred
 from ..graph.tracing import RunTime, Symbol, Tensor, Traces
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr
+from ..ir.nodes import is_late
 from ..ir.types import I64, Kind
 from ..language.dtypes import DTYPES, DType, element_type
 from ..language.machine import Processor
@@ -37,7 +38,7 @@ _SIZE_BITS = 48
 
 
 class Sized(NamedTuple):
-    """A tensor's type, in which each size is an int or one of the framework's symbols."""
+    """A tensor's type, in which each size is an int, a symbol, or a name if it is late."""
 
     dtype: DType
     shape: tuple[Any, ...]
@@ -82,7 +83,12 @@ def traced_types(
     size_of = _evaluator({leaf: unknowns.values[key] for leaf, key in keys.items()})
     results = zip(program.outputs, program.result_shapes, strict=True)
     try:
-        return [Sized(DTYPES[out.type], tuple(map(size_of, shape))) for (out, _), shape in results]
+        return [
+            Sized(
+                DTYPES[out.type], tuple(f"?{~n.value}" if is_late(n) else size_of(n) for n in shape)
+            )
+            for (out, _), shape in results
+        ]
     except _NeedsPlan:
         return None
 

@@ -91,6 +91,11 @@ def site_for(operator: Operator, values: Values) -> Site:
     """Tensors are given as their types. This compiles, with the globals as they are now."""
     plans = with_samples(values, lambda own: (operator._outline(*as_call(operator, own)), own))
     (outline, sampled), tensors = next(plans), tensors_in(operator, values)
+    if any(isinstance(size, str) for type in outline.types for size in type.shape):
+        raise TypeError(
+            f"{operator.name}: the size of a result depends on data, and this framework needs it "
+            "beforehand. Pass size= to register, which pads such results with zeros to that size"
+        )
     updated = [k for k, access in enumerate(outline.access) if access]
     layout = tuple((len(tensor.shape), k in updated) for k, tensor in enumerate(tensors))
     key = outline.variant, layout, tuple(_given(operator, values))

@@ -27,6 +27,7 @@ from .homes import memories_in
 from .iterators import Either, Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
+from .lists import append
 from .nesting import call_operator
 from .source import FunctionNode, assigned_names, site, source_of
 from .tracer import Junction
@@ -70,8 +71,12 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
             function = reduction
         args = [tuple(items(args[0]))]
     if meaning := meanings.meaning(function, args):
+        if getattr(meaning, "func", None) is append:
+            return natively(meaning, *args, **keywords)
         given = [_callable_natively(t, node, spelled_out(arg)) for arg in args]
-        return natively(meaning, *given, **keywords)
+        result = natively(meaning, *given, **keywords)
+        t.hints.types.pop((*t.path, site(node, "value")), None)  # It would be a callback's.
+        return result
     if isinstance(function, Reduction):
         if len(args) != 1 or keywords or not isinstance(args[0], tuple | list):
             raise Mistake(
@@ -111,7 +116,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
 
 def _callable_natively(t: Translator, node: ast.Call, value: Any) -> Any:
     """A function that is handed to one of the language's is inlined when that calls it."""
-    if isinstance(value, Closure | FunctionType | functools.partial) or is_numba_function(value):
+    if meanings.is_function(value):
         return lambda *args, **keywords: _apply(t, node, value, list(args), keywords)
     return value
 

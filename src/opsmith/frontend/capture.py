@@ -36,7 +36,7 @@ _INSTEAD = {
     "astype": "Call a dtype, as in om.float32(x[i]).",
     "syncthreads": "Use om.barrier().",
     **dict.fromkeys(["T", "transpose"], "Use x.T or om.moveaxis."),
-    **dict.fromkeys(["sort", "argsort", "nonzero"], "Call NumPy's outside the operator."),
+    **{name: f"Use np.{name}." for name in ("sort", "argsort", "nonzero", "cumsum")},
 }
 
 

@@ -21,7 +21,7 @@ from ..language.arrays.registry import METHODS
 from ..language.arrays.selections import Selection
 from ..language.builtin import is_compile_time, is_record
 from ..language.errors import Mistake, NeedsConstant, Retry
-from ..language.loops import MAX_UNROLL, Range, too_long
+from ..language.loops import MAX_UNROLL, ListOfRows, Range, too_long
 from ..language.machine import follows_numpy, require
 from ..language.number import (
     Number,
@@ -40,6 +40,7 @@ from .failures import Deferred, split
 from .iterators import OneShot, items
 from .joins import Values
 from .kernels import Kernel
+from .lists import append, new_list
 from .tracer import Unreachable
 from .translator import Translator, handles
 
@@ -174,7 +175,7 @@ def sequence(t: Translator, elements: list[ast.expr]) -> list[Any]:
 @handles(ast.Tuple, ast.List)
 def _display(t: Translator, node: ast.Tuple | ast.List) -> Any:
     values = sequence(t, node.elts)
-    return tuple(values) if isinstance(node, ast.Tuple) else values
+    return tuple(values) if isinstance(node, ast.Tuple) else new_list(t.tracer, values)
 
 
 @handles(ast.Slice)
@@ -296,7 +297,11 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
         and not are_python(holder)
     ):
         return _OF_SCALARS[node.attr](holder)
-    allowed = () if isinstance(holder, list) else _ATTRIBUTES.get(type(holder))
+    if isinstance(holder, list | ListOfRows) and node.attr == "append":
+        return methods.Method(append, t.tracer, holder)
+    allowed = (
+        ("append",) if isinstance(holder, list | ListOfRows) else _ATTRIBUTES.get(type(holder))
+    )
     if allowed is None:
         return natively(t.captures.attribute, holder, node.attr)
     if node.attr not in allowed:
@@ -313,7 +318,7 @@ def _subscript(t: Translator, node: ast.Subscript) -> Any:
     holder, key = t.evaluate(node.value), t.evaluate(node.slice)
     if follows_numpy() and is_number(holder) and not are_python(holder):
         holder = as_array(holder)
-    if isinstance(holder, View | Selection | Grid | Kernel):
+    if isinstance(holder, View | Selection | Grid | Kernel | ListOfRows):
         return holder[key]
     if not isinstance(holder, tuple | list | str | range):
         remedy = "Check the tensor's rank."

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..language import reductions
-from ..language.errors import Mistake, NeedsConstant
+from ..language.errors import Lesson, Mistake, NeedsConstant
 from ..language.loops import Range, Space, as_range
 from ..language.number import Number, result_of, truth, type_of
 from ..language.reductions import Reduction
@@ -19,11 +20,14 @@ from ..language.tensor import View
 from ..language.vector import Vector
 from .iterators import OneShot, each_item, items, taken
 from .joins import Values
+from .lists import new_list
 from .loops import name_counters, rolled_or_unrolled
 from .source import Site, site
 from .translator import Frame, Translator, handles, leaves_of
 
 Comprehension = ast.GeneratorExp | ast.ListComp
+
+_SHORT = 16  # A list of up to this many items is worth a specialisation.
 
 
 class Generator:
@@ -77,8 +81,49 @@ def _of_known_length(iterable: Any) -> Iterator[Any]:
 
 
 @handles(ast.ListComp)
-def _list(t: Translator, node: ast.ListComp) -> list[Any]:
-    return items(Generator(t, node))
+def _list(t: Translator, node: ast.ListComp) -> Any:
+    """Under NumPy's rules, one that is long or that filters by data is built by a loop."""
+    generator, origin = Generator(t, node), ("comprehension", t.pool.location)
+    if not t.tracer.follows_numpy:
+        return new_list(t.tracer, items(generator))
+    generator.first = taken(generator.first)
+    steps = as_range(generator.first)
+    is_short = (
+        steps is None
+        or steps.extent.is_const
+        or t.tracer.is_at_most(steps.extent, ir.const(_SHORT))
+    )
+    if origin in t.tracer.lessons or not is_short:
+        return _appended(t, node, generator)
+    try:
+        return new_list(t.tracer, items(generator))
+    except NeedsConstant:
+        raise Lesson({origin: "a loop"}) from None
+
+
+def _appended(t: Translator, node: ast.ListComp, generator: Generator) -> Any:
+    scope = generator.scope()
+    scope.source = replace(scope.source, node=_as_function(node))
+    scope.values = {"<items>": generator.first, "<list>": (made := new_list(t.tracer, []))}
+    with t.inside(scope, None):
+        t.execute(scope.source.node.body)  # type: ignore[arg-type]
+    return made
+
+
+@lru_cache(maxsize=256)
+def _as_function(node: ast.ListComp) -> ast.FunctionDef:
+    """Its loops, written out."""
+    method = ast.Attribute(ast.Name("<list>", ast.Load()), "append", ast.Load())
+    body: ast.stmt = ast.Expr(ast.Call(method, [node.elt], []))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        is_first = clause is node.generators[0]
+        source = ast.Name("<items>", ast.Load()) if is_first else clause.iter
+        body = ast.copy_location(ast.For(clause.target, source, [body], []), clause.iter)
+    function: Any = ast.parse("def _(): pass").body[0]
+    function.body = [body]
+    return ast.fix_missing_locations(function)  # type: ignore[no-any-return]
 
 
 @handles(ast.GeneratorExp)

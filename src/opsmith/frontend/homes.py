@@ -1,7 +1,11 @@
 """Arrays that one iteration of a loop makes, and the next reads.
 
 Each such variable gets a **home**, which is allocated before the loop, and each iteration ends by
-copying the variable there. The copy usually fuses with what computed the array.
+copying the variable there. The copy usually fuses with what computed the array. If the variable's
+shape changes, its home grows as needed.
+
+A home that may hold a copy of an argument is read-only, and the tracer keeps that **origin**. A
+store to it then has the function traced again, with the argument itself in the first iteration.
 """
 
 from __future__ import annotations
@@ -9,20 +13,23 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import permutations
+from types import MethodType
 from typing import Any
 
 from ..ir import expr as ir
 from ..language.arrays.core import are_same_shape, copied, uninitialised
 from ..language.errors import Mistake, Retry
+from ..language.loops import Items
 from ..language.machine import require
 from ..language.memory import copy_into
 from ..language.number import are_python, is_number, stored_type
 from ..language.tensor import View
-from .joins import Unavailable, Values, same_sequence
+from .joins import Joinable, Unavailable, Values, same_sequence
 from .liveness import live_names
 from .source import assigned_names
-from .translator import Translator, leaves_of
+from .translator import Closure, Translator, leaves_of
 
 Slots = dict[str, View]  # the arrays in some variables, by labels such as `x` and `state[0]`
 
@@ -33,6 +40,7 @@ class Needs:
 
     homed: set[str] = field(default_factory=set)
     shared: set[str] = field(default_factory=set)  # those that may be one array with another
+    resized: set[str] = field(default_factory=set)  # those whose shape an iteration may change
     peels: bool = False  # whether its first iteration changes what kind of value a variable has
 
 
@@ -73,14 +81,22 @@ class Homes:
         self.before = self._slots(values)
         self.typed = [name for name in self.names if _is_typed(values[name])]
         self.kinds = self._kinds(values)
-        others = memories_in([values[name] for name in live - set(assigned) if name in values])
-        first = {label: self._first(label, others | t.frame.iterated) for label in self.before}
+        kept = [values[name] for name in live - set(assigned) if name in values]
+        held = memories_in(kept) | t.frame.iterated
+        if any(map(self._may_hide_arrays, leaves_of(kept))):
+            held |= memories_in(list(self.before.values()))
+        first = {label: self._first(label, held) for label in self.before}
         self.start = self._with_slots(values, first) | {
             name: Unavailable(Mistake(f"`{name}` has no value here", "Assign it first."))
             for name in assigned
             if name not in live and memories_in(values[name])
         }
         self.newest = t.tracer.buffer_count
+
+    def _may_hide_arrays(self, value: Any) -> bool:
+        if isinstance(value, Closure):  # The liveness of names covers this function's own.
+            return value.parent not in (None, self.t.frame)
+        return isinstance(value, Joinable | Items | partial | MethodType | dict)
 
     def _slots(self, values: Values) -> Slots:
         return dict(slot for name in self.names for slot in _arrays(name, values.get(name)))
@@ -93,7 +109,10 @@ class Homes:
         view, tracer = self.before[label], self.t.tracer
         if label not in self.needs.homed:
             return view
-        home = replace(uninitialised(view.shape, view.type), name=label)
+        if label in self.needs.resized:
+            home = replace(tracer.grow(tracer.growing(view.type), view.shape), name=label)
+        else:
+            home = replace(uninitialised(view.shape, view.type), name=label)
         if label in self.needs.shared:
             name = f"`{label}`, which another variable of a loop may share,"
             home = replace(home, writable=False, name=name)
@@ -110,7 +129,7 @@ class Homes:
             return view  # It may share stores with others, so the first iteration has it itself.
         tracer.origins[home.memories[0]] = view.memories
         self.homes[label] = replace(home, writable=home.writable and view.writable)
-        copy_into(home, view)
+        copy_into(home, replace(view, shape=home.shape))
         return self.homes[label]
 
     def settled(self, values: Values) -> Values:
@@ -160,10 +179,13 @@ class Homes:
                 f"loop, but dtype {view.type} and rank {view.ndim} in the next",
                 "Give it one dtype and rank from the start.",
             )
-        message = (
-            f"`{label}` has shape {{}} and then {{}}, but a loop cannot change an array's shape"
-        )
+        if label in self.needs.resized:
+            return
         same = are_same_shape(home.shape, view.shape)
+        if same.equals(False) or same.depends & ~self.t.tracer.program.parameters:
+            self.needs.resized.add(label)
+            raise NewNeeds(self.needs)
+        message = f"`{label}` has shape {{}} and then {{}}, which this program cannot follow"
         require(same, NotImplementedError, message, home.shape, view.shape)
 
     def _moved(self, label: str, view: View, copy: View) -> Any:
@@ -171,8 +193,18 @@ class Homes:
         lasting = tuple(memory for memory in view.memories if memory not in passing)
         stays = ~ir.all_of(view.which.ne(memory.number) for memory in lasting)
 
+        origins = self.t.tracer.origins
+        if inherited := tuple(x for memory in passing for x in origins.get(memory, ())):
+            origins[home.memories[0]] = (*{*origins.get(home.memories[0], ()), *inherited},)
+            home = replace(home, writable=home.writable and view.writable)
+
         def move() -> Values:
-            copy_into(home, replace(copy, shape=home.shape))
-            return {"": home}
+            own = home
+            if label in self.needs.resized:
+                grown = self.t.tracer.grow(home.memories[0], copy.shape)
+                own = replace(grown, name=home.name, writable=home.writable)
+            copy_into(own, replace(copy, shape=own.shape))
+            self.t.tracer.temporaries[own.memories[0]].moves.add(self.t.tracer.body[-1])
+            return {"": own}
 
         return self.t.tracer.branch(stays, lambda: {"": replace(view, memories=lasting)}, move)[""]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..ir.expr import Expr, cast, const
 from ..ir.types import BOOL, I64, Type
+from ..language.arrays.selections import Selection
 from ..language.builtin import is_record
 from ..language.errors import Mistake
+from ..language.loops import ListOfRows
 from ..language.machine import follows_numpy, require
 from ..language.number import (
     Number,
@@ -25,14 +27,16 @@ from ..language.number import (
     stored_as,
     stored_type,
     type_of,
+    weak,
 )
-from ..language.tensor import View
+from ..language.tensor import View, size_exprs
 from ..language.vector import Vector, has_vector, in_each_lane
 
 Values = dict[str, Any]
 
-# Gives the expression that stands for one expression on each path. The flag asks for a new one.
-Column = Callable[[list[Expr], bool], Expr]
+# Gives the expression that stands for one on each path. "always" asks for a new one.
+Merging = Literal["usual", "always", "size"]
+Column = Callable[[tuple[Expr, ...], Merging], Expr]
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,11 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
         return Vector([_merge_numbers(numbers, label, column, carried)], lanes)
     if all(isinstance(value, View) for value in values):
         return _merge_views(values, label, column)
+    if (not carried or isinstance(first, ListOfRows)) and all(value is first for value in values):
+        return first
+    for value in values:
+        if isinstance(value, Selection) and any(other is not value for other in values):
+            raise value.needs_array()
     if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
         items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
         return same_sequence(_common_sequence(values, label), items)
@@ -93,7 +102,7 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
         return first
     iterators = [value for value in values if isinstance(value, Joinable)]
     if iterators and not carried and all(isinstance(v, Joinable | Sequence) for v in values):
-        return iterators[0].joined(values, column(list(map(const, range(len(values)))), False))
+        return iterators[0].joined(values, column(tuple(map(const, range(len(values)))), "usual"))
     other = next((value for value in values if describe(value) != describe(first)), first)
     raise Mistake(
         f"{label} is {describe(first)} on one path, and on another {describe(other)} that differs",
@@ -123,7 +132,8 @@ def _defines_operators(kind: type) -> bool:
 
 
 def same_sequence(model: Any, items: list[Any]) -> Any:
-    return getattr(type(model), "_make", type(model))(items)
+    kind = list if isinstance(model, list) else type(model)
+    return getattr(kind, "_make", kind)(items)
 
 
 def _same_constant(a: Any, b: Any) -> bool:
@@ -150,7 +160,7 @@ def _merge_numbers(values: Sequence[Any], label: str, column: Column, carried: b
     # A literal that a loop starts from takes the kind of bool that the loop makes of it.
     deciding = values[1:] if carried and is_literal(values[0]) else values
     is_python = any(map(are_python, deciding)) if type.type is BOOL else type.weak
-    merged = Number([column(list(part), carried) for part in parts], is_python)
+    merged = Number([column(part, "always" if carried else "usual") for part in parts], is_python)
     if narrow is not type.type and all(getattr(value, "narrow", None) for value in values):
         merged.narrow = narrow
     return merged
@@ -169,7 +179,7 @@ def _require_fit(
     if any(x.equals(False) for x in fits) or (carried and not fits[-1].equals(True)):
         raise Mistake(f"{cause} may not fit in that", remedy)
     if not all(x.equals(True) for x in fits):
-        holds = fits[0] if carried else column(fits, False)
+        holds = fits[0] if carried else column(tuple(fits), "usual")
         require(holds, OverflowError, f"{cause} does not fit in that. {remedy}")
 
 
@@ -186,15 +196,20 @@ def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
         views = [view.with_flat_frame() for view in views]  # so that equal strides stay known
     views = [view.with_frame_rank(max(len(other.frame) for other in views)) for view in views]
 
-    def columns(rows: Iterable[Sequence[Expr]]) -> tuple[Expr, ...]:
-        return tuple(column(list(exprs), False) for exprs in zip(*rows, strict=True))
+    def columns(rows: Iterable[Sequence[Expr]], merging: Merging = "usual") -> tuple[Expr, ...]:
+        return tuple(column(exprs, merging) for exprs in zip(*rows, strict=True))
+
+    def size(sizes: tuple[Any, ...]) -> Any:
+        if all(_same_constant(each, sizes[0]) for each in sizes):
+            return sizes[0]
+        return weak(column(size_exprs(sizes), "size"))
 
     return replace(
         first,
         memories=tuple(memories[number] for number in sorted(memories)),
-        which=column([view.which for view in views], False),
-        shape=_merge([view.shape for view in views], label, column, False),
-        frame=columns(view.frame for view in views),
+        which=column(tuple(view.which for view in views), "usual"),
+        shape=tuple(map(size, zip(*(view.shape for view in views), strict=True))),
+        frame=columns((view.frame for view in views), "size"),
         origin=columns(view.origin for view in views),
         steps=tuple(map(columns, zip(*(view.steps for view in views), strict=True))),
         writable=all(view.writable for view in views),
@@ -206,7 +221,7 @@ def _merge_views(views: Sequence[View], label: str, column: Column) -> View:
 def outline(value: Any, changing: Sequence[Expr]) -> Any:
     """What must stop changing between trials of a loop's body before its types are settled."""
     if isinstance(value, Expr):
-        return None if value in changing else value
+        return (changing.index(value), value.hi) if value in changing else value
     if isinstance(value, Number):
         return type_of(value), value.narrow, value.is_python, outline(value.parts, changing)
     if isinstance(value, Vector):

@@ -44,7 +44,7 @@ def live_names(function: FunctionNode) -> dict[ast.AST, Live]:
             elif isinstance(node, ast.Break | ast.Continue):
                 live = jumps.out if isinstance(node, ast.Break) else jumps.again
             elif isinstance(node, ast.Assign):
-                live = live - set(assigned_names([node])) | _read(node)
+                live = (live - set(assigned_names([node]))) | _read(node)
             else:
                 live |= _read(node) | set(assigned_names([node]))
         return live

@@ -53,7 +53,8 @@ def rolled_or_unrolled(
             with t.tracer.attempt():
                 return rolled(counts_with)
         except NeedsConstant as need:
-            if not isinstance(iterable, range) or need.depends < counters & -counters:
+            oldest_counter = counters & -counters  # No leaf before it can follow from it.
+            if not isinstance(iterable, range) or need.depends < oldest_counter:
                 raise
             frame.values = values
         finally:

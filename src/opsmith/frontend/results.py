@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..language.loops import ListOfRows
 from ..language.number import are_python, is_number
 from .joins import same_sequence
 
@@ -27,12 +28,14 @@ def each_replaced(result: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _kind(leaf: Any) -> str:
+    if isinstance(leaf, ListOfRows):
+        return "python list" if leaf.holds_python else "list"
     return "tensor" if not is_number(leaf) else "python" if are_python(leaf) else "numpy"
 
 
 @dataclass(frozen=True)
 class Form:
-    """The result, with "tensor", or for a number "python" or "numpy", in each output's place."""
+    """The result, with the name of its kind in each output's place."""
 
     kinds: Any = None
 
@@ -53,14 +56,24 @@ class Form:
         items = self.kinds if type(self.kinds) is tuple else [self.kinds]
         return self.kinds is None or all(item == "tensor" for item in items)
 
-    def restored(self, outputs: Any) -> Any:
+    def restored(self, outputs: Sequence[Any]) -> Any:
         """On NumPy's arrays, a result that is a number becomes one. Other tensors keep rank 0."""
-        following = flattened(outputs)
+        following = iter(outputs)
 
         def output(kind: str) -> Any:
             array = next(following)
             if kind == "tensor" or not isinstance(array, np.ndarray):
                 return array
+            if kind.endswith("list"):
+                return list(array) if kind == "list" else array.tolist()
             return array.item() if kind == "python" else array[()]
 
         return each_replaced(self.kinds, output)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Tensors that are still to be given their form."""
+
+    form: Form
+    tensors: Sequence[Any]

@@ -214,7 +214,10 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
             names[node.asname or node.name.partition(".")[0]] = None
         elif isinstance(node, ast.FunctionDef):
             names[node.name] = None
-        elif not isinstance(node, ast.Lambda | ast.GeneratorExp | ast.ListComp):
+            pending.append(node.args)
+        elif isinstance(node, ast.Lambda):
+            pending.append(node.args)
+        elif not isinstance(node, ast.GeneratorExp | ast.ListComp):
             pending += ast.iter_child_nodes(node)
     return sorted(names)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..forks import COMPILER_LOCK
@@ -15,14 +15,16 @@ from ..ir.expr import Expr, Pool
 from ..ir.location import Location
 from ..ir.nodes import Buffer, Program
 from ..ir.types import F64, I64, MAX_SIZE, U64, Type
+from ..ir.variation import with_data
 from ..ir.verifier import OutOfScope, verify
 from ..language.array_operators import ArrayOperators
 from ..language.arrays.core import as_array
-from ..language.errors import Mistake, ReadOnly, Retry
-from ..language.machine import Processor
-from ..language.memory import copy_into, empty_like
+from ..language.errors import Lesson, Mistake, ReadOnly, Retry
+from ..language.loops import ListOfRows
+from ..language.machine import Processor, require
+from ..language.memory import copy_into, empty_like, zeros
 from ..language.number import Number, describe, is_number, stored_as, weak
-from ..language.tensor import View, identity_steps, size_expr
+from ..language.tensor import View, identity_steps, size_expr, size_exprs
 from . import loops, names, statements  # noqa: F401 - importing them registers their syntax
 from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
@@ -30,6 +32,7 @@ from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
 from .results import Form, flattened
 from .temporaries.placement import settle_temporaries
+from .temporaries.uses import Uses, scopes
 from .tracer import Tracer, Unreachable, whole_view
 from .translator import Closure, Hints, Translator, available
 
@@ -100,25 +103,39 @@ class Trace:
         keeps_layouts: bool = False,
         is_general: bool = True,
     ) -> None:
-        pool = Pool()
+        self.definition, self.outs, self._pinned = definition, outs, pinned or {}
+        self._keeps_layouts, self._is_general = keeps_layouts and outs is None, is_general
+        lessons: dict[Any, Any] = {}
+        while True:
+            # For an output: its allocation's position, and the output's axis for each axis of that.
+            self.redirections = dict(redirections or {})
+            self._start(processor, interpreting, lessons)
+            try:
+                self._trace(arguments)
+                return
+            except Lesson as lesson:
+                assert not lesson.known.items() <= lessons.items(), "it has learnt nothing"
+                lessons |= lesson.known
+
+    def _start(self, processor: Processor, interpreting: bool, lessons: dict[Any, Any]) -> None:
+        definition, pool = self.definition, Pool()
         pool.location = definition.source.locate(definition.source.node, definition.name, None)
-        self.definition, self.outs = definition, outs
         with pool.active():
             lane = ir.leaf(I64, "lane", (0, 0))
         self.program = Program(definition.name, pool.location, pool, lane, strict=definition.strict)
-        self.tracer = Tracer(self.program, processor)
-        self.tracer.assumptions.may_specialise = not is_general
-        self.tracer.keeps_layouts = keeps_layouts and outs is None
-        self.translator = Translator(self.tracer, interpreting, pinned or {})
-        self.result = Specialisation(self.program, [], self.translator.hints, outs=outs)
-        # For an output: its allocation's position, and the output's axis for each axis of that.
-        self.redirections = dict(redirections or {})
+        self.tracer = Tracer(self.program, processor, lessons)
+        self.tracer.assumptions.may_specialise = not self._is_general
+        self.tracer.keeps_layouts = self._keeps_layouts
+        self.translator = Translator(self.tracer, interpreting, self._pinned)
+        self.result = Specialisation(self.program, [], self.translator.hints, outs=self.outs)
+
+    def _trace(self, arguments: Sequence[Any]) -> None:
+        definition, pool = self.definition, self.program.pool
         try:
             with COMPILER_LOCK, pool.active(), self.tracer.running():
                 with self.tracer.by_rules_of(definition), suppress(Unreachable):
                     self._run(arguments)
-                if self.tracer.temporaries:
-                    settle_temporaries(self.tracer)
+                settle_temporaries(self.tracer)
         except Mistake as mistake:
             if isinstance(mistake, ReadOnly) and (found := self._inferred_among(mistake.memories)):
                 raise NeedsMutable(found) from None
@@ -227,21 +244,53 @@ class Trace:
     def _return(self, value: Any) -> None:
         views = list(flattened(value))
         for view in views:
-            if not is_number(view) and not isinstance(view, ArrayOperators):
+            if not is_number(view) and not isinstance(view, ArrayOperators | ListOfRows):
                 raise Mistake(
                     f"an operator returns tensors, numbers or None, not {describe(view)}",
                     "Return one of those, or a tuple of them.",
                 )
         self.result.form = Form.of(value, self.definition.follows_numpy)
         views = list(map(as_array, views))
+        if self.definition.padded_size is not None:
+            views = [self._padded(view, self.definition.padded_size) for view in views]
+        sizes = [size_expr(size) for view in views for size in view.shape]
         self._check_outs(views)
+        if (late := self._late_among(sizes)) and self.outs is not None:
+            problem = "the size of a result depends on data, so the call cannot take out="
+            raise TypeError(f"{self.definition.name}: {problem}")
         for strides in self.out_strides:  # code that always fails never gets here, and has none
             self.program.layout += strides or []
         for position, view in enumerate(views):
             buffer = self._output(position, view)
-            buffer.role = "output"
+            buffer.role, buffer.is_late = "output", any(n in late for n in size_exprs(view.shape))
             self.program.outputs.append((buffer, view.ndim))
-        self.tracer.emit(nodes.Result([size_expr(size) for view in views for size in view.shape]))
+        self.tracer.emit(
+            nodes.Result([ir.const(~late.index(n)) if n in late else n for n in sizes])
+        )
+
+    def _padded(self, view: View, size: int) -> View:
+        if not (late := self._late_among(size_exprs(view.shape))):
+            return view
+        message = f"{self.definition.name}: a result has shape {{}}, which is more than size={size}"
+        require(ir.all_of(n <= size for n in late), ValueError, message, view.shape)
+        result = zeros(tuple(size if size_expr(n) in late else n for n in view.shape), view.dtype)
+        copy_into(replace(result, shape=view.shape), view)
+        return result  # type: ignore[no-any-return]
+
+    def _late_among(self, sizes: Sequence[Expr]) -> list[Expr]:
+        """Those that depend on data."""
+        if not ir.dependencies(sizes) & ~self.program.parameters:
+            return []
+        return list(filter(with_data(self.tracer.body, self.program.lane).varies, sizes))
+
+    def _can_be_output(self, view: View) -> bool:
+        buffer: Buffer = view.memories[0]
+        if not _is_whole_allocation(view):
+            return False
+        if not self._late_among([*buffer.shape, *size_exprs(view.shape)]):
+            return not buffer.order or _has_its_axes(view, buffer)
+        place = Uses(self.tracer.body).allocations[buffer]
+        return list(size_exprs(view.shape)) == buffer.shape and not scopes(place)[1:]
 
     def _check_outs(self, views: list[View]) -> None:
         if self.outs is None:
@@ -262,7 +311,7 @@ class Trace:
             return tracer.allocations[self.redirections[position][0]]
         strides = self.out_strides[position] if self.outs else None
         buffer: Buffer = view.memories[0]
-        if _is_whole_allocation(view) and (not buffer.order or _has_its_axes(view, buffer)):
+        if self._can_be_output(view):
             allocation, axes = tracer.allocations.index(buffer), _matching_axes(buffer, view)
             if strides is None:
                 return buffer

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any, NoReturn, TypeVar
 
 from ..ir import expr as ir
 from ..ir import nodes, walks
@@ -15,17 +18,18 @@ from ..ir.expr import Expr
 from ..ir.indices import Element
 from ..ir.location import Location
 from ..ir.nodes import Body, Buffer, Program
-from ..ir.types import BOOL, I64, Type
+from ..ir.types import BOOL, I64, MAX_SIZE, Type
+from ..language.arrays.core import copied
 from ..language.dtypes import loaded
-from ..language.errors import Mistake, NeedsConstant, Retry, located
+from ..language.errors import Lesson, Mistake, NeedsConstant, Retry, located
 from ..language.machine import INDEX_MESSAGE, AtomicOp, Machine, Place, Processor
-from ..language.memory import MAX_LOCAL_BYTES
-from ..language.number import Number, truth
+from ..language.memory import MAX_LOCAL_BYTES, require_room
+from ..language.number import Number, truth, weak
 from ..language.tensor import Size, View, size_expr
 from . import failures
 from .assumptions import Assumptions
 from .definition import Definition
-from .joins import Values, after_moves, merge_all, number_types, outline, with_types
+from .joins import Merging, Values, after_moves, merge_all, number_types, outline, with_types
 from .layouts import lay_out_like
 
 # A branch whose arms only compute, at no more than this cost, becomes selects.
@@ -34,6 +38,7 @@ MAX_STEPS = 20_000  # statements and expressions evaluated, over all inlining an
 _MAX_STEPS_WITH_TRIALS = 5 * MAX_STEPS
 _SPARE_TRIALS = 8  # of a loop's body, beyond one for each value that it carries
 UNNAMED = "result"
+T = TypeVar("T")
 
 
 class Unreachable(Exception):
@@ -56,6 +61,8 @@ class Temporary:
 
     fill: nodes.Foreach | None = None  # Its last statement stores the element at its indices.
     imitates: str = ""  # what it stands for, if NumPy would have given a view
+    is_snapshot: bool = False  # Python would keep the array itself, and see later stores to it.
+    moves: set[nodes.Statement] = field(default_factory=set)  # the loops that rebind a home
 
 
 def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
@@ -64,8 +71,10 @@ def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
 
 
 class Tracer(Machine[View]):
-    def __init__(self, program: Program, processor: Processor) -> None:
-        self.program, self.processor = program, processor
+    def __init__(self, program: Program, processor: Processor, lessons: dict[Any, Any]) -> None:
+        self.program, self.processor, self.lessons = program, processor, lessons
+        self.doubts: dict[nodes.Failure, Lesson] = {}  # the checks that must be proved
+        self.open_junctions: list[Junction] = []
         self.body = program.body
         self.checked = True
         self.allocations: list[Buffer] = []
@@ -82,10 +91,13 @@ class Tracer(Machine[View]):
         self.origins: dict[Any, tuple[Any, ...]] = {}  # what each home first held
         self._local_bytes = 0
         self._open_ranges: dict[int, tuple[Location, Body]] = {}
-        self._known: dict[Any, list[Expr]] = {}  # loads and checks that every path here has made
+        self._known: dict[Any, Any] = {}  # loads and checks that every path here has made
+        self._stores = Counter[Buffer]()
 
     def emit(self, statement: nodes.Statement) -> None:
         self.body.append(statement)
+        if isinstance(statement, nodes.Store | nodes.Atomic):
+            self._stores[statement.buffer] += 1
 
     def count_step(self) -> None:
         self._steps += 1
@@ -128,6 +140,11 @@ class Tracer(Machine[View]):
     def loop_depth(self) -> int:
         return sum(construct in ("loop", "foreach", "kernel") for construct in self._within)
 
+    @property
+    def constructs(self) -> list[str]:
+        """The loops and branches around what is being traced."""
+        return [construct for construct in self._within if construct != "block"]
+
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Undo what was emitted if a value turns out to be needed at compile time."""
@@ -162,7 +179,11 @@ class Tracer(Machine[View]):
         """Trace `run`, which may `leave` early, and merge the values of all ways out."""
         junction, first_leaf = Junction(nodes.Block()), self.program.pool.leaves
         with self.nested("block") as body:
-            self.leave(junction, run(junction))
+            self.open_junctions.append(junction)
+            try:
+                self.leave(junction, run(junction))
+            finally:
+                self.open_junctions.pop()
         self.spent = junction.spent
         if junction.exits == body[-1:]:
             self.body += body[:-1]
@@ -180,7 +201,8 @@ class Tracer(Machine[View]):
         if not ways:
             raise Unreachable
 
-        def column(exprs: list[Expr], _: bool) -> Expr:
+        @cache
+        def column(exprs: tuple[Expr, ...], _: Merging) -> Expr:
             if len(set(exprs)) == 1 and exprs[0].depends < 1 << first_leaf:
                 return exprs[0]
             for (exit, _path), expr in zip(ways, exprs, strict=True):
@@ -212,7 +234,7 @@ class Tracer(Machine[View]):
         if statement.bodies == [[exit] for exit in junction.exits]:
             selects: list[Expr] = []
 
-            def column(exprs: list[Expr], _: bool) -> Expr:
+            def column(exprs: tuple[Expr, ...], _: Merging) -> Expr:
                 selects.append(ir.select(holds, *exprs))
                 return selects[-1]
 
@@ -294,15 +316,23 @@ class Tracer(Machine[View]):
             "loop, and swap them. If it carries only numbers, cast them.",
         )
 
-    def _carry(self, start: Values, then: Values) -> tuple[Values, list[Expr], list[list[Expr]]]:
+    def _carry(
+        self, start: Values, then: Values
+    ) -> tuple[Values, list[Expr], list[tuple[Expr, ...]]]:
         leaves: list[Expr] = []
-        columns: list[list[Expr]] = []
+        columns: list[tuple[Expr, ...]] = []
+        sizes: dict[tuple[Expr, ...], Expr] = {}  # Those that always agree share a leaf.
 
-        def column(exprs: list[Expr], always: bool) -> Expr:
-            if exprs[0] is exprs[1] and not always:
+        def column(exprs: tuple[Expr, ...], merging: Merging) -> Expr:
+            if exprs[0] is exprs[1] and merging != "always":
                 return exprs[0]
-            leaves.append(ir.leaf(exprs[0].type))
+            if merging == "size" and exprs in sizes:
+                return sizes[exprs]
             columns.append(exprs)
+            if merging == "size":
+                most = MAX_SIZE if max(size.hi for size in exprs) <= MAX_SIZE else I64.highest
+                sizes[exprs] = ir.leaf(I64, bounds=(0, most))
+            leaves.append(sizes[exprs] if merging == "size" else ir.leaf(exprs[0].type))
             return leaves[-1]
 
         paths = [start, {name: then[name] for name in start}]
@@ -352,6 +382,14 @@ class Tracer(Machine[View]):
 
         return [x.expr for x in self.loop({"": [Number([x]) for x in start]}, count, run, {})[""]]
 
+    def either(
+        self, holds: Expr, then: Callable[[], list[Expr]], otherwise: Callable[[], list[Expr]]
+    ) -> list[Expr]:
+        def arm(run: Callable[[], list[Expr]]) -> Callable[[], Values]:
+            return lambda: {"": [Number([value]) for value in run()]}
+
+        return [number.expr for number in self.branch(holds, arm(then), arm(otherwise))[""]]
+
     def temporary(self, shape: tuple[Size, ...], type: Type, like: Sequence[View]) -> View:
         buffer = self.buffer(UNNAMED, type, "local" if self.loop_depth else "workspace", shape)
         self.temporaries[buffer] = Temporary()
@@ -364,6 +402,51 @@ class Tracer(Machine[View]):
         loop = self.foreach([size_expr(size) for size in array.shape], store)
         if walks.falls_through(loop.bodies[0]):
             self.temporaries[array.memories[0]].fill = loop
+
+    def growing(self, type: Type) -> Buffer:
+        """A temporary that has no elements until `grow` gives it some."""
+        buffer = self.buffer(UNNAMED, type, "local", (0,))
+        buffer.grows, self.temporaries[buffer] = True, Temporary()
+        self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer, zeroed=False))
+        return buffer
+
+    def grow(self, buffer: Buffer, shape: tuple[Size, ...], kept: Size = 0) -> View:
+        require_room(shape, buffer.type)
+        shape = tuple(weak(size_expr(size).max(0).min(MAX_SIZE)) for size in shape)
+        self.emit(nodes.Grow.on(buffer, "grow", [size_expr(math.prod(shape)), size_expr(kept)]))
+        return whole_view(buffer, shape)
+
+    def snapshot(self, view: View) -> View:
+        """A copy that stands for a reference to the array, as a list would hold."""
+        copy = copied(view)
+        self.temporaries[copy.memories[0]].is_snapshot = True
+        return copy
+
+    def add_to(self, view: View, index: Sequence[Expr], value: Expr) -> None:
+        self.store(view, index, [self.load(view, index)[0] + value])
+
+    def sort(self, keys: View, op: str, low: Expr, high: Expr) -> bool:
+        if self.processor.limits:
+            return False
+        sizes = map(size_expr, (math.prod(keys.shape[:-1]), keys.shape[-1]))
+        self.emit(nodes.Sort.on(keys.memories[0], op, [*sizes, low, high]))
+        return True
+
+    def remembered(self, array: View, make: Callable[[], T]) -> T:
+        """A later store in a loop comes before the next iteration, so loops share nothing."""
+        key = array.geometry, self.loop_depth, *(self._stores[m] for m in array.memories)
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]  # type: ignore[no-any-return]
+
+    def origin_of_selection(self) -> Hashable | None:
+        origin = "selection", self.program.pool.location
+        return None if origin in self.lessons else origin
+
+    def expect(self, holds: Expr, otherwise: Lesson) -> None:
+        if not holds.equals(True):
+            self.doubts[failure := self._failure([], RuntimeError, explicit=False)] = otherwise
+            self.emit(nodes.Check([holds], failure=failure))
 
     def note_imitation(self, copy: View, what: str) -> None:
         self.temporaries[copy.memories[0]].imitates = what
@@ -544,11 +627,6 @@ class Tracer(Machine[View]):
                 )
         elif not self.loop_depth:
             self._note_allocation(buffer, [] if like is None else [like])
-        elif self.processor.limits and not buffer.has_fixed_size:
-            raise Mistake(
-                "on a GPU, a tensor that a loop allocates needs a size fixed at compile time",
-                "Fix the size with om.static, or allocate it before the loop.",
-            )
         is_zeroed = local or not self.loop_depth
         self.emit(nodes.Allocate(list(buffer.shape), buffer=buffer, zeroed=is_zeroed))
         return whole_view(buffer, shape)
@@ -556,7 +634,8 @@ class Tracer(Machine[View]):
     def _note_allocation(self, buffer: Buffer, like: Sequence[View]) -> None:
         buffer.strides = self.strides_of_allocation.get(len(self.allocations))
         self.allocations.append(buffer)
-        if like and self.keeps_layouts:
+        is_planned = not ir.dependencies(buffer.shape) & ~self.program.parameters
+        if like and self.keeps_layouts and is_planned:
             lay_out_like(buffer, like, self.static)
 
     def _access(

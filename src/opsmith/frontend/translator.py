@@ -14,10 +14,13 @@ from typing import Any, TypeVar
 
 from ..ir.expr import Expr
 from ..ir.location import Location
+from ..language.arrays.selections import Selection
 from ..language.errors import Mistake
+from ..language.loops import ListOfRows
 from ..language.machine import require
 from ..language.number import Number, describe, truth
 from ..language.tensor import View
+from ..language.views import reshape
 from .capture import Captures, Pinned
 from .iterators import items
 from .joins import Unavailable, Values, number_types
@@ -150,6 +153,8 @@ class Translator:
         """The truth of `node`. The operands of `and` and `or` may then differ in type."""
         if not isinstance(node, ast.BoolOp):
             value = self.evaluate(node)
+            if isinstance(value, ListOfRows):
+                return truth(value.rows().shape[0])
             return truth(value[()] if isinstance(value, View) and not value.ndim else value)
         tests = [lambda value=value: self.condition(value) for value in node.values]
         return self.tracer.short_circuit(tests, stop_at=isinstance(node.op, ast.Or))
@@ -220,7 +225,25 @@ class Translator:
         elif isinstance(target, ast.Subscript):
             assignable(self.evaluate(target.value))[self.evaluate(target.slice)] = value
         else:
-            raise Mistake("attributes cannot be assigned", "Assign a name or a tensor's element.")
+            self._assign_shape(target, value)
+
+    def _assign_shape(self, target: ast.expr, shape: Any) -> None:
+        """`x.shape = ...` rebinds x, so nothing else may hold that array."""
+        match target:
+            case ast.Attribute(ast.Name(name), "shape") if len(self.calls) == 1:
+                array, others = (
+                    self.read(name),
+                    [v for k, v in self.frame.values.items() if k != name],
+                )
+                views = (leaf for leaf in leaves_of(others) if isinstance(leaf, View))
+                if isinstance(array, View) and array.is_contiguous and array.writable:
+                    is_own = all(memory in self.tracer.temporaries for memory in array.memories)
+                    if is_own and array.geometry not in [view.geometry for view in views]:
+                        return self.bind(name, reshape(array, shape))
+        raise Mistake(
+            "this attribute cannot be assigned",
+            "Assign a name or a tensor's element. For another shape, write x = x.reshape(...).",
+        )
 
     def bind(self, name: str, value: Any) -> None:
         if name in self.frame.shared:
@@ -257,6 +280,8 @@ def available(value: Any) -> Any:
 
 
 def assignable(value: Any) -> View:
+    if isinstance(value, Selection):
+        raise value.needs_array()
     if not isinstance(value, View):
         raise Mistake(
             f"the items of {describe(value)} cannot be assigned in a kernel",

@@ -6,6 +6,7 @@ from collections import defaultdict
 from itertools import accumulate
 
 from ..ir import expr as ir
+from ..ir.nodes import is_late
 from ..passes.fusion.into_reader import into_reader
 from ..passes.fusion.into_writer import into_writer
 from ..passes.fusion.maps import Map, NotElementwise, Unfusable
@@ -106,7 +107,9 @@ def _require_fusable(call: Call) -> None:
         raise Unfusable(f"the out_types of {name} are checked at run time")
     if program.lane.hi:
         raise Unfusable(f"{name} uses om.simd")
-    sizes = (size for shape in program.result_shapes or () for size in shape)
+    sizes = [size for shape in program.result_shapes or () for size in shape]
+    if any(map(is_late, sizes)):
+        raise Unfusable(f"the size of a result of {name} depends on data")
     if ir.dependencies(sizes) & ~program.parameters:
         raise Unfusable(f"{name} computes its sizes in a loop or a branch")
 

@@ -173,7 +173,9 @@ class Piece:
             program.arguments = [own[slot] for slot in inputs]
             program.outputs = [(own[slot], len(slot.type.shape)) for slot in outputs]
             for slot in self.shapes:
-                own[slot].role = "output" if slot in outputs else "workspace"
+                unused: nodes.Role = "local" if own[slot].is_late else "workspace"
+                own[slot].role = "output" if slot in outputs else unused
+                own[slot].is_late &= slot in outputs
             read = {access.buffer for access in walks.find(program.body, nodes.Load, nodes.Atomic)}
             _drop_buffers(program.body, {own[s] for s in self.shapes if s not in outputs} - read)
             sizes = copier.exprs([size for slot in outputs for size in self.shapes[slot]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,11 @@ def traced_call(call: Call, definition: Definition, scope: Scope) -> list[Tensor
     with program.pool.active():
         roots = scope.roots(call.scalars)
 
+        late = cache(lambda _: scope.sizes.unknown(roots))
+
         def named(size: Expr) -> int | str:
+            if nodes.is_late(size):
+                return late(size.value)
             if static and size not in names:  # it may follow from the sample
                 return scope.sizes.unknown(roots)
             return scope.sizes.name(size, names, roots)

@@ -121,12 +121,15 @@ class _NodeTrace(Trace):
         zeroes: bool,
     ) -> None:
         self._allocate = zeros if zeroes else empty
-        self._scalars: dict[Symbol | tuple[int, int], Expr] = {}
-        self._fresh: list[View] = []
         super().__init__(
             definition, processor, arguments, None, settings.interpreting(), pinned=pinned
         )
         inline_calls(self.program)
+
+    def _start(self, processor: Processor, interpreting: bool, lessons: dict[Any, Any]) -> None:
+        super()._start(processor, interpreting, lessons)
+        self._scalars: dict[Symbol | tuple[int, int], Expr] = {}
+        self._fresh: list[View] = []
 
     def traced(self) -> Traced:
         is_tuple = self.result.form.is_tuple

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import count, product
+from itertools import count, islice, product
 from typing import Any
 
 from . import expr as ir
@@ -38,7 +38,11 @@ def interpret(
     interpreter = _Interpreter(program)
     for _ in interpreter.run(program.body, lanes):
         raise InvalidProgram("a barrier is outside any kernel")
-    return interpreter.sizes, [lanes[0][buffer] for buffer, _ in program.outputs]
+    planned, sizes = iter(interpreter.sizes), []
+    for buffer, rank in program.outputs:
+        own = list(islice(planned, rank))
+        sizes += interpreter.shapes[buffer] if buffer.is_late else own
+    return sizes, [lanes[0][buffer] for buffer, _ in program.outputs]
 
 
 def compute(roots: Sequence[Expr], scope: Scope) -> list[Any]:
@@ -95,6 +99,7 @@ class _Interpreter:
     def __init__(self, program: Program) -> None:
         self.by_lane = Variation(program.body, program.lane.depends, lambda _: False)
         self.sizes: list[int] = []
+        self.shapes: dict[Buffer, list[int]] = {}
         self.shared: dict[Buffer, Memory] = {}  # the arrays of the block that is running
 
     def run(self, body: Body, lanes: list[Scope]) -> Steps:
@@ -140,6 +145,10 @@ class _Interpreter:
                 memory = self._allocate(statement, lanes[0])
                 for lane in lanes:
                     lane[statement.buffer] = memory
+            case nodes.Sort():
+                _sort(statement, lanes[0])
+            case nodes.Grow():
+                _grow(statement, lanes[0])
             case nodes.Access():
                 _bind(statement.results, _access(statement, lanes[0]), lanes)
             case nodes.Check() | nodes.Bounds():
@@ -184,6 +193,7 @@ class _Interpreter:
 
     def _allocate(self, allocation: nodes.Allocate, scope: Scope) -> Memory:
         buffer, shape = allocation.buffer, compute(allocation.args, scope)
+        self.shapes[buffer] = shape
         if narrow := allocation.within:
             return _Words(scope[narrow], narrow.type, buffer.type)
         if buffer.role == "local":
@@ -244,6 +254,21 @@ def _access(access: nodes.Access, scope: Scope) -> Element:
     if isinstance(access, nodes.Atomic):
         memory[offset] = (_apply(access.op, access.buffer.type, old[0], given[0]),)
     return old
+
+
+def _sort(sort: nodes.Sort, scope: Scope) -> None:
+    (lines, length, _, _), memory = compute(sort.values, scope), scope[sort.buffer]
+    for line in range(lines):
+        ranked = sorted((memory[line * length + k], (k,)) for k in range(length))
+        for offset, entry in enumerate(ranked, line * length):
+            memory[offset] = entry[sort.op == "positions"]
+
+
+def _grow(grow: nodes.Grow, scope: Scope) -> None:
+    memory = scope[grow.buffer]
+    memory.length, kept = compute(grow.values, scope)
+    for offset in [offset for offset in memory if offset >= kept]:
+        del memory[offset]
 
 
 def _check(check: nodes.Check | nodes.Bounds, scope: Scope) -> None:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, Self
 from .expr import Expr, Pool, dependencies, pool
 from .indices import Element, row_major_strides
 from .location import Location
-from .types import Type
+from .types import I32, I64, Type
 
 Role = Literal["input", "mutable", "output", "workspace", "local", "shared"]
 
@@ -33,10 +33,14 @@ class Buffer:
     shape: list[Expr]
     strides: list[Expr] | None = None
     order: tuple[int, ...] = ()  # If they leave no gaps: its axes, from the outermost in memory.
+    is_late: bool = False  # It is an output whose size depends on data, so launch allocates it.
+    grows: bool = (
+        False  # It is a local array that `Grow` gives its room, and has no shape of its own.
+    )
 
     @property
     def has_fixed_size(self) -> bool:
-        return all(size.is_const for size in self.shape)
+        return not self.grows and all(size.is_const for size in self.shape)
 
     @property
     def local_bytes(self) -> int:
@@ -141,6 +145,28 @@ class Accumulate(Atomic):
 
     may_be_atomic: bool = False  # The user has said that the order may differ from run to run.
     is_exclusive: bool = False  # The schedule lets only one core update the element.
+
+
+class Bulk(Atomic):
+    """It may read and write all of its buffer, and has no result. Its `values` are integers."""
+
+    @classmethod
+    def on(cls, buffer: Buffer, op: str, values: Sequence[Expr]) -> Self:
+        return cls.at(buffer, Element((), ()), values, op=op)
+
+
+class Sort(Bulk):
+    """Sorts each line of signed keys. The values are lines, length, low and high.
+
+    Only the places from low to below high need their own keys, and the others only the right side.
+    With the `op` "positions", each key then gives way to the place that it had, with ties in order.
+    """
+
+    KINDS = ("keys", I32), ("keys", I64), ("positions", I64)
+
+
+class Grow(Bulk):
+    """The values are how many elements the buffer needs room for, and how many it must keep."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -288,7 +314,10 @@ class Resources(Statement):
 
 
 class Result(Statement):
-    """Ends a program: `args` are the sizes of all axes of all outputs."""
+    """Ends a program: `args` are the sizes of all axes of all outputs.
+
+    A negative constant stands for a size that depends on data. Equal ones stand for equal sizes.
+    """
 
 
 @dataclass(frozen=True)
@@ -342,6 +371,11 @@ class Program:
             return None
         sizes = iter(self.body[-1].args)
         return [[next(sizes) for _ in range(rank)] for _, rank in self.outputs]
+
+
+def is_late(size: Expr) -> bool:
+    """Whether a size of a `Result` stands for one that only launch will know."""
+    return size.is_const and size.value < 0
 
 
 # The number of the failure that asks for another specialisation, as `om.static` does.

@@ -48,7 +48,8 @@ class _Printer:
 
     def buffer(self, buffer: Buffer) -> str:
         strides = f" strides ({self.names(buffer.strides)})" if buffer.strides else ""
-        return f"@{buffer.name}.{buffer.number}: {buffer.role} {buffer.type}{strides}"
+        role = "late " * buffer.is_late + "growing " * buffer.grows + buffer.role
+        return f"@{buffer.name}.{buffer.number}: {role} {buffer.type}{strides}"
 
     def body(self, body: Body, depth: int, shown: set[Expr]) -> None:
         indent = "  " * depth

@@ -76,3 +76,9 @@ class Variation:
         if partial:
             self.divergent.add(exit.target)
             self.leaves |= dependencies(exit.target.results)
+
+
+def with_data(body: Body, lane: Expr) -> Variation:
+    """What the plan stage cannot know."""
+    sources = nodes.Access | nodes.Across | nodes.Resources
+    return Variation(body, lane.depends, lambda statement: isinstance(statement, sources))

@@ -89,6 +89,8 @@ def _problem(statement: Statement, blocks: list[Statement], yields: list[Type] |
             if _types(statement.results) != _types(statement.carried):
                 return "has results that differ from its carried values"
             expected = [*_types(statement.carried), I64]
+        case nodes.Bulk():
+            expected = [I64] * len(given)
         case nodes.Access():
             buffer, rank = statement.buffer, statement.rank
             if buffer.strides and rank not in (None, len(buffer.strides)):

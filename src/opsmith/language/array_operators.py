@@ -7,6 +7,7 @@ from typing import Any
 
 from ..ir.types import Type
 from .errors import Mistake
+from .loops import ListOfRows
 from .number import is_number
 
 ARRAYS: dict[str, Callable[..., Any]] = {}  # `arrays` is written in terms of views, and fills this.
@@ -14,7 +15,10 @@ ARRAYS: dict[str, Callable[..., Any]] = {}  # `arrays` is written in terms of vi
 
 def _operator(ufunc: str, swapped: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        if not all(is_number(x) or isinstance(x, ArrayOperators | tuple | list) for x in operands):
+        if not all(
+            is_number(x) or isinstance(x, ArrayOperators | tuple | list | ListOfRows)
+            for x in operands
+        ):
             return NotImplemented
         return ARRAYS["operate"](ufunc, *(operands[::-1] if swapped else operands))
 

@@ -20,7 +20,7 @@ from .arithmetic import unified_floats
 from .array_operators import ArrayOperators
 from .dtypes import DType, find_dtype
 from .errors import Mistake
-from .loops import Items, Range, as_range
+from .loops import Items, ListOfRows, Range, as_range
 from .machine import require
 from .number import (
     Number,
@@ -204,7 +204,7 @@ def reduction_for(function: Any) -> reductions.Reduction | None:
 def is_compile_time(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_compile_time, value))
-    return not isinstance(value, Number | Vector | ArrayOperators | Range | np.generic)
+    return not isinstance(value, Number | Vector | ArrayOperators | Range | ListOfRows | np.generic)
 
 
 def reads_iterators(function: Any) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..ir.location import Location
 
 
@@ -59,6 +61,13 @@ class ReadOnly(Mistake):
 
 class Retry(Exception):
     """Tracing has learnt something that it had to know sooner, and must start again."""
+
+
+class Lesson(Retry):
+    """The whole function must be traced again, knowing these things about places in its source."""
+
+    def __init__(self, known: dict[Any, Any]) -> None:
+        self.known = known
 
 
 def _calls(location: Location) -> list[str]:

@@ -91,9 +91,35 @@ class Items(Range):
         return map(self.item, super().__iter__())
 
 
+class ListOfRows:
+    """A list whose length is known only at run time. The frontend has the one kind there is."""
+
+    _noun = "list of run-time length"
+
+    @property
+    def holds_python(self) -> bool:
+        """Whether its items are Python's numbers."""
+        raise NotImplementedError
+
+    def rows(self) -> Any:
+        """A view of its items, which holds until the next is appended."""
+        raise NotImplementedError
+
+    def __getitem__(self, position: Any) -> Any:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        raise Mistake("this list's length is known only at run time", "Test len() of it.")
+
+    def __iter__(self) -> Iterator[Any]:
+        raise Mistake("this list's length is known only at run time", "Use np.array of it.")
+
+
 def as_range(value: Any) -> Range | None:
     if isinstance(value, range):
         return Range.of(value.start, value.stop, value.step)
+    if isinstance(value, ListOfRows):
+        return Items(0, value.rows().shape[0], 1, value.__getitem__)
     if getattr(value, "ndim", 0) and not is_number(value):
         return Items(0, value.shape[0], 1, value.__getitem__)
     return value if isinstance(value, Range) else None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ..ir.expr import Expr
 from ..ir.types import Type
+from .errors import Lesson
 
+T = TypeVar("T")
 View = TypeVar("View")  # a tensor, whose class is written in terms of the machine
 Size = Any  # an int if it is known at compile time, and otherwise a weak integer Number
 AtomicOp = Literal["add", "min", "max"]
@@ -106,6 +108,35 @@ class Machine(ABC, Generic[View]):
     @abstractmethod
     def fill(self, array: View, store: Callable[[list[Expr]], None]) -> None:
         """A foreach over a new temporary, whose iterations each end by storing their element."""
+
+    def either(
+        self, holds: Expr, then: Callable[[], list[Expr]], otherwise: Callable[[], list[Expr]]
+    ) -> list[Expr]:
+        """Runs one of the two, and gives its values."""
+        return then() if holds.value else otherwise()
+
+    def when(self, holds: Expr, run: Callable[[], None]) -> None:
+        self.either(holds, lambda: run() or [], list)  # type: ignore[func-returns-value]
+
+    def add_to(self, view: View, index: Sequence[Expr], value: Expr) -> None:
+        """An accumulation, which other iterations may make to the same element."""
+        self.atomic("add", view, index, value)
+
+    def sort(self, keys: View, op: str, low: Expr, high: Expr) -> bool:
+        """Does what the IR's `Sort` does to the last axis of a temporary, if the target can."""
+        return False
+
+    def remembered(self, array: View, make: Callable[[], T]) -> T:
+        """What `make` computes from the array, unless it has done so since that was written."""
+        return make()
+
+    def origin_of_selection(self) -> Hashable | None:
+        """Names this `x[mask]`, unless it is known to need an array of its own."""
+        return None
+
+    def expect(self, holds: Expr, otherwise: Lesson) -> None:
+        """Unless the compiler can prove the condition, tracing starts again with the lesson."""
+        raise otherwise
 
     def note_imitation(self, copy: View, what: str) -> None:
         """This temporary is a copy where NumPy may give a view."""

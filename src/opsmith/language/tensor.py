@@ -16,7 +16,7 @@ from ..ir.types import BOOL, MAX_RANK, Type
 from .array_operators import ARRAYS, ArrayOperators
 from .dtypes import DTYPES, DType, loaded
 from .errors import Mistake, ReadOnly
-from .loops import Range, trip_count
+from .loops import ListOfRows, Range, trip_count
 from .machine import Size as Size
 from .machine import follows_numpy, machine, require
 from .maths import maximum, minimum, where
@@ -152,6 +152,13 @@ class View(ArrayOperators, Tensor):
         axes = zip(shape, self.strides, row_major_strides(shape), strict=True)
         return all(n.equals(1) or a.eq(b).equals(True) for n, a, b in axes)
 
+    @property
+    def geometry(self) -> tuple[Any, ...]:
+        """Views that have the same one show the same elements in the same order."""
+        parts = self.which, *size_exprs(self.shape), *self.frame, *self.origin, *sum(self.steps, ())
+        own = (part.value if part.is_const else part for part in parts)
+        return self.memories, None if self.base is None else self.base.geometry, *own
+
     def __repr__(self) -> str:
         return f"<tensor {self.dtype} {self.shape}>"
 
@@ -286,7 +293,7 @@ class View(ArrayOperators, Tensor):
 
 def _has_arrays(key: Any) -> bool:
     """Under om.op, a tuple within a subscript is more likely an index that was not unpacked."""
-    sequences = (list, range, Range, tuple) if follows_numpy() else (list,)
+    sequences = (list, ListOfRows, *((range, Range, tuple) if follows_numpy() else ()))
     return any(
         isinstance(k, sequences)
         or (isinstance(k, ArrayOperators) and (k.ndim or k.type is BOOL))

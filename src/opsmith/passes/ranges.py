@@ -15,7 +15,10 @@ _SHORTEST = 8  # Fewer iterations are not worth lanes of their own.
 
 
 def free_ranges(program: Program, frees_inner_loops: bool) -> None:
-    """Without `frees_inner_loops`, one within a foreach stays unless it is all that that does."""
+    """Without `frees_inner_loops`, one within a foreach stays unless it is all that that does.
+
+    So does an outer one that allocates arrays of run-time size, which need a GPU's host.
+    """
 
     def visit(body: Body, around: Statement | None, is_inner: bool) -> None:
         for position, loop in enumerate(body):
@@ -23,6 +26,8 @@ def free_ranges(program: Program, frees_inner_loops: bool) -> None:
                 continue
             is_all = isinstance(around, nodes.Foreach) and len(body) == 1
             is_wanted = not is_inner or is_all or frees_inner_loops
+            if not frees_inner_loops and not is_inner:
+                is_wanted = all(array.has_fixed_size for array in walks.allocated([loop]))
             if isinstance(loop, nodes.For) and is_wanted:
                 body[position] = _freed(program, loop, is_inner)
             for inner in body[position].bodies:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.nodes import Body, Buffer, Program, Statement
-from ..ir.variation import Variation
+from ..ir.variation import with_data
 from ..language.errors import Mistake
 from .dead_code import has_effect, sliced
 
@@ -34,11 +34,7 @@ def split_stages(program: Program) -> Stages:
 class _Splitter:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.data = Variation(
-            program.body,
-            program.lane.depends,
-            lambda s: isinstance(s, nodes.Access | nodes.Across | nodes.Resources),
-        )
+        self.data = with_data(program.body, program.lane)
         self.known: set[Statement] = set()  # These run, or do not, whatever the tensors hold.
         self.planned: set[Statement] = set()  # These leave the launch.
 
@@ -47,7 +43,7 @@ class _Splitter:
         self.find_known(program.body, in_loop=False)
         for statement in walks.walk(program.body):
             if _belongs_in_plan(statement) and statement not in self.planned:
-                raise self.misplaced(statement).at(statement.location)
+                raise self.misplaced().at(statement.location)
         # A loop that computes a size keeps its checks: one of them may be what ends it.
         counters = {loop.counter for loop in walks.find(self.plan(self.planned), nodes.Loop)}
         loops = [loop for loop in walks.find(program.body, nodes.Loop) if loop.counter in counters]
@@ -77,13 +73,7 @@ class _Splitter:
             if is_leaky:
                 break
 
-    def misplaced(self, statement: Statement) -> Mistake:
-        if self.data.varies(*statement.args):
-            return Mistake(
-                "this tensor's size depends on tensor data, which is not known in time",
-                "Use shapes and scalar parameters alone. For a result whose size depends on "
-                "data, return a buffer of the largest size and a count.",
-            )
+    def misplaced(self) -> Mistake:
         return Mistake(
             "whether this tensor is allocated depends on tensor data",
             "Allocate it before the branch or the early return that reads the data.",
@@ -92,5 +82,5 @@ class _Splitter:
 
 def _belongs_in_plan(statement: Statement) -> bool:
     if isinstance(statement, nodes.Allocate):
-        return statement.buffer.role not in ("local", "shared")
+        return statement.buffer.role not in ("local", "shared") and not statement.buffer.is_late
     return isinstance(statement, nodes.Result)

@@ -10,7 +10,7 @@ import numpy as np
 from ..backends.gpu.target import Gpu
 from ..compiler import driver
 from ..frontend.definition import RESERVED, Definition, Parameter, const_value
-from ..frontend.results import each_replaced
+from ..frontend.results import Outputs, each_replaced
 from ..frontend.specialise import TensorArgument
 from ..ir.types import Kind, Type
 from ..language.dtypes import element_type, find_dtype, is_framework_dtype
@@ -115,6 +115,8 @@ class Arguments:
         self.operands.copy_back()
         if self.given_out is not None:
             return self.given_out
+        if isinstance(result, Outputs):
+            return result.form.restored(list(map(self.operands.as_result, result.tensors)))
         return each_replaced(result, self.operands.as_result)
 
 

@@ -266,8 +266,7 @@ class Operands:
         if isinstance(model, StoredTensor):
             is_there = isinstance(result, StoredTensor) and result._device is model._device
             return result if is_there else stored(np.asarray(result), model._device)
-        is_on_numpy = model is None or isinstance(model, np.ndarray | np.generic)
-        if interop.is_torch(result) or (is_on_numpy and np.isscalar(result)):
+        if interop.is_torch(result):
             return result
         if not lending.is_lent(model):
             return interop.like(model, np.asarray(result))

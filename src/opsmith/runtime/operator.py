@@ -131,7 +131,10 @@ class Operator(_native.Dispatcher):
 
     def _outline(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Outline:
         outputs, *rest = self._dispatch(self._arguments(args, keywords, runs=False), PLAN)
-        return Outline([TensorType(DTYPES[TYPES[dtype]], shape) for dtype, shape in outputs], *rest)
+        late = (f"?{number}" for number in count())  # the names of sizes that depend on data
+        shapes = ([n if n >= 0 else next(late) for n in shape] for _, shape in outputs)
+        types = (DTYPES[TYPES[dtype]] for dtype, _ in outputs)
+        return Outline(list(map(TensorType, types, shapes)), *rest)
 
     def _encode(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[int]:
         return self._words(self._arguments(args, keywords, runs=False).values)

@@ -15,6 +15,7 @@ from ..forks import COMPILER_LOCK
 from ..frontend import pickling
 from ..frontend.definition import NO_DEFAULT, Definition, Parameter
 from ..frontend.races import warn_of_races
+from ..frontend.results import Outputs
 from ..frontend.specialise import Specialisation, specialise
 from ..ir.types import TYPES
 from ..language.errors import CompileError
@@ -83,12 +84,7 @@ class PythonOperator(Operator):
             self._separate(arguments.operands)
             arguments.operands.mark_written()
             return arguments.deliver(self._interpret(arguments))
-        result = super()._call(args, keywords, interpreted)
-        # A GPU's results come back as arrays, even those that are numbers.
-        if "device" in keywords or "stream" in keywords or operands.DEFAULT_DEVICE != "cpu":
-            if any(variant.restores for variant in self._variants) and keywords.get("out") is None:
-                return self._outline(args, keywords).variant.restored(result)
-        return result
+        return super()._call(args, keywords, interpreted)
 
     def _separate(self, given: operands.Operands) -> None:
         if self._definition.follows_numpy:
@@ -146,7 +142,7 @@ class PythonOperator(Operator):
                 )
         for out, result in given:
             out[...] = result
-        return specialisation.form.restored(results)
+        return Outputs(specialisation.form, results)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .. import _native
 from ..compiler.driver import compile_program
 from ..compiler.gpu import compile_for_gpu
+from ..frontend.results import Outputs
 from ..frontend.specialise import Specialisation, TensorArgument
 from ..ir.evaluate import fit, numpy_dtype
 from ..ir.nodes import Failure
@@ -41,6 +42,7 @@ class TensorSpec(NamedTuple):
     strides: list[int]
     is_written: bool
     order: tuple[int, ...] = ()
+    is_late: bool = False
 
 
 class Interface(NamedTuple):
@@ -67,7 +69,9 @@ def interface_of(specialisation: Specialisation) -> Interface:
             for tensor, buffer in zip(specialisation.tensors, program.arguments, strict=True)
         ],
         [
-            _spec(buffer.type, rank, outs[k] if outs else None, True)._replace(order=buffer.order)
+            _spec(buffer.type, rank, outs[k] if outs else None, True)._replace(
+                order=buffer.order, is_late=buffer.is_late
+            )
             for k, (buffer, rank) in enumerate(program.outputs)
         ],
         len(program.scalars),
@@ -117,8 +121,11 @@ class CompiledVariant(Variant):
         self.load(interface_of(specialisation), code, device, messages)
         loaded_variants[self.addresses[1]] = self
 
+    def unrestored(self, outputs: Any) -> Outputs:
+        return Outputs(self.form, outputs if self.returns_tuple else [outputs])
+
     def restored(self, outputs: Any) -> Any:
-        return self.form.restored(outputs)
+        return self.form.restored(outputs if self.returns_tuple else [outputs])
 
     def exception(self, check: int, words: bytes) -> BaseException:
         """What a failed check raises, given the values that it reported."""

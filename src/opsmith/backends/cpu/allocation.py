@@ -1,4 +1,4 @@
-"""Local arrays, and the sizes that plan reports."""
+"""Local arrays, late outputs, and the sizes that plan reports."""
 
 from __future__ import annotations
 
@@ -19,7 +19,15 @@ def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
     if statement.within:
         e.pointers[buffer] = e.pointers[statement.within]
     elif buffer.role == "local" and not buffer.has_fixed_size:
-        e.pointers.variables[buffer] = _at_least(e, _bytes(statement))
+        with f.at_depth(0):
+            e.pointers.variables[buffer] = Variable(f, "ptr")
+            e.pointers.capacities[buffer] = Variable(f, "i64")
+            e.pointers.capacities[buffer].set("0")
+        _make_room(e, buffer, _bytes(statement), ir.const(0))
+    elif buffer.is_late:
+        number = [output for output, _ in e.unit.program.outputs].index(buffer)
+        shape = f.words(list(map(e.values.scalar, statement.args)))
+        e.pointers[buffer] = f.non_null(f.service("output", "ptr", f"i64 {number}, ptr {shape}"))
     elif buffer.role == "local":
         size = buffer.local_bytes * (all_lanes(e) if e.lanes and buffer in e.lanes.private else 1)
         pointer = e.pointers[buffer] = f.array(size)
@@ -42,17 +50,23 @@ def _bytes(statement: nodes.Allocate) -> Expr:
     return math.prod(statement.args, start=ir.const(statement.buffer.type.size))
 
 
-def _at_least(e: Emitter, size: Expr) -> Variable:
-    """Memory that the function's iterations reuse. It doubles when one needs more."""
-    f = e.f
-    with f.at_depth(0):
-        pointer, capacity = Variable(f, "ptr"), Variable(f, "i64")
-        capacity.set("0")
+@handles(nodes.Grow)
+def _grow(e: Emitter, statement: nodes.Grow) -> None:
+    buffer = statement.buffer
+    _make_room(e, buffer, *(count * buffer.type.size for count in statement.values))
+
+
+def _make_room(e: Emitter, buffer: nodes.Buffer, size: Expr, kept: Expr) -> None:
+    """The function's iterations reuse the memory. It doubles when one needs more."""
+    f, pointer, capacity = e.f, e.pointers.variables[buffer], e.pointers.capacities[buffer]
     held = e.values.fresh(I64, capacity.get())
     with f.when(e.values.scalar(size.max(1) > held), unlikely=True, is_rare=True):
         capacity.set(e.values.scalar(size.max(1).max(2 * held)))
-        pointer.set(f.scratch(capacity.get()))
-    return pointer
+        larger = f.scratch(capacity.get())
+        if not kept.equals(0):
+            ends = ("ptr", larger), ("ptr", pointer.get()), ("i64", e.values.scalar(kept))
+            f.call("void", "llvm.memcpy.p0.p0.i64", *ends, ("i1", "false"))
+        pointer.set(larger)
 
 
 @handles(nodes.Result)

@@ -12,7 +12,7 @@ from ...ir.nodes import Body, Program
 from ...ir.types import BOOL, F64, I64
 from ...passes.stages import Stages
 from ..lowering import Lowering
-from . import allocation, atomics, checks, control, foreach, shortcuts  # noqa: F401 - importing them registers their statements
+from . import allocation, atomics, checks, control, foreach, shortcuts, sorting  # noqa: F401 - importing them registers their statements
 from .emitter import Emitter, Unit
 from .lanes import Layout
 from .llvm_text import Module, scalar_type
@@ -93,7 +93,7 @@ def _find_streams(launch: Emitter, body: Body) -> None:
     program = launch.unit.program
     read = {access.buffer for access in walks.find(body, nodes.Load, nodes.Atomic)}
     for position, (buffer, _) in enumerate(program.outputs, len(program.layout + program.scalars)):
-        if buffer not in read and launch.target.is_x86:
+        if buffer not in read and not buffer.is_late and launch.target.is_x86:
             size = launch.f.let(f"load i64, ptr {launch.f.element('i64', '%parameters', position)}")
             is_large = launch.f.let(f"icmp sge i64 {size}, {launch.target.tuning.streamed_bytes}")
             launch.unit.streams[buffer] = launch.values.fresh(BOOL, is_large)

@@ -58,6 +58,7 @@ class Pointers(dict[Buffer, str]):
 
     def __init__(self) -> None:
         self.variables: dict[Buffer, Variable] = {}
+        self.capacities: dict[Buffer, Variable] = {}  # in bytes
 
     def __contains__(self, buffer: object) -> bool:
         return buffer in self.variables or super().__contains__(buffer)
@@ -113,7 +114,7 @@ class Emitter:
     def probe(self, statement: Statement) -> None:
         if probes := self.unit.probes:
             probes.statement(self, statement)
-            if isinstance(statement, nodes.Access):
+            if isinstance(statement, nodes.Access) and not isinstance(statement, nodes.Bulk):
                 probes.access(self, statement)
 
     def note(self, text: str) -> None:

@@ -25,6 +25,7 @@ from .values import Register, assign
 _MAX_CHUNKS, _PARTIAL_WORDS = 1024, 4
 _BYTES_IN_A_STEP = 16  # what L2 moves in the time of an instruction, however wide a vector is
 _UNKNOWN_TRIPS = 256
+_WORK_FOR_A_KEY = 10  # of a sort
 
 
 @handles(nodes.Foreach)
@@ -140,7 +141,11 @@ def _work(layout: Layout, body: Body, unknown: int, width: int) -> Expr:
             known = extent is not None and not extent.depends & unknown
             inner *= ir.cast(extent.max(0), F64) if extent and known else _guess(extent)
         total += inner * (1 / lanes.width if lanes else 1) + layout.costs[statement]
-        if isinstance(statement, nodes.Access) and statement.buffer.role != "local":
+        if isinstance(statement, nodes.Sort):
+            keys = (_known_bound(n, unknown) for n in statement.values[:2])
+            sizes = (_guess(n) if n.depends & unknown else ir.cast(n, F64) for n in keys)
+            total += math.prod(sizes, start=ir.const(_WORK_FOR_A_KEY, F64))
+        elif isinstance(statement, nodes.Access) and statement.buffer.role != "local":
             total += max(statement.buffer.type.size * width / _BYTES_IN_A_STEP - 1, 0)
     return total
 

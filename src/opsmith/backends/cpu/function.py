@@ -19,7 +19,7 @@ from .llvm_text import Module
 FAILED = 1
 
 # The functions at the start of `KernelContext`, in native/runtime/kernel.h.
-_SERVICES = ("parallel", "attend", "fail", "scratch", "threads", "cache_bytes")
+_SERVICES = ("parallel", "attend", "fail", "scratch", "threads", "cache_bytes", "sort", "output")
 _STACK_ARRAY_BYTES = 16 << 10  # a function's arrays beyond this come from the runtime
 _ALIGNMENT = 64
 
@@ -69,7 +69,11 @@ class Function:
 
     def scratch(self, size: object) -> str:
         """Bytes from the thread's arena, which last until the function's caller has finished."""
-        memory = self.service("scratch", f"noalias align {_ALIGNMENT} ptr", f"i64 {size}")
+        result = f"noalias align {_ALIGNMENT} ptr"
+        return self.non_null(self.service("scratch", result, f"i64 {size}"))
+
+    def non_null(self, memory: str) -> str:
+        """The function stops if the runtime has given none."""
         with self.when(self.let(f"icmp eq ptr {memory}, null"), unlikely=True):
             self.stop(FAILED)
         return memory
@@ -108,6 +112,13 @@ class Function:
         name = f"%s{next(self._numbers)}"
         self._slots.append(f"  {name} = alloca {type}" + f", align {alignment}" * bool(alignment))
         return name
+
+    def words(self, values: list[str]) -> str:
+        """An array of those 64-bit integers, to pass to the runtime."""
+        array = self.slot(f"[{len(values)} x i64]")
+        for position, value in enumerate(values):
+            self.do(f"store i64 {value}, ptr {self.element('i64', array, position)}")
+        return array
 
     def reused_slot(self, type: str) -> str:
         """A slot for a moment's use, which all who ask for this type share."""

@@ -199,7 +199,7 @@ class Layout:
         if any(inner.workers == "cores" for inner in walks.find([loop], nodes.Foreach)):
             return None
         private = walks.allocated(body)
-        if not all(array.has_fixed_size for array in private):
+        if not all(array.has_fixed_size for array in private) or walks.find(body, nodes.Bulk):
             return None
 
         def differs(statement: Statement) -> bool:

@@ -9,7 +9,7 @@ from .llvm_text import quoted
 from .machine_code import link_and_translate
 from .target import Target
 
-FORMAT = 2
+FORMAT = 3
 
 
 class ExportedKernel(NamedTuple):

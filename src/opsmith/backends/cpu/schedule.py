@@ -31,6 +31,7 @@ from .locality.neighbours import merge_neighbours
 from .locality.pivots import block_pivots
 from .locality.rows import merge_rows
 from .products.choice import make_products
+from .recurrences import transpose_recurrences
 from .sweeps import sweep_rows
 from .target import Target
 
@@ -76,6 +77,7 @@ def passes_for(target: Target) -> list[Pass]:
         # Few pieces are left to merge, which one thread does sooner than several.
         scheduling("split", partial(split_reductions, tuning=target.tuning, merges_in_order=True)),
         Pass("sweep", partial(sweep_rows, target=target)),
+        scheduling("recurrences", partial(transpose_recurrences, target=target)),
         Pass("lane_forms", partial(add_scalar_forms, target=target)),
         *LAST_PASSES,
     ]

@@ -17,7 +17,7 @@ from ..abilities import Abilities
 from ..lowering import Lowering
 from . import c_text, launches
 from .host import Host, Step
-from .serial import needs_the_host
+from .serial import is_reservation, needs_the_host
 from .target import Gpu
 from .unit import Unit
 
@@ -47,12 +47,13 @@ def emit(program: Program, stages: Stages, target: Gpu) -> Emitted:
         _on_host_or_device(launch, stages.launch)
 
         # The host reads it to wait for the device, even if no kernel uses it.
-        waits = any(name in ("repeat", "fail") for name, _ in launch.steps)
+        waits = any(name in ("repeat", "fail", "output") for name, _ in launch.steps)
         state_words = unit.state_words if waits or unit.flags or unit.cells else 0
         unit.state.shape = [ir.const(state_words)]
         extra = [*unit.scratch, unit.state]
+        numbers = [*program.arguments, *buffers, *extra, *launch.reserved]
         for step, used in launch.launches:
-            step.extend(map([*program.arguments, *buffers, *extra].index, used))
+            step.extend(map(numbers.index, used))
         plan = Host(unit, buffers + extra, _on_host)
         sizes: Body = [nodes.Allocate(list(buffer.shape), buffer=buffer) for buffer in extra]
         _on_host(plan, sizes + stages.plan)
@@ -85,7 +86,10 @@ def _on_host_or_device(host: Host, body: Body) -> None:
         needs_device = walks.free_in(statement) & ~host.leaves or walks.find(
             [statement], nodes.Access, nodes.Foreach, nodes.Allocate
         )
-        if isinstance(statement, nodes.Allocate):
+        if is_reservation(statement):
+            flush()
+            host.reserve(statement)
+        elif isinstance(statement, nodes.Allocate):
             if statement.buffer not in host.unit.scratch:
                 host.unit.scratch.append(statement.buffer)
         elif needs_device and not needs_the_host(statement, host.unit.target):

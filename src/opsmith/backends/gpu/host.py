@@ -38,6 +38,7 @@ class Host:
         self.steps: list[Step] = []
         self.launches: list[tuple[list[int], list[nodes.Buffer]]] = []  # still to be numbered
         self.buffers = buffers  # the outputs and the workspaces, which plan gives sizes
+        self.reserved: list[nodes.Buffer] = []  # those that launch allocates
         parameters = unit.program.layout + unit.program.scalars
         self.registers = [0] * len(parameters)  # as they start
         self.leaves = unit.program.parameters  # those whose values are in registers
@@ -123,6 +124,22 @@ class Host:
             self.step("fail", self.value(ir.const(failure.number)), *map(self.value, words))
 
         self.branch(holds, lambda: None, fail)
+
+    def reserve(self, statement: Statement) -> None:
+        """The last number of either step is the buffer's."""
+        assert isinstance(statement, nodes.Allocate | nodes.Grow)
+        ir.pool().location, buffer = statement.location, statement.buffer
+        if buffer.is_late:
+            sizes = map(self.value, statement.args)  # They follow the output's position.
+            self.launches.append(
+                (self.step("output", self.buffers.index(buffer), *sizes), [buffer])
+            )
+            return
+        counts = [math.prod(statement.args, start=ir.const(1)), ir.const(0)]
+        counts = statement.values if isinstance(statement, nodes.Grow) else counts
+        self.reserved += [buffer] * (buffer not in self.reserved)
+        step = self.step("reserve", *(self.value(n * buffer.type.size) for n in counts))
+        self.launches.append((step, [buffer]))
 
     def statement(self, statement: Statement) -> None:
         ir.pool().location, args, bodies = statement.location, statement.args, statement.bodies

@@ -15,6 +15,7 @@ from ...passes.ranges import free_ranges
 from ...passes.scalarise import scalarise_vectors
 from ...passes.split import split_reductions
 from ...passes.tile import tile_loops
+from .arrays import widen_arrays
 from .serial import serialise, zero_host_arrays
 from .target import Gpu
 from .teams import form_teams
@@ -37,6 +38,7 @@ def passes_for(target: Gpu) -> list[Pass]:
         Pass("collapse", collapse_axes),
         Pass("fma", fuse_multiply_add),
         scheduling("split", partial(split_reductions, tuning=target.tuning, merges_in_order=False)),
+        Pass("arrays", widen_arrays),
         *LAST_PASSES,
     ]
 

@@ -19,7 +19,16 @@ def needs_the_host(statement: Statement, target: Gpu) -> bool:
     """Whether it launches kernels or steers the host. Else one thread of the device may run it."""
     if isinstance(statement, nodes.Yield) or walks.escapes(statement):
         return True
+    if any(map(is_reservation, walks.walk([statement]))):
+        return True
     return any(_is_parallel(loop, target) for loop in walks.find([statement], nodes.Foreach))
+
+
+def is_reservation(statement: Statement) -> bool:
+    """Whether it asks for memory whose size plan does not know."""
+    if isinstance(statement, nodes.Allocate):
+        return statement.buffer.is_late or not statement.buffer.has_fixed_size
+    return isinstance(statement, nodes.Grow)
 
 
 def _is_parallel(loop: nodes.Foreach, target: Gpu) -> bool:

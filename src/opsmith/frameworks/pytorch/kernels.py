@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
 
 from ...compiler import settings
+from ...frontend.results import flattened
 from ...runtime import interop
 from ...runtime.operator import Bridge, Operator, Outline
 from .. import arguments
@@ -34,7 +35,7 @@ T = TypeVar("T")
 
 
 def as_list(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple) else [] if result is None else [result]
+    return list(flattened(result))
 
 
 class Kernels:
@@ -143,7 +144,11 @@ class Kernels:
         device, theirs = device_of(self.operator, values), self.overrides.fake
         types = results_of(theirs, self.operator, values) if theirs else self.types(values)
 
+        late = cache(lambda _: torch.library.get_ctx().new_dynamic_size())
+
         def size(planned: Any) -> Any:
+            if isinstance(planned, str):
+                return late(planned)
             is_unknown = isinstance(planned, int) and planned == ANY_SIZE
             return torch.library.get_ctx().new_dynamic_size() if is_unknown else planned
 

@@ -141,7 +141,7 @@ def result_orders(operator: Operator, values: Values) -> list[tuple[int, ...]]:
 
 def _confirm(operator: Operator, found: list[Sized], planned: list[TensorType]) -> None:
     examples = [TensorType(own.dtype, map(_example, own.shape)) for own in found]
-    if examples != planned:
+    if as_numbers(operator, examples) != as_numbers(operator, planned):
         raise ValueError(f"{operator.name}: infer= gives {examples}, but its plan gives {planned}")
 
 
@@ -151,7 +151,8 @@ def as_numbers(operator: Operator, results: list[Any]) -> list[Any]:
     numbers: list[Any] = []
     for result in results:
         dtype = element_type(dtype_of(operator, result.dtype))
-        numbers += TYPES.index(dtype), len(result.shape), *result.shape
+        numbers += TYPES.index(dtype), len(result.shape)
+        numbers += (ANY_SIZE if isinstance(size, str) else size for size in result.shape)
     return numbers
 
 

@@ -80,6 +80,8 @@ def common_types(samples: list[list[Sized]]) -> list[Sized]:
     """A size on which the samples differ is left to the run."""
 
     def size(first: Any, *others: Any) -> Any:
+        if any(isinstance(size, str) for size in (first, *others)):
+            return first if isinstance(first, str) and set(others) <= {first} else ANY_SIZE
         return first if all(statically_known_true(first == n) for n in others) else ANY_SIZE
 
     return [

@@ -195,7 +195,8 @@ class _Hooks(threading.local):
         reduction = builtin.reduction_for(function)
         is_generator = len(args) == 1 and isinstance(args[0], _Terms)
         if not is_generator and (meaning := meanings.meaning(function, list(args))):
-            return meaning(*map(_spelled_out, args), **keywords)
+            given = (self._callable(key, _spelled_out(arg)) for arg in args)
+            return meaning(*given, **keywords)
         if reduction and (reduction is function or is_generator):
             return reduction.fold(list(args[0]))
         if isinstance(function, functools.partial):
@@ -228,6 +229,11 @@ class _Hooks(threading.local):
             args = list(map(_spelled_out, args))
         meaning = builtin.meaning(function, list(args)) if isinstance(function, Hashable) else None
         return builtin.call(meaning or function, *args, **keywords)
+
+    def _callable(self, key: Site, value: Any) -> Any:
+        if not meanings.is_function(value):
+            return value
+        return lambda *args, **keywords: self._call(key, value, args, keywords)
 
     def run_operator(self, definition: Definition, values: dict[str, Any], key: Site) -> Any:
         bound = inspect.BoundArguments(definition.written_signature, values)

@@ -174,3 +174,21 @@ def refuse_stale_imitations(uses: Uses, temporaries: dict[Buffer, Temporary]) ->
                         "NumPy that may be a view, and here it is a copy",
                         "Take it again after the store, or call .copy() on it.",
                     ).at(load.access.location)
+
+
+def refuse_stale_snapshots(uses: Uses, temporaries: dict[Buffer, Temporary]) -> None:
+    """A list holds copies, so nothing may write an array once it has been appended."""
+    fills = (own.fill for own in temporaries.values() if own.is_snapshot and own.fill in uses.start)
+    for fill in filter(None, fills):
+        for load in walks.find([fill], nodes.Load):
+            site = next(site for site in uses.loads[load.buffer] if site.access is load)
+            made = uses.allocations[load.buffer].loops if load.buffer in uses.allocations else ()
+            first = next(loop for loop in site.loops if loop not in made)
+            moves = temporaries.get(load.buffer, Temporary()).moves
+            for store in uses.stores[load.buffer]:
+                is_move = isinstance(store.access, nodes.Grow) or not moves.isdisjoint(store.loops)
+                if uses.start[store.access] > uses.start[first] and not is_move:
+                    raise Mistake(
+                        f"this writes `{load.buffer.name}`, which a list may already hold",
+                        f"On line {fill.location.line}, append a .copy() of it.",
+                    ).at(store.access.location)

@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
+import math
+
 from ...ir import expr as ir
 from ...ir import nodes, walks
 from ...ir.nodes import Body, Buffer
-from ...language.errors import Mistake
+from ...ir.variation import with_data
 from ...language.memory import can_allocate, require_room
 from ...language.number import weak
 from ..tracer import Tracer
-from .choice import refuse_stale_imitations, removable
+from .choice import refuse_stale_imitations, refuse_stale_snapshots, removable
 from .inlining import Inliner
 from .uses import Uses, common_depth, scopes
 
 
 def settle_temporaries(tracer: Tracer) -> None:
     program, same = tracer.program, tracer.assumptions.same
-    uses = Uses(program.body)
-    refuse_stale_imitations(uses, tracer.temporaries)
-    fills = removable(uses, tracer.temporaries, same)
-    program.body = Inliner(dict(same), fills).body(program.body)
-    uses = Uses(program.body)
-    for buffer in uses.allocations:
-        if buffer in tracer.temporaries:
-            _place(tracer, uses, buffer)
+    if tracer.temporaries:
+        uses = Uses(program.body)
+        refuse_stale_imitations(uses, tracer.temporaries)
+        refuse_stale_snapshots(uses, tracer.temporaries)
+        fills = removable(uses, tracer.temporaries, same)
+        program.body = Inliner(dict(same), fills).body(program.body)
+    for check in walks.find(program.body, nodes.Check):
+        if check.failure in tracer.doubts:
+            raise tracer.doubts[check.failure]
+    unplanned = _sized_by_data(program)
+    if tracer.temporaries or unplanned:
+        uses = Uses(program.body)
+        for buffer in uses.allocations:
+            if buffer in tracer.temporaries or buffer in unplanned:
+                _place(tracer, uses, buffer)
+
+
+def _sized_by_data(program: nodes.Program) -> set[Buffer]:
+    allocations = walks.find(program.body, nodes.Allocate)
+    sizes = {a.buffer: a.args for a in allocations if a.buffer.role == "workspace"}
+    if not ir.dependencies(n for shape in sizes.values() for n in shape) & ~program.parameters:
+        return set()
+    data = with_data(program.body, program.lane)
+    return {buffer for buffer, shape in sizes.items() if data.varies(*shape)}
 
 
 def _place(tracer: Tracer, uses: Uses, buffer: Buffer) -> None:
@@ -36,23 +54,15 @@ def _place(tracer: Tracer, uses: Uses, buffer: Buffer) -> None:
     loops = path[depth].loops
     is_shared = not any(isinstance(loop, nodes.Foreach) for loop in loops)
     is_planned = is_shared and not ir.dependencies(allocation.args) & ~program.parameters
-    if ir.dependencies(allocation.args) & walks.bound_in(path[depth].statement):
-        raise Mistake(
-            "this array is used after the loop or the branch that computes its size",
-            "Allocate one of the largest size before that, and assign to a slice of it.",
-        ).at(allocation.location)
+    outlives_its_size = ir.dependencies(allocation.args) & walks.bound_in(path[depth].statement)
     if buffer.role == "output":
         depth = 0 if is_planned else depth
+    elif (
+        is_planned and not buffer.grows and (tracer.processor.limits or not loops or buffer.strides)
+    ):
+        buffer.role, depth = "workspace", 0
     else:
-        if is_planned and (tracer.processor.limits or not loops or buffer.strides):
-            buffer.role, depth = "workspace", 0
-        elif tracer.processor.limits and not buffer.has_fixed_size:
-            raise Mistake(
-                "on a GPU, an array that is stored here needs a compile-time size",
-                "Fix it with om.static, or allocate it before the loop and assign to a slice.",
-            ).at(allocation.location)
-        else:
-            buffer.role, allocation.zeroed = "local", False
+        buffer.role, allocation.zeroed = "local", False
     checks: Body
     with tracer.nested("check", is_apart=True) as checks:
         require_room(tuple(map(weak, allocation.args)), buffer.type)
@@ -61,6 +71,10 @@ def _place(tracer: Tracer, uses: Uses, buffer: Buffer) -> None:
     if depth == len(path) - 1:
         place.body.insert(position + len(checks), allocation)
         return
+    if outlives_its_size:
+        room = [math.prod(allocation.args, start=ir.const(1)), ir.const(0)]
+        place.body.insert(position + len(checks), nodes.Grow.on(buffer, "grow", room))
+        buffer.grows, buffer.shape, allocation.args = True, [ir.const(0)], [ir.const(0)]
     # The check stays where it was, so sizes that would fail it must do no harm before that.
     fits = can_allocate(allocation.args, buffer.type) & ir.all_of(n >= 0 for n in allocation.args)
     allocation.args = [ir.select(fits, size, 0) for size in allocation.args]

@@ -4,6 +4,7 @@ Each operation fills a temporary with one foreach. The frontend then removes mos
 """
 
 from . import (  # noqa: F401 - importing them registers their functions
+    counting,
     creation,
     differences,
     elementwise,
@@ -12,7 +13,9 @@ from . import (  # noqa: F401 - importing them registers their functions
     joining,
     methods,
     products,
+    quantiles,
     rearranging,
+    sets,
     statistics,
     windows,
 )

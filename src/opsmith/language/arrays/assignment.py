@@ -11,17 +11,9 @@ from ..array_operators import ArrayOperators
 from ..errors import Mistake
 from ..machine import machine, require
 from ..number import describe, truth
-from ..tensor import View, size_exprs
+from ..tensor import View
 from .broadcasting import reader
 from .core import are_same_shape, are_same_size, as_array, cast, copied, fail, operand, store
-
-
-def is_same_view(a: View, b: View) -> bool:
-    def geometry(view: View) -> list[Any]:
-        parts = view.which, *size_exprs(view.shape), *view.frame, *view.origin, *sum(view.steps, ())
-        return [part.value if part.is_const else part for part in parts]
-
-    return a.memories == b.memories and a.base is b.base and geometry(a) == geometry(b)
 
 
 def apart_from(value: Any, *targets: View) -> Any:
@@ -29,10 +21,12 @@ def apart_from(value: Any, *targets: View) -> Any:
     if not isinstance(value, View):
         return value
     shared = (target for target in targets if set(target.memories) & set(value.memories))
-    return value if all(is_same_view(value, target) for target in shared) else copied(value)
+    return value if all(value.geometry == target.geometry for target in shared) else copied(value)
 
 
 def as_target(value: Any) -> View:
+    if isinstance(value, ArrayOperators):
+        value = as_array(value)
     if not isinstance(value, View):
         raise Mistake(
             f"this writes to {describe(value)}, where it needs an array",
@@ -51,7 +45,7 @@ def update(
     """Stores what the function gives for the operands' elements, wherever `where` holds."""
     for value in (*operands, where):
         if isinstance(value, ArrayOperators):
-            as_array(value)  # This refuses a selection.
+            as_array(value)  # A selection must become one.
     shape = targets[0].shape
     read = reader([apart_from(value, *targets) for value in operands], shape)
     is_on = reader([apart_from(operand(where), *targets)], shape)
@@ -87,7 +81,7 @@ def as_source(value: Any, target: View, rank: int) -> Any:
 
 def assign(target: View, value: Any, where: Any = True) -> None:
     as_target(target)
-    if not (isinstance(value, View) and is_same_view(value, target)):
+    if not (isinstance(value, View) and value.geometry == target.geometry):
         update([target], lambda own: [own], [as_source(value, target, target.ndim)], where)
 
 

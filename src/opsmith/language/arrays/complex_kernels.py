@@ -1,4 +1,4 @@
-"""The ufuncs that treat complex numbers otherwise than real ones. Those are ordered by parts."""
+"""The ufuncs of complex numbers, which are ordered by their real and then imaginary parts."""
 
 from __future__ import annotations
 
@@ -66,7 +66,9 @@ def _arccosh(z: Number) -> Number:
 
 def _arctanh(z: Number) -> Number:
     x, y = abs(z.real), z.imag
-    real = maths.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4
+    gap = maths.hypot(1 - x, y)
+    near_pole = (maths.log(maths.hypot(1 + x, y)) - maths.log(gap)) / 2
+    real = where(gap < 1e-3, near_pole, maths.log1p(4 * x / (gap * gap)) / 4)
     return _complex(maths.copysign(real, z.real), maths.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
 
 

@@ -16,7 +16,7 @@ from ...ir.types import BOOL, C128, F64, I32, I64, U64, Kind, Type
 from ..array_operators import ArrayOperators
 from ..dtypes import element_type
 from ..errors import Mistake
-from ..loops import Items, Range
+from ..loops import Items, ListOfRows, Range
 from ..machine import machine, require
 from ..maths import maximum
 from ..number import (
@@ -166,7 +166,7 @@ def standing_for_view(copy: View, what: str) -> View:
 
 def operand(value: Any) -> Any:
     """An array of rank 1 or more, or a number."""
-    if isinstance(value, tuple | list | range) or type(value) is Range:
+    if isinstance(value, tuple | list | range | ListOfRows) or type(value) is Range:
         return as_array(value)
     if isinstance(value, View) and not value.ndim:
         return element(value, [])
@@ -182,12 +182,14 @@ def as_array(value: Any, type: Type | None = None) -> View:
     """As `np.asarray`."""
     if isinstance(value, View):
         return value if type in (None, value.type) else copied(value, type)
+    if isinstance(value, ListOfRows):
+        return copied(value.rows(), type)
     if isinstance(value, Range) and not isinstance(value, Items):
         return computed((maximum(value.count, 0),), type or I64, lambda index: value.at(index[0]))
     if isinstance(value, tuple | list | range):
         return _from_items(list(value), type)
     if isinstance(operand(value), ArrayOperators):
-        raise value.refusal()
+        raise value.needs_array()
     return computed((), type or type_in(value), lambda _: value)
 
 

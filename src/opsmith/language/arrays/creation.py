@@ -114,7 +114,7 @@ def astype(x: Any, dtype: Any, *, copy: Any = True) -> Any:
 def _copy(keeps_layout: bool, a: Any, order: Any = None) -> Any:
     require_order(order, "C", "F", "K")
     if isinstance(a, Selection):
-        return Selection(copied(a.whole), a.mask)
+        return a.with_whole(copied(a.whole))
     if is_number(a) and not keeps_layout:
         return a
     if order == "F":
@@ -198,7 +198,7 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: 
 @implements("geomspace")
 def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
     first, last = cast(operand(start), F64), cast(operand(stop), F64)
-    require(truth(first * last != 0), ValueError, "Geometric sequence cannot include zero")
+    require(truth((first != 0) & (last != 0)), ValueError, "Geometric sequence cannot include zero")
     sign = maths.copysign(1.0, first)
     powers = linspace(maths.log10(first * sign), maths.log10(last * sign), num, endpoint)
 

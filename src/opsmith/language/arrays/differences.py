@@ -31,7 +31,9 @@ from .core import (
     copied,
     element,
     fail,
+    operand,
     replaced,
+    type_in,
     uninitialised,
     widest_float,
 )
@@ -41,6 +43,7 @@ from .products import conjugated, contraction
 from .rearranging import at_least, flip, is_known, ravel, sliding_windows
 from .reducing import sum_of
 from .registry import implements
+from .searching import count_before
 from .ufuncs import apply
 
 
@@ -88,6 +91,8 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     line = ravel(ary)
     pieces = [x for x in (to_begin, line[1:] - line[:-1], to_end) if x is not None]
+    if any(type_in(operand(piece)).kind > line.type.kind for piece in pieces):
+        fail(TypeError, f"`to_begin` and `to_end` must be of the same kind as {line.type}")
     return concatenate(pieces, None, dtype=line.dtype)
 
 
@@ -169,20 +174,6 @@ def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     return flip(result) if swaps else result
 
 
-def _last_at_most(points: View, x: Number) -> Expr:
-    """By bisection, the position of the last point that is at most x, or else 0."""
-
-    def halve(_: Expr, state: list[Expr]) -> list[Expr]:
-        low, length = state
-        middle = (low + (length >> 1)).max(0).min(size_expr(points.size) - 1)
-        is_passed = truth(cast(element(points, [middle]), F64) <= x)
-        return [ir.select(is_passed, middle, low), length - (length >> 1)]
-
-    size = size_expr(points.size)
-    steps = (ir.build("bitcast", I64, (ir.cast(size, F64),)) >> 52) - 1022  # its length in bits
-    return machine().fold(steps, [ir.const(0), size], halve)[0].max(0).min(size - 1)
-
-
 @implements("interp")
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     points, values = as_array(xp), as_array(fp)
@@ -203,7 +194,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
     def value(given: Any) -> Any:
         at = cast(given, F64)
-        k = _last_at_most(points, at)
+        k = (count_before(points, lambda point: cast(point, F64) <= at) - 1).max(0)
         (x0, y0), (x1, y1) = sample(k), sample((k + 1).min(last))
         slope = (y1 - y0) / (x1 - x0)
         found = slope * (at - x0) + y0

@@ -11,12 +11,12 @@ import numpy as np
 from ...ir.types import BOOL, I64, Kind, Type
 from .. import maths
 from ..dtypes import DTYPES, finfo
-from ..errors import Mistake
 from ..machine import require
 from ..number import Number, are_python, as_number, is_literal, known_integer, truth
 from ..tensor import View
 from .assignment import into
 from .broadcasting import mapped
+from .compaction import nonzero
 from .core import (
     are_same_shape,
     as_array,
@@ -38,10 +38,9 @@ from .ufuncs import apply
 @implements("where")
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None or y is None:
-        raise Mistake(
-            "np.where with one argument gives arrays whose size depends on data",
-            "Index with the mask itself, as in x[mask] = 0, or use np.where(mask, a, b).",
-        )
+        if x is not y:
+            fail(ValueError, "either both or neither of x and y should be given")
+        return nonzero(condition)
     x, y = operand(x), operand(y)
     type = common_type_of(x, y)
 
@@ -67,6 +66,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def _choose(a: Any, choices: Any) -> Any:
     options = list(map(operand, choices))
     type = common_type_of(*options)
+    if type_in(operand(a)).kind > Kind.INT:
+        fail(TypeError, "np.choose takes integers to choose by")
 
     def chosen(key: Any, *values: Any) -> Any:
         own = cast(key, I64)

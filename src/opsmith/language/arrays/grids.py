@@ -19,6 +19,7 @@ from ..tensor import View, as_size, size_expr, size_exprs
 from .broadcasting import mapped, stretched
 from .core import (
     Index,
+    are_same_shape,
     as_array,
     cast,
     chosen_type,
@@ -33,7 +34,7 @@ from .core import (
     uninitialised,
 )
 from .creation import arange, linspace
-from .joining import column_stack, concatenate
+from .joining import concatenate
 from .rearranging import at_least, checked_shape, on_own_axis, ravel
 from .registry import implements
 
@@ -110,7 +111,9 @@ class _Joined(Grid):
         pieces = [self._line(x) if isinstance(x, slice) else operand(x) for x in keys]
         type = common_type_of(*pieces)
         arrays = [at_least(1, as_array(piece, type)) for piece in pieces]
-        return column_stack(arrays) if self.as_columns else concatenate(arrays)
+        if not self.as_columns:
+            return concatenate(arrays)
+        return concatenate([x if x.ndim > 1 else x[:, None] for x in arrays], -1)
 
 
 GRIDS = {
@@ -150,7 +153,12 @@ def _diag_indices(n: Any, ndim: int = 2) -> tuple[View, ...]:
     return (arange(n),) * ndim
 
 
-implements("diag_indices_from")(lambda arr: _diag_indices(arr.shape[0], arr.ndim))
+@implements("diag_indices_from")
+def _diag_indices_from(arr: Any) -> tuple[View, ...]:
+    shape = as_array(arr).shape
+    is_cube = are_same_shape(shape, shape[:1] * max(len(shape), 2))
+    require(is_cube, ValueError, "all axes must be of equal length, not {}", shape)
+    return _diag_indices(shape[0], len(shape))
 
 
 def _triangle_indices(is_upper: bool, n: Any, k: Any = 0, m: Any = None) -> tuple[View, View]:
@@ -185,16 +193,23 @@ def _triangle_indices(is_upper: bool, n: Any, k: Any = 0, m: Any = None) -> tupl
     return found[0], found[1]
 
 
+def _triangle_indices_from(is_upper: bool, arr: Any, k: Any = 0) -> tuple[View, View]:
+    if (array := as_array(arr)).ndim != 2:
+        fail(ValueError, "input array must be 2-d")
+    return _triangle_indices(is_upper, array.shape[0], k, array.shape[1])
+
+
 for _name in ("triu", "tril"):
-    _own = implements(f"{_name}_indices")(partial(_triangle_indices, _name == "triu"))
-    implements(f"{_name}_indices_from")(
-        partial(lambda own, arr, k=0: own(arr.shape[-2], k, arr.shape[-1]), _own)
-    )
+    implements(f"{_name}_indices")(partial(_triangle_indices, _name == "triu"))
+    implements(f"{_name}_indices_from")(partial(_triangle_indices_from, _name == "triu"))
 
 
 @implements("ravel_multi_index")
 def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     sizes = checked_shape(dims)
+
+    if not all(type_in(operand(x)).kind <= Kind.INT for x in multi_index):
+        fail(TypeError, "only int indices permitted")
 
     def position(*coordinates: Any) -> Any:
         flat: Any = 0

@@ -1,4 +1,4 @@
-"""Subscripts that hold arrays: of integers, or one mask."""
+"""Subscripts that hold arrays: of integers, or masks."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from ...ir.expr import Expr
 from ...ir.indices import unravelled
 from ...ir.types import BOOL, I64
 from ..array_operators import ARRAYS, ArrayOperators
-from ..errors import Mistake
-from ..loops import Range
+from ..loops import ListOfRows, Range
 from ..machine import machine, require
-from ..number import is_number, weak
+from ..number import is_number, truth, weak
 from ..tensor import View, size_expr, size_exprs
 from .assignment import as_source, as_target, assign, into
 from .broadcasting import common_shape, mapped, reader, shape_of
+from .compaction import Marks, nonzero
 from .core import (
     Index,
     Shape,
@@ -39,14 +39,14 @@ from .core import (
 )
 from .creation import arange
 from .joining import resize
-from .rearranging import checked_shape, moveaxis, ravel
+from .rearranging import checked_shape, expand_dims, moveaxis, ravel
 from .registry import implements
 from .selections import Selection
 from .ufuncs import loop_types, on_numbers
 
 
 def _as_key(key: Any) -> Any:
-    if isinstance(key, Range):
+    if isinstance(key, Range | ListOfRows):
         return as_array(key)
     if isinstance(key, tuple | list | range):
         return as_array(key, None if len(key) else I64)
@@ -75,21 +75,40 @@ def _is_mask(key: Any) -> bool:
     return isinstance(key, View) and key.type is BOOL
 
 
-def _masked(array: View, keys: list[Any], are_together: bool) -> tuple[Selection, bool]:
-    """The selection, with the mask's axes first, and whether NumPy has its axis first too."""
+def _masked(array: View, keys: list[Any], are_together: bool) -> Selection | None:
+    """If one mask is the only array among the keys, and NumPy puts its axis first."""
     (place, *others) = (k for k, key in enumerate(keys) if isinstance(key, View))
-    if others:
-        raise Mistake(
-            "a mask cannot share a subscript with another array", "Apply them one after the other."
-        )
-    mask = keys[place]
-    whole = array[(*keys[:place], *[slice(None)] * mask.ndim, *keys[place + 1 :], ...)]
     first = sum(key is None or isinstance(key, slice) for key in keys[:place])
+    if others or not _is_mask(keys[place]) or (first and are_together):
+        return None
+    return _with_mask_first(array, keys, place)
+
+
+def _with_mask_first(array: View, keys: list[Any], place: int) -> Selection:
+    mask, first = keys[place], sum(key is None or isinstance(key, slice) for key in keys[:place])
+    whole = array[(*keys[:place], *[slice(None)] * mask.ndim, *keys[place + 1 :], ...)]
     whole = moveaxis(whole, tuple(range(first, first + mask.ndim)), tuple(range(mask.ndim)))
-    same = are_same_shape(whole.shape[: mask.ndim], mask.shape)
+    _require_matching(mask, whole.shape[: mask.ndim], array)
+    return Selection(whole, mask)
+
+
+def _require_matching(mask: View, shape: Shape, array: View) -> None:
     message = "a mask of shape {} does not match an array of shape {}"
-    require(same, IndexError, message, mask.shape, array.shape)
-    return Selection(whole, mask), not first or not are_together
+    require(are_same_shape(shape, mask.shape), IndexError, message, mask.shape, array.shape)
+
+
+def _without_masks(array: View, keys: list[Any]) -> tuple[View, list[Any]]:
+    """Each mask becomes the indices of its true elements. One of rank 0 gets an axis to index."""
+    plain, axis = list[Any](), 0
+    for key in keys:
+        if not _is_mask(key):
+            plain, axis = [*plain, key], axis + (key is not None)
+            continue
+        mask = key if key.ndim else key[None]
+        array = array if key.ndim else expand_dims(array, axis)
+        _require_matching(mask, array.shape[axis : axis + mask.ndim], array)
+        plain, axis = [*plain, *nonzero(mask)], axis + mask.ndim
+    return array, plain
 
 
 @dataclass(frozen=True)
@@ -104,6 +123,7 @@ class _Picked:
 
     @staticmethod
     def of(array: View, keys: list[Any], are_together: bool) -> _Picked:
+        array, keys = _without_masks(array, keys)
         axes = [k for k, key in enumerate(keys) if not (key is None or isinstance(key, slice))]
         view = array[(*(slice(None) if k in axes else key for k, key in enumerate(keys)), ...)]
         indices = [keys[axis] for axis in axes]
@@ -179,27 +199,32 @@ def _in_order(shape: Shape, outer: list[Expr], body: Callable[[Index], None]) ->
 
 def select(array: View, key: Any) -> Any:
     keys, are_together = _keys(array, key)
-    if not any(map(_is_mask, keys)):
+    if not any(map(_is_mask, keys)) or (found := _masked(array, keys, are_together)) is None:
         return _Picked.of(array, keys, are_together).gathered()
-    selection, is_first = _masked(array, keys, are_together)
-    if not is_first:
-        raise selection.refusal()
-    return Selection(copied(selection.whole), copied(selection.mask))
+    if (origin := machine().origin_of_selection()) is None:
+        return Marks.of(found.mask).gathered(found.whole)
+    return Selection(copied(found.whole), copied(found.mask), frozenset([origin]))
 
 
 def assign_selected(array: View, key: Any, value: Any) -> None:
     array = View(**vars(as_target(array)))  # A slice of `x.flat` would be a copy.
     keys, are_together = _keys(array, key)
-    if not any(map(_is_mask, keys)):
+    masks = [place for place, each in enumerate(keys) if _is_mask(each)]
+    found = _masked(array, keys, are_together) if masks else None
+    if is_number(value) and masks and sum(isinstance(each, View) for each in keys) == 1:
+        found = _with_mask_first(array, keys, masks[0])
+    if found is None:
         picked = _Picked.of(array, keys, are_together)
         source = as_source(value, array, len(picked.shape) + len(picked.others))
         picked.scatter([source], lambda _, new: new)
         return
-    selection, is_first = _masked(array, keys, are_together)
-    source = as_source(value, array, selection.ndim)
-    if isinstance(source, ArrayOperators) and not is_first:
-        raise selection.refusal()
-    assign(selection.whole, selection.beside(source), selection.wide_mask)
+    if found.mask.ndim == array.ndim and isinstance(value, ArrayOperators) and value.ndim > 1:
+        fail(TypeError, f"a store under a mask takes an array of rank 0 or 1, not {value.ndim}")
+    source = as_source(value, array, found.ndim)
+    if isinstance(source, View) and source.ndim == found.ndim:
+        Marks.of(found.mask).scatter(found.whole, copied(source))
+    else:
+        assign(found.whole, found.beside(source), found.wide_mask)
 
 
 ARRAYS.update(select=select, assign_selected=assign_selected, assign=assign)
@@ -207,8 +232,6 @@ ARRAYS.update(select=select, assign_selected=assign_selected, assign=assign)
 
 def update_at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
     keys, are_together = _keys(as_target(a), indices)
-    if any(map(_is_mask, keys)):
-        raise Mistake(f"np.{ufunc.__name__}.at takes integer indices here", "Use x[mask] += v.")
     values = list(map(operand, b))
     function = on_numbers(ufunc, loop_types(ufunc, [a, *values], [None]))
     _Picked.of(a, keys, are_together).scatter(values, lambda old, *new: function(old(), *new)[0])
@@ -221,17 +244,25 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
     return into(out, select(array, along(axis, as_array(key, I64) if _is_mask(key) else key)))
 
 
+def _repeating(values: Any, target: View, shape: Shape, store: Callable[[View], None]) -> None:
+    """Stores the values, repeated up to a shape, unless there are none."""
+    source = as_array(values, as_target(target).type)
+    machine().when(truth(source.size > 0), lambda: store(resize(source, shape)))
+
+
 @implements("put", "put")
 def _put(a: Any, ind: Any, v: Any) -> None:
     keys = ravel(_as_key(ind))
-    assign_selected(as_target(a).flat, keys, resize(v, keys.shape))
+    keys = as_array(keys, I64) if _is_mask(keys) else keys
+    _repeating(v, a, keys.shape, lambda values: assign_selected(a.flat, keys, values))
 
 
 @implements("putmask")
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     if isinstance(values, View) and not np.can_cast(np.dtype(values.dtype), as_target(a).dtype):
         fail(TypeError, f"cannot cast {values.type} to {a.type} by the rule 'safe'")
-    assign(a, resize(values, as_target(a).shape), as_array(mask, BOOL))
+    marks = as_array(mask, BOOL).reshape(as_target(a).shape)
+    _repeating(values, a, a.shape, lambda own: assign(a, own, marks))
 
 
 def _keys_along(array: View, indices: Any, axis: Any) -> tuple[Any, ...]:

@@ -10,10 +10,12 @@ from typing import Any
 from ...ir import expr as ir
 from ...ir.expr import Expr
 from ...ir.indices import Element
+from ...ir.types import F64, I64, MAX_SIZE, Kind, Type
 from .. import maths, views
 from ..errors import Mistake
+from ..loops import ListOfRows
 from ..machine import machine, require
-from ..number import Number, is_number, truth
+from ..number import Number, is_number, truth, weak
 from ..tensor import Size, View, as_shape, size_expr, size_exprs
 from .assignment import assign, into
 from .broadcasting import stretched
@@ -28,14 +30,17 @@ from .core import (
     copied,
     element,
     fail,
+    operand,
     replaced,
+    store,
     uninitialised,
 )
 from .rearranging import at_least, checked_shape, expand_dims, ravel, transpose, with_rank
 from .registry import implements
+from .scanning import running_sum
 
 
-def _window(array: View, axis: int, start: Size, length: Size) -> View:
+def window(array: View, axis: int, start: Size, length: Size) -> View:
     """A slice that is known to be in range."""
     step = array.steps[axis]
     origin = tuple(x + part * size_expr(start) for x, part in zip(array.origin, step, strict=True))
@@ -56,13 +61,19 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     shape = replaced(first, axis, sum(piece.shape[axis] for piece in pieces))
     result, start = uninitialised(shape, chosen_type(dtype, common_type_of(*pieces)), pieces), 0
     for piece in pieces:
-        assign(_window(result, axis, start, piece.shape[axis]), piece)
+        assign(window(result, axis, start, piece.shape[axis]), piece)
         start += piece.shape[axis]
     return into(out, result)
 
 
 @implements("stack")
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, ListOfRows):
+        rows = arrays.rows()
+        require(truth(rows.shape[0] > 0), ValueError, "need at least one array to stack")
+        return into(
+            out, copied(views.moveaxis(rows, 0, axis), chosen_type(dtype, rows.type), False)
+        )
     return concatenate([expand_dims(array, axis) for array in arrays], axis, out, dtype=dtype)
 
 
@@ -136,10 +147,10 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         own = axis_in(axes[k % len(axes)], array.ndim)
         size = array.shape[own]
         moved = shifts[k % len(shifts)] % maths.maximum(size, 1)
-        tail, head = _window(array, own, size - moved, moved), _window(array, own, 0, size - moved)
+        tail, head = window(array, own, size - moved, moved), window(array, own, 0, size - moved)
         result = uninitialised(array.shape, array.type, [array])
-        assign(_window(result, own, 0, moved), tail)
-        assign(_window(result, own, moved, size - moved), head)
+        assign(window(result, own, 0, moved), tail)
+        assign(window(result, own, moved, size - moved), head)
         array = result
     return array
 
@@ -163,14 +174,42 @@ def _tile(A: Any, reps: Any) -> Any:  # noqa: N803
 
 @implements("repeat", "repeat")
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    if not is_number(repeats):
-        raise Mistake(
-            "np.repeat with several counts gives an array whose size depends on data",
-            "Give one count, or call it outside the operator.",
-        )
     array = ravel(a) if axis is None else at_least(1, a)
-    counts = {axis_in(0 if axis is None else axis, array.ndim): checked_shape(repeats)[0]}
-    return _repeated(array, counts, each_element=True)
+    axis, counts = axis_in(0 if axis is None else axis, array.ndim), operand(repeats)
+    if is_number(counts):
+        return _repeated(array, {axis: checked_shape(counts)[0]}, each_element=True)
+    if counts.type.kind > Kind.INT:
+        fail(TypeError, f"np.repeat takes integers as its counts, not {counts.type}")
+    return _repeated_unevenly(array, stretched(as_array(counts, I64), (array.shape[axis],)), axis)
+
+
+def _repeated_unevenly(array: View, counts: View, axis: int) -> View:
+    def reduced(name: str, type: Type, term: Callable[[Expr], Expr]) -> Expr:
+        return machine().reduce(
+            name, counts.shape, type, lambda i: [term(element(counts, i).expr)]
+        )[0]
+
+    require(
+        reduced("min", I64, lambda n: n) >= 0, ValueError, "repeats may not contain negative values"
+    )
+    total = reduced("sum", F64, lambda n: ir.cast(n, F64))  # An integer might wrap.
+    require(total <= float(MAX_SIZE), MemoryError, "cannot allocate {} elements", Number([total]))
+    size = weak(ir.cast(total, I64).max(0).min(MAX_SIZE))
+    result, ends = uninitialised(replaced(array.shape, axis, size), array.type), running_sum(counts)
+
+    def repeat(index: Index) -> None:
+        *outer, k = index
+        count = element(counts, [k]).expr
+        start = element(ends, [k]).expr - count
+
+        def copy(own: Index) -> None:
+            value = element(array, [*outer, k, *own[1:]])
+            store(result, [*outer, start + own[0], *own[1:]], value)
+
+        machine().each((weak(count), *array.shape[axis + 1 :]), copy)
+
+    machine().each(array.shape[: axis + 1], repeat)
+    return result
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
@@ -208,7 +247,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         raise Mistake(f"np.pad has no mode {mode!r} in an operator", f"It has {modes}.")
     result = inside = uninitialised(shape, source.type)
     for axis, (before, _) in enumerate(widths):
-        inside = _window(inside, axis, before, source.shape[axis])
+        inside = window(inside, axis, before, source.shape[axis])
     assign(inside, source)
     for axis, values in enumerate(_pairs(constant_values, source.ndim)):
         (before, after), size = widths[axis], source.shape[axis]
@@ -218,10 +257,10 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         # The later axes are padded later, from what the earlier ones have become.
         slab = result
         for later in range(axis + 1, source.ndim):
-            slab = _window(slab, later, widths[later][0], source.shape[later])
-        middle = _window(slab, axis, before, size)
+            slab = window(slab, later, widths[later][0], source.shape[later])
+        middle = window(slab, axis, before, size)
         for start, width, value in zip((0, before + size), widths[axis], values, strict=True):
-            border = _window(slab, axis, start, width)
+            border = window(slab, axis, start, width)
             assign(
                 border,
                 value

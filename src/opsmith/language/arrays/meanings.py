@@ -16,7 +16,7 @@ from .. import builtin, maths, reductions
 from ..array_operators import ArrayOperators
 from ..dtypes import DType, element_type, find_dtype
 from ..errors import Mistake
-from ..loops import Range, foreach
+from ..loops import ListOfRows, Range, foreach
 from ..machine import follows_numpy, require
 from ..number import Number, are_python, is_number, truth, weak
 from ..tensor import View
@@ -29,6 +29,7 @@ from .kernels import KERNELS
 from .methods import Method, item, operate
 from .products import outer
 from .registry import BY_NAME, FUNCTIONS, checking_arguments
+from .scanning import scan
 from .ufuncs import apply
 
 Function = Callable[..., Any]
@@ -115,12 +116,17 @@ class PythonReduction(reductions.Reduction):
     def finished(self, result: Any) -> Any:
         if not self._knows_first:
             message = (
-                f"{self.name} met NaN in a generator of several clauses; use np.nan{self.name}"
+                f"{self.name} met NaN in a filtered or nested generator; use np.nan{self.name}"
             )
             require(truth(~maths.isnan(result)), NotImplementedError, message)
         if not is_number(result) or are_python(*self._terms) or self.name in ("any", "all"):
             return result
         return cast(result, common_type_of(*self._terms, *[0] * (not self.needs_terms)))
+
+
+def is_function(value: Any) -> bool:
+    """Whether it is something to call, rather than a class or a dtype."""
+    return callable(value) and not isinstance(value, type | DType)
 
 
 def _package(function: Any) -> str:
@@ -129,8 +135,8 @@ def _package(function: Any) -> str:
 
 def meaning(function: Any, args: list[Any]) -> Function | None:
     """What to call in the function's place, or None if the usual rules apply."""
-    if isinstance(function, Method):
-        return function
+    if isinstance(function, Method) or function is scan:
+        return function  # type: ignore[no-any-return]
     is_named = isinstance(function, DType) or hasattr(function, "__name__")
     if not (is_named and callable(function) and isinstance(function, Hashable)):
         return None
@@ -148,11 +154,19 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
         return _class_of
     if found := _numpy_meaning(function):
         return found
+    if args and isinstance(args[0], ListOfRows) and function in (len, min, max, *_OF_ROWS):
+        return partial(_of_list, function)
     if function in UFUNC_NAMES and args and goes_to_numpy(*args):
         return partial(operate, UFUNC_NAMES[function])
     if any(isinstance(arg, ArrayOperators) for arg in args):
         return _on_arrays(function, args)
     return _on_scalars(function, args) if follows_numpy() else None
+
+
+def _of_list(function: Any, items: ListOfRows) -> Any:
+    rows = items.rows()
+    result = rows.shape[0] if function is len else (_on_arrays(function, [rows]) or function)(rows)
+    return item(result) if items.holds_python else result
 
 
 def _class_of(value: Any) -> Any:
@@ -162,7 +176,13 @@ def _class_of(value: Any) -> Any:
         return kind if value.is_python else dtype_of(value).type
     if isinstance(value, ArrayOperators):
         return np.ndarray
-    return range if type(value) is Range else type(value)
+    return (
+        list
+        if isinstance(value, list | ListOfRows)
+        else range
+        if type(value) is Range
+        else type(value)
+    )
 
 
 def _isinstance(value: Any, classes: Any) -> bool:

@@ -302,11 +302,16 @@ def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> 
 
 implements("split")(partial(_split, True))
 implements("array_split")(partial(_split, False))
-implements("vsplit")(lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, 0))
-implements("dsplit")(lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, 2))
-implements("hsplit")(
-    lambda ary, indices_or_sections: _split(True, ary, indices_or_sections, int(ary.ndim > 1))
-)
+
+
+def _split_along(axis: int, least_rank: int, ary: Any, indices_or_sections: Any) -> list[View]:
+    if (array := as_array(ary)).ndim < least_rank:
+        fail(ValueError, f"this split needs an array of rank {least_rank} or more")
+    return _split(True, array, indices_or_sections, min(axis, array.ndim - 1))
+
+
+for _name, _axis, _rank in ("vsplit", 0, 2), ("hsplit", 1, 1), ("dsplit", 2, 3):
+    implements(_name)(partial(_split_along, _axis, _rank))
 implements("shape")(lambda a: as_array(a).shape)
 implements("ndim")(lambda a: as_array(a).ndim)
 implements("size")(

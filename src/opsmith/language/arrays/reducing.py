@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ir import expr as ir
 from ...ir.expr import Expr
-from ...ir.types import BOOL, I64, Kind, Type
+from ...ir.types import BOOL, F16, I64, Kind, Type
 from .. import maths
 from ..dtypes import element_type
 from ..errors import Mistake
@@ -34,14 +34,13 @@ from .core import (
     element,
     fail,
     replaced,
-    store,
     type_given_by,
     type_in,
-    uninitialised,
 )
 from .joining import concatenate
 from .rearranging import at_least, ravel
 from .registry import implements
+from .scanning import scanned
 from .selections import Selection
 from .ufuncs import apply, loop_types, on_numbers
 
@@ -54,7 +53,7 @@ class Terms:
     axes: list[int]
     mask: View | None = None
     keepdims: bool = False
-    selected_by: View | None = None  # the mask of a selection whose first axis is kept
+    selected_by: Selection | None = None  # one whose first axis is kept
     is_selected: bool = False  # whether `mask` is a selection's, so that it may leave none
 
     @staticmethod
@@ -67,10 +66,10 @@ class Terms:
             return Terms(array, axes_in(axis, array.ndim), mask, bool(keepdims))
         first, axes = a.mask.ndim, axes_in(axis, a.ndim)
         if where is not True or (keepdims and first > 1 and 0 in axes):
-            raise a.refusal()
+            raise a.needs_array()
         rest = [axis + first - 1 for axis in axes if axis]
         if 0 not in axes:
-            return Terms(a.whole, rest, None, bool(keepdims), a.mask)
+            return Terms(a.whole, rest, None, bool(keepdims), a)
         return Terms(a.whole, [*range(first), *rest], a.wide_mask, bool(keepdims), is_selected=True)
 
     def with_array(self, array: View) -> Terms:
@@ -144,9 +143,7 @@ class Terms:
         if self.keepdims and shape:
             key = tuple(None if axis in axes else slice(None) for axis in range(len(shape)))
             results = as_array(results)[key]
-        return (
-            results if self.selected_by is None else Selection(as_array(results), self.selected_by)
-        )
+        return results if self.selected_by is None else self.selected_by.with_whole(results)
 
 
 def total(terms: Terms, dtype: Any = None, name: str = "sum") -> Any:
@@ -266,6 +263,10 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
+_ASSOCIATIVE = """add multiply minimum maximum fmin fmax logaddexp logaddexp2 bitwise_and bitwise_or
+bitwise_xor logical_and logical_or logical_xor""".split()
+
+
 def _folding_type(ufunc: np.ufunc, array: View, dtype: Any) -> Type:
     if dtype is None:
         dtype = asking_numpy(ufunc.reduce, np.ones(1, array.dtype)).dtype
@@ -324,25 +325,15 @@ def reduce(
 def accumulate(
     ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    """Each line along the axis runs in order."""
     source = as_array(array)
     axis, type = axis_in(axis, source.ndim), _folding_type(ufunc, source, dtype)
-    result, step = uninitialised(source.shape, type, [source]), _step(ufunc, type)
-    length = size_expr(source.shape[axis])
+    step = _step(ufunc, type)
 
-    def line(outer: Index) -> None:
-        def advance(k: Expr, so_far: list[Expr]) -> list[Expr]:
-            index = replaced(outer, axis, k + 1)
-            following = step(so_far, element(source, index))
-            store(result, index, Number(following))
-            return following
+    def combine(so_far: list[Number], following: list[Number]) -> list[Number]:
+        return [Number(step(list(so_far[0].parts), following[0]))]
 
-        first = cast(element(source, outer), type)
-        store(result, outer, first)
-        machine().fold(length - 1, list(first.parts), advance)
-
-    machine().each(replaced(source.shape, axis, Number([length.min(1)], weak=True)), line)
-    return into(out, result)
+    is_associative = ufunc.__name__ in _ASSOCIATIVE and type is not F16
+    return into(out, *scanned(combine, [source], [type], axis, is_associative=is_associative))
 
 
 def _cumulative(

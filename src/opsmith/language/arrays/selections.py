@@ -1,18 +1,22 @@
-"""`x[mask]`, whose length depends on data. It is kept as the whole array and the mask."""
+"""`x[mask]`, kept as the whole array and the mask for as long as nothing needs it as an array.
+
+Reductions, elementwise functions and stores under the same mask then copy nothing. Any other use
+has the function traced again, with a real array made where the selection was.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...ir import expr as ir
 from ...ir.types import I64, Type
 from ..array_operators import ArrayOperators
 from ..dtypes import DTYPES, DType
-from ..errors import Mistake
-from ..machine import machine, require
+from ..errors import Lesson
+from ..machine import machine
 from ..number import truth, weak
 from ..tensor import Size, View
 from .core import Shape, are_same_shape, as_array, element
@@ -24,6 +28,7 @@ class Selection(ArrayOperators):
 
     whole: View
     mask: View
+    origins: frozenset[Hashable] = frozenset()  # the subscripts that it comes from
 
     _noun = "selection by a mask"
 
@@ -57,41 +62,41 @@ class Selection(ArrayOperators):
         return self.mask[(..., *[None] * (self.ndim - 1))]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Any:
-        raise self.refusal()
+        raise self.needs_array()
 
     def __getitem__(self, _: Any) -> Any:
-        raise self.refusal()
+        raise self.needs_array()
 
     def __setitem__(self, _key: Any, _value: Any) -> None:
-        raise self.refusal()
+        raise self.needs_array()
 
-    def refusal(self) -> Mistake:
-        return Mistake(
-            "the length of x[mask] depends on data, so it cannot be used here",
-            "It can be computed with, reduced, or stored under the same mask. Otherwise use "
-            "np.where(mask, x, other), which keeps the shape.",
-        )
+    def needs_array(self) -> Lesson:
+        return Lesson(dict.fromkeys(self.origins, "an array"))
+
+    def with_whole(self, whole: Any) -> Selection:
+        return replace(self, whole=as_array(whole))
 
     def beside(self, value: Any) -> Any:
         """An operand that goes with these elements, as one that goes with `whole`."""
         if isinstance(value, Selection):
+            lesson = Lesson(self.needs_array().known | value.needs_array().known)
             if (value.mask.ndim, value.ndim) != (self.mask.ndim, self.ndim):
-                raise self.refusal()
-            _require_same(self.mask, value.mask)
+                raise lesson
+            machine().expect(_are_equal(self.mask, value.mask, lesson), lesson)
             return value.whole
         if isinstance(value, View) and value.ndim >= self.ndim:
-            raise self.refusal()
+            raise self.needs_array()
         return value
 
     def on_elements(self, function: Callable[..., Any], operands: Sequence[Any]) -> Selection:
         """An elementwise function, which also runs on the elements that are left out."""
-        return Selection(as_array(function(*map(self.beside, operands))), self.mask)
+        origins = self.origins.union(*(x.origins for x in operands if isinstance(x, Selection)))
+        return Selection(as_array(function(*map(self.beside, operands))), self.mask, origins)
 
 
-def _require_same(a: View, b: View) -> None:
+def _are_equal(a: View, b: View, lesson: Lesson) -> ir.Expr:
+    if not are_same_shape(a.shape, b.shape).equals(True):
+        raise lesson
     if a is b:
-        return
-    message = "these selections have different masks, and an operator cannot combine them"
-    require(are_same_shape(a.shape, b.shape), NotImplementedError, message)
-    differ = machine().exists(a.shape, lambda i: truth(element(a, i)) ^ truth(element(b, i)))
-    require(~differ, NotImplementedError, message)
+        return truth(True)
+    return ~machine().exists(a.shape, lambda i: truth(element(a, i)) ^ truth(element(b, i)))

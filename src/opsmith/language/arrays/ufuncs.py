@@ -105,4 +105,4 @@ def _zero_elsewhere(exponents: Selection) -> Selection:
     """A negative exponent that is left out must not raise."""
     whole, mask = exponents.whole, exponents.wide_mask
     kept = mapped(lambda on, x: choose(cast(on, BOOL), x, False), type_in(whole), mask, whole)
-    return Selection(kept, exponents.mask)
+    return exponents.with_whole(kept)
