@@ -28,6 +28,8 @@ def library_call(name: str) -> partial:
         "reshape": (x, (-1,)),
         "take": (x, index[0]),
         "topk": (x, 3),
+        "nms": (x[:, :4].copy(), x[0], 0.5),
+        "sample": (x, x[0] / 2),
         "concatenate": ([x, x],),
         "gather": (x, 1, index),
         "scatter_add": (x, 1, index, x),

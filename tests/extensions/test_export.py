@@ -23,6 +23,7 @@ WANTED = [
     "widths([int8[2], int8[:]])",
     "widths([int8[4], int8[:]])",
     "spin(int32[:])",
+    "distinct(int32[:])",
 ]
 X86_LEVELS = [name for name, target in TARGETS.items() if target.is_x86]
 STORED = sorted(SAMPLES.glob("format-*"))

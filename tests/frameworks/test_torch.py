@@ -65,7 +65,7 @@ def test_the_librarys_first_and_second_derivatives(name):
 
 def test_every_library_operator_with_a_float_result_has_a_rule():
     lacking = {n for n in library.__all__ if getattr(library, n)._gradient_rule is None}
-    assert lacking == {"argmax", "argmin"}
+    assert lacking == {"argmax", "argmin", "argsort", "nms", "sample"}
     assert {call[0].name for call in ours.CALLS.values()} == set(library.__all__) - lacking
 
 

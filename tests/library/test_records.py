@@ -57,8 +57,8 @@ def test_dtypes(name):
 def test_awkward_strides_shapes_and_values(name):
     record = RECORDS[name]
     arguments = arguments_of(record.samples[0], om.float64)
-    # Attention's head sizes each compile anew, and a convolution's sizes multiply.
-    is_quick = name not in ("attention", "conv1d", "conv2d")
+    # Attention's head sizes each compile anew, and the others' sizes multiply.
+    is_quick = name not in ("attention", "conv1d", "conv2d", "nms")
     om.testing.check_op(
         getattr(library, name), record.reference, *arguments, rtol=1e-10, vary_shapes=is_quick
     )

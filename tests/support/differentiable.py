@@ -83,6 +83,7 @@ CALLS = {
     "take": (library.take, X, INDEX, 0),
     "take columns": (library.take, X, INDEX[0], 1),
     "scatter_add": (library.scatter_add, X, 0, INDEX, _floats(3, 5)),
+    "sort": (library.sort, X, 0, True),
     "topk": (library.topk, X, 2),
     "matmul": (library.matmul, _floats(2, 3, 4), _floats(4, 2)),
     "matmul vectors": (library.matmul, ROW, ROW + 1j * ROW[::-1]),

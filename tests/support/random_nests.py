@@ -37,6 +37,8 @@ class RandomNest:
         if kind is nests.elimination:
             m = min(m, 24)
             n = choose.choice([m, m, m + 3, n])
+        if kind is nests.recurrences:
+            m, n = choose.choice([m, 19, 41]), choose.choice([n, 16, 37])
         self.dtype = choose.choice(["int32", "int64", "float32", "float64", "int16"])
         numbers = np.random.default_rng(seed)
         x, w, y, z, u = numbers.integers(0, 7, (5, m, n)).astype(self.dtype)

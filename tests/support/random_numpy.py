@@ -4,14 +4,18 @@ A program grows one statement at a time, and keeps only those that NumPy runs. V
 whole numbers, so a result differs only if a wrong element was read or a wrong type was used.
 """
 
+import re
 import sys
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 
 import opsmith as om
+from opsmith.language.arrays import compaction, scanning
 from support import fuzz
 from support.fuzzing.compiling import random_settings
 from support.numpy_oracle import assert_as_in_numpy, defined
@@ -26,6 +30,13 @@ CALLS = """abs({0}) | -{0} | {0}.T | {0}.copy() | np.flip({0}) | np.roll({0}, n)
 | np.concatenate([{0}, {1}], {axis}) | {0}[{0} > 0].sum() | {0}[index] | {0}[..., index] | {0} * n
 | {0}.reshape(-1) | {0}[..., None] | np.diff({0}) | np.zeros_like({0}) | np.pad({0}, 1) | {0} + 1
 | np.outer({0}, {1}) | {0}.astype(np.float64) | np.triu({0}) | np.square({0})"""
+ORDERING = """np.sort({0}, {axis}) | np.argsort({0}, {axis}, stable=True) | {0}[{0} > 0]
+| np.unique({0}) | {0}[{1} > 0] | np.flatnonzero({0}) | np.argwhere({0} < 0)
+| np.median({0}, {axis}) * 2 | np.isin({0}, {1}) | np.searchsorted(np.sort({0}, None), {1})
+| np.bincount(abs({0}).ravel()) | np.append({0}, n) | np.repeat({0}, abs({1}), {axis})
+| np.unique({0}, return_counts=True)[1] | {0}[: ({1} > 0).sum()] | np.maximum.accumulate({0})
+| np.partition({0}, n, {axis}).take([n], {axis}) | {0}[..., {1} != 0]
+| np.histogram({0}, 4, (-2, 2))[0] | np.cumsum({0}, {axis})"""
 SLICES = ": : : 1: :-1 1:-1 ::-1 ::2 :n n: -n: 0 -1 n-2 k k: :k k:k+2 -k".split()
 LIMIT = 2000  # Up to here, even float16 holds every whole number.
 
@@ -33,6 +44,8 @@ LIMIT = 2000  # Up to here, even float16 holds every whole number.
 class Writer:
     def __init__(self, choose, values):
         self.choose, self.values = choose, values
+        self.resizes = choose.random() < 0.4  # whether sizes may depend on data
+        self.calls = CALLS.split("|") + ORDERING.split("|") * 2 * self.resizes
         self.arrays = [name for name in "abc" if name in values]
 
     def view(self, in_loop):
@@ -47,7 +60,7 @@ class Writer:
         a, b = (self.expression(choose.randrange(depth), in_loop) for _ in range(2))
         if choose.random() < 0.5:
             return f"({a} {choose.choice(BINARY)} {b})"
-        call = choose.choice(CALLS.split("|")).strip()
+        call = choose.choice(self.calls).strip()
         return f"({call.format(a, b, axis=choose.choice([0, -1, 1, None]))})"
 
     def statement(self, in_loop):
@@ -63,7 +76,7 @@ class Writer:
                 f"{target}[...] = {value}",
                 f"{target} {choose.choice('+-*')}= {value}",
                 f"{name}[{name} > 1] = {choose.choice(['n', f'-{name}[{name} > 1]'])}",
-                f"{name}[index] = {value}",
+                f"{name}[{f'{target} > 0' if self.resizes else 'index'}] = {value}",
                 f"np.add({value}, {target}, out={name})",
                 f"{name}, {self.arrays[0]} = {self.arrays[0]}, {name}",
             ]
@@ -83,7 +96,7 @@ class Writer:
         return lines
 
     def runs(self, lines, is_nested=False):
-        """The variables after them. In a branch or a loop, each must keep its dtype and shape."""
+        """The variables after them. In a branch or a loop, each must keep its dtype and rank."""
         values = _together(self.values)
         trial = [lines[0].replace("a.sum() > 0", "True"), *lines[1:]] if is_nested else lines
         watched = [f"{line}\n{' ' * 4 * line.startswith(' ')}watch()" for line in trial[is_nested:]]
@@ -94,7 +107,8 @@ class Writer:
                 assert type(value) is np.ndarray
                 assert value.size < 3000
                 assert np.all(np.abs(value.astype(complex)) < LIMIT)
-                assert not is_nested or (value.dtype, value.shape) == (before.dtype, before.shape)
+                assert not is_nested or (value.dtype, value.ndim) == (before.dtype, before.ndim)
+                assert not is_nested or self.resizes or value.shape == before.shape
 
         try:
             with warnings.catch_warnings(action="error"):
@@ -131,6 +145,16 @@ def _array(choose, random, sizes):
     return whole[(*(slice(None, None, step) for step in steps), ...)]
 
 
+@contextmanager
+def _small_pieces(choose):
+    """So that tiny arrays are cut as long ones are."""
+    with (
+        patch.multiple(scanning, PIECE=choose.choice([2, 5, 1040]), FEWEST_PIECES=1),
+        patch.object(compaction, "BLOCK", choose.choice([3, 10, 1024])),
+    ):
+        yield
+
+
 def check(seed, folder, device="cpu"):
     choose, random = Random(seed), np.random.default_rng(seed)
     sizes = [choose.choice([3, 4, 5, 19])] * 6 + [1, choose.choice([0, 2, 3])]
@@ -145,7 +169,7 @@ def check(seed, folder, device="cpu"):
     text = f"def function({', '.join(arguments)}):\n{body}"
     function = defined(text, Path(folder))
     try:
-        with random_settings(choose, device):
+        with random_settings(choose, device), _small_pieces(choose):
             assert_as_in_numpy(function, *arguments.values())
     except om.CompileError as error:
         if not any(cause in str(error) for cause in REFUSALS):
@@ -153,6 +177,8 @@ def check(seed, folder, device="cpu"):
             raise
         return "refused"
     except Exception as error:
+        if re.match(r"a mask of shape \([^)]*\b0\b", str(error)):
+            return "refused"  # NumPy does not check the shape of an empty mask.
         kinds = {name: (np.shape(x), np.asarray(x).dtype.name) for name, x in arguments.items()}
         error.add_note(f"{text}{kinds}")
         raise

@@ -128,6 +128,40 @@ def topk(x, k, dim=-1, largest=True):
     return np.take_along_axis(x, order, dim), order
 
 
+def sort(x, dim=-1, descending=False):
+    return topk(x, x.shape[dim], dim, descending) if x.ndim else (x, np.zeros((), np.int64))
+
+
+def nms(boxes, scores, threshold):
+    if scores.ndim != 1 or boxes.shape != (scores.size, 4):
+        raise ValueError
+    kept, boxes = [], boxes.astype(np.float64 if boxes.itemsize == 8 else np.float32)
+
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    for k in sort(scores, descending=True)[1]:
+        low, high = (
+            np.maximum(boxes[kept, :2], boxes[k, :2]),
+            np.minimum(boxes[kept, 2:], boxes[k, 2:]),
+        )
+        shared = np.maximum(high - low, 0).prod(1)
+        kept += [k] * (not (shared / (areas[kept] + areas[k] - shared) > threshold).any())
+    return np.array(kept, np.int64)
+
+
+def sample(logits, uniform, top_k=0, top_p=1.0, temperature=1.0):
+    if not logits.ndim or uniform.shape != logits.shape[:-1] or not logits.shape[-1]:
+        raise ValueError
+    chosen = np.empty(uniform.shape, np.int64)
+    for line in np.ndindex(uniform.shape):
+        order = np.argsort(-logits[line].astype(float), kind="stable")[: top_k or None]
+        shares = np.exp(
+            (logits[line][order].astype(float) - logits[line].max()) / temperature
+        ).cumsum()
+        shares = shares[: 1 + (shares < top_p * shares[-1]).sum()]
+        chosen[line] = order[min((shares <= uniform[line] * shares[-1]).sum(), len(shares) - 1)]
+    return chosen
+
+
 def _places(dim, index):
     places = list(np.indices(index.shape))
     places[dim] = index
@@ -181,6 +215,8 @@ PRODUCTS += [
     (t(7, 5, dtype=a), t(5, 3, dtype=b))
     for a, b in [("u4", "i1"), ("c8", "f4"), ("f8", "f4"), ("i1", "f4")]
 ]
+
+SORTS = [(t(5, 137),), (t(70, 9), 0, True), (t(3, 50, 2), 1), (t(0, 9),), (t(),), (t(999), 0, True)]
 
 RECORDS = {
     "add": Record(np.add, ALL, PAIRS + MIXED, MISMATCH),
@@ -245,6 +281,23 @@ RECORDS = {
         [*ALONG, (t(3, 4),), (t(3, 0), 1), (t(2, 2500), 1)],
         BAD_AXIS,
         rounds=True,
+    ),
+    "sort": Record(sort, REAL, SORTS, BAD_AXIS),
+    "argsort": Record(lambda *given: sort(*given)[1], REAL, SORTS, BAD_AXIS),
+    "nms": Record(
+        nms,
+        FLOATS,
+        [(t(300, 4), t(300), 0.01), (t(0, 4), t(0), 0.5), (t(9, 4), t(9), -1.0)],
+        [((t(3, 5), t(3), 0.5), ValueError, r"\(3, 5\) and \(3,\)")],
+    ),
+    "sample": Record(
+        sample,
+        FLOATS,
+        [(t(40, 70), t(40), 20, 0.9, 0.7), (t(9, 300), t(9)), (t(5), t(), 99), (t(0, 3), t(0))],
+        [
+            ((t(2, 3), t(3)), ValueError, r"shape \(2, 3\)"),
+            ((t(2, 3), t(2), 1, 0.0), ValueError, "top_p=0"),
+        ],
     ),
     "topk": Record(
         topk,

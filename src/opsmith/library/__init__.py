@@ -7,6 +7,7 @@ from .elementwise import add, cast, divide, gelu, multiply, relu, silu, subtract
 from .matmul import matmul
 from .movement import concatenate, gather, reshape, scatter_add, take, transpose
 from .normalisation import layer_norm, log_softmax, rms_norm, softmax
+from .ordering import argsort, nms, sample, sort
 from .reductions import argmax, argmin, cumsum, max, mean, min, sum
 from .topk import topk
 from .windows import avg_pool2d, conv1d, conv2d, max_pool2d
@@ -15,6 +16,7 @@ __all__ = [
     "add",
     "argmax",
     "argmin",
+    "argsort",
     "attention",
     "avg_pool2d",
     "cast",
@@ -34,12 +36,15 @@ __all__ = [
     "mean",
     "min",
     "multiply",
+    "nms",
     "relu",
     "reshape",
     "rms_norm",
+    "sample",
     "scatter_add",
     "silu",
     "softmax",
+    "sort",
     "subtract",
     "sum",
     "take",

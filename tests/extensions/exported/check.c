@@ -103,7 +103,43 @@ static void check_spin(void) {
   CHECK(call(sample_spin(), plan, ADDRESSES(&flag), NULL) == OPSMITH_CANCELLED);
 }
 
+#ifdef OPSMITH_LATE_SIZE /* since format 3 */
+typedef struct {
+  int64_t count;
+  int32_t values[3];
+} few;
+
+static int allocate_few(void *data, int32_t output, const opsmith_layout *layout, void **address) {
+  few *result = data;
+  *address = result->values;
+  return output || (result->count = layout->shape[0]) > 3;
+}
+
+static void check_distinct(void) {
+  int32_t x[] = {7, -1, 7, 3, -1};
+  opsmith_layout layout = {OPSMITH_INT32, 1, SIZES(5), SIZES(1)};
+  opsmith_operator *op = sample_distinct();
+  opsmith_executor *executor;
+  CHECK(!op->plan(op, &PLAN(1, 0, &layout), &executor, &error));
+  CHECK(executor->outputs[0].shape[0] == OPSMITH_LATE_SIZE && opsmith_is_late(executor->outputs));
+  opsmith_launch_args launch = {OPSMITH_INIT(opsmith_launch_args), ADDRESSES(x), ADDRESSES(NULL),
+                                NULL, aligned_alloc(OPSMITH_ALIGNMENT, executor->workspace_size)};
+  CHECK(executor->launch(executor, &launch, &error) && strstr(error.message, "needs an allocator"));
+  few found;
+  launch.allocator = (opsmith_allocator){allocate_few, &found};
+  CHECK(!executor->launch(executor, &launch, &error) && found.count == 3);
+  CHECK(found.values[0] == -1 && found.values[1] == 3 && found.values[2] == 7);
+  x[0] = 0;
+  CHECK(executor->launch(executor, &launch, &error) == OPSMITH_NO_MEMORY);
+  free(launch.workspace);
+  executor->release(executor), op->release(op);
+}
+#endif
+
 int main(void) {
+#ifdef OPSMITH_LATE_SIZE
+  check_distinct();
+#endif
   check_total(), check_ramp(), check_scatter(), check_widths(), check_spin();
   puts("passed");
 }

@@ -3,6 +3,8 @@
 Each folder here is an export of this file in one format, and must never be made again.
 """
 
+import numpy as np
+
 import opsmith as om
 
 
@@ -41,3 +43,8 @@ def widths(parts: list[om.Tensor]):
 def spin(flag: om.MutableTensor):
     while om.atomic_add(flag, 0, 0) == 0:
         pass
+
+
+@om.op
+def distinct(x: om.Tensor):
+    return np.unique(x)

@@ -224,4 +224,27 @@ def lookups(choose):
     )
 
 
-KINDS = [borders, time_steps, elimination, neighbours, rows_then_columns, short_rows, lookups]
+def recurrences(choose):
+    lines = ["first = x[i, 0]", "total, other = T(1), first"]
+    for _ in range(choose.choice([1, 1, 2])):
+        steps = choose.choice(["n", "n", "n - 1, -1, -1", "1, n", "n - 1", "min(i, n)"])
+        source = choose.choice(["x[i, j]", "x[i, j]", "y[i, j]", "z[i, j]", "y[i, max(j - 1, 0)]"])
+        factor = choose.choice(["w[0, j]", "x[i, n - 1 - j]", "first", "other", "2"])
+        body = [f"total, other = (total * {factor} + {source}) % 7, total"]
+        stores = ["y[i, j] = total", "z[i, n - 1 - j] = other", "if total > 3: u[i, j] = total"]
+        body += [line for line in stores if choose.random() < (0.15 if "if" in line else 0.6)]
+        lines += _nest([f"for j in range({steps}):"], body)
+        lines += ["u[i, 0] = (total + other) % 7"] * (choose.random() < 0.6)
+    return _nest(["for i in om.foreach(m):"], lines)
+
+
+KINDS = [
+    recurrences,
+    borders,
+    time_steps,
+    elimination,
+    neighbours,
+    rows_then_columns,
+    short_rows,
+    lookups,
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ...ir import builder
@@ -32,6 +33,7 @@ from .registry import implements
 from .scanning import running_sum
 
 BLOCK = 1024  # marks, which one task counts and then visits
+_UNROLLED = 8
 
 
 @dataclass(frozen=True)
@@ -89,11 +91,15 @@ class Marks:
         """Listing the positions takes no branch, and the visits can then have the lanes."""
         listed = uninitialised((BLOCK,), I32)
 
-        def step(k: Expr, count: list[Expr]) -> list[Expr]:
-            store(listed, count, Number([k]))
-            return [count[0] + ir.cast(element(self.flags, [start + k]).expr, I64)]
+        def step(first: Expr, width: int, group: Expr, count: list[Expr]) -> list[Expr]:
+            for k in (first + group * width + own for own in range(width)):
+                store(listed, count, Number([k]))
+                count = [count[0] + ir.cast(element(self.flags, [start + k]).expr, I64)]
+            return count
 
-        (count,) = machine().fold(length, [ir.const(0)], step)
+        zero, rest = ir.const(0), length % _UNROLLED
+        so_far = machine().fold(length // _UNROLLED, [zero], partial(step, zero, _UNROLLED))
+        (count,) = machine().fold(rest, so_far, partial(step, length - rest, 1))
 
         def one(k: Index) -> None:
             visit(first + k[0], start + ir.cast(element(listed, k).expr, I64))

@@ -27,8 +27,8 @@ State = list[Number]
 Combine = Callable[[State, State], State]
 
 # A piece is an odd number of cache lines long, so that neighbouring pieces use different sets.
-PIECE = 16 * 129
-FEWEST_PIECES, MOST_LINES = 8, 32
+PIECE = 16 * 65
+FEWEST_PIECES, MOST_LINES = 16, 16
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class _Scan:
 
     def stretch(self, line: Index, start: Expr, count: Expr, before: State | None) -> None:
         def emit(k: Expr, own: State) -> None:
-            total = own if before is None else self.joined(before, own, start > 0)
+            total = own if before is None else self._typed(self.combine(before, own))
             self.write(self.results, [*line, start + k], total)
 
         self.run(count, lambda k: self.read(self.sources, [*line, start + k]), emit)
@@ -85,8 +85,8 @@ class _Scan:
     def in_pieces(self, pieces: Expr) -> None:
         """What follows the last whole piece is one more."""
         *lines, length = self.sources[0].shape
-        # Entry p + 1 is first piece p's total, and then the total of all up to there.
-        totals = [uninitialised((*lines, weak(pieces + 1)), type) for type in self.types]
+        # Each entry is first its piece's total, and then the total of all up to there.
+        totals = [uninitialised((*lines, weak(pieces)), type) for type in self.types]
 
         def total(index: Index) -> None:
             *line, piece = index
@@ -94,24 +94,24 @@ class _Scan:
             def term(k: Expr) -> State:
                 return self.read(self.sources, [*line, piece * PIECE + k])
 
-            self.write(totals, [*line, piece + 1], self.run(ir.const(PIECE), term, lambda *_: None))
+            self.write(totals, index, self.run(ir.const(PIECE), term, lambda *_: None))
 
-        def prefixes(line: Index) -> None:
-            self.write(totals, [*line, ir.const(0)], self._typed([False] * len(totals)))
+        def prefixes_and_ends(line: Index) -> None:
             last = self.run(
                 pieces,
-                lambda piece: self.read(totals, [*line, piece + 1]),
-                lambda piece, own: self.write(totals, [*line, piece + 1], own),
+                lambda piece: self.read(totals, [*line, piece]),
+                lambda piece, own: self.write(totals, [*line, piece], own),
             )
+            self.stretch(line, ir.const(0), ir.const(PIECE), None)
             self.stretch(line, pieces * PIECE, size_expr(length) - pieces * PIECE, last)
 
-        def rescan(index: Index) -> None:
+        def following(index: Index) -> None:
             *line, piece = index
-            self.stretch(line, piece * PIECE, ir.const(PIECE), self.read(totals, index))
+            self.stretch(line, (piece + 1) * PIECE, ir.const(PIECE), self.read(totals, index))
 
         machine().each((*lines, weak(pieces)), total)
-        _each_line(lines, prefixes)
-        machine().each((*lines, weak(pieces)), rescan)
+        _each_line(lines, prefixes_and_ends)
+        machine().each((*lines, weak(pieces - 1)), following)
 
 
 def _parts(state: State) -> list[Expr]:

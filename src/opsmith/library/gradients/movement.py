@@ -7,6 +7,7 @@ from typing import Any
 import opsmith as om
 
 from ..movement import concatenate, from_front, gather, reshape, scatter_add, take, transpose
+from ..ordering import sort
 from ..rules import axis_of, with_size
 from ..topk import topk
 from .fitting import as_element, reshaped
@@ -89,6 +90,11 @@ def _(grad: Any, tensors: list[Any], dim: int) -> Any:
 @scatter_add.backward
 def _(grad: Any, _: Any, dim: int, index: Any, source: Any) -> Any:
     return grad, None, _corner(gather(grad, dim, index), source)
+
+
+@sort.backward
+def _(grad: Any, _: Any, x: Any, dim: int, descending: bool, *, outputs: Any) -> Any:
+    return scatter_add(_zeros(x), dim, outputs[1], grad) if x.ndim else grad
 
 
 @topk.backward
