@@ -123,6 +123,8 @@ class Terms:
 
         def result(whole: Callable[[Index], Index]) -> Number:
             found = machine().reduce(reduction.name, self.extents, wide, lambda k: term(whole(k)))
+            if reduction.name in ("min", "max") and type.is_int and type is not wide:
+                return Number([found[0].max(type.lowest).min(type.highest)])  # if it had no terms
             return Number(found)
 
         return self.each(I64 if reduction.finds_position else type, result)
