@@ -48,6 +48,13 @@ bool matches(const TensorSpec &spec, const opsmith_layout &given) {
   for (int axis = 0; axis < given.rank; ++axis) {
     if (given.shape[axis] < 0 || given.shape[axis] > OPSMITH_MAX_SIZE) return false;
   }
+  if (!spec.order.empty()) {
+    int64_t shape[OPSMITH_MAX_RANK], strides[OPSMITH_MAX_RANK];
+    for (int k = 0; k < given.rank; ++k) {
+      shape[k] = given.shape[spec.order[k]], strides[k] = given.strides[spec.order[k]];
+    }
+    return is_contiguous({given.dtype, given.rank, shape, strides});
+  }
   auto agree = [](int fixed, int64_t stride) { return fixed == kAnyStride || fixed == stride; };
   return spec.strided ? std::equal(spec.strides.begin(), spec.strides.end(), given.strides, agree)
                       : is_contiguous(given);

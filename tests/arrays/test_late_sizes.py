@@ -217,6 +217,16 @@ def test_a_graph_plans_again_after_such_a_node(device):
         assert_alike(list(map(np.asarray, model(x))), expected, ulps=1000)
 
 
+def test_a_graph_follows_an_array_that_shrinks():
+    def differences(x):
+        for _ in range(3):
+            x = x[1:] - x[:-1]
+        return x
+
+    graph, x = om.Graph("g", om.jit(differences), [om.TensorType(om.float64, ["n"])]), floats(9)
+    assert_alike(np.asarray(om.InferenceSession().compile(graph)(x)), np.diff(x, 3))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_under_torch_compile(dynamic):
     import torch

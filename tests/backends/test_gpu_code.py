@@ -22,7 +22,7 @@ from opsmith.runtime import arguments
 X = np.ones((64, 256), np.float32)
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Its running sum is float64 by design.
-WIDE = {"cumsum"}
+WIDE = {"sample", "cumsum"}
 
 
 def kernels_of(ptx):

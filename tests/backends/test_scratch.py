@@ -67,5 +67,5 @@ def test_a_fixed_size_works_on_every_device(portable):
 
     x = np.arange(60, dtype=np.float32).reshape(12, 5)
     assert_equal(doubled(x), 2 * x[:, ::-1])
-    with pytest.raises(om.CompileError, match="on a GPU, a tensor that a loop allocates"):
+    with pytest.raises(om.CompileError, match="on a GPU, an array that a foreach makes"):
         reversed_sums.source(x[0], np.zeros(3, int), stage="cuda")

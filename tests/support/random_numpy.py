@@ -150,7 +150,7 @@ def _small_pieces(choose):
     """So that tiny arrays are cut as long ones are."""
     with (
         patch.multiple(scanning, PIECE=choose.choice([2, 5, 1040]), FEWEST_PIECES=1),
-        patch.object(compaction, "BLOCK", choose.choice([3, 10, 1024])),
+        patch.dict(compaction.BLOCKS, cpu=choose.choice([3, 10, 1024])),
     ):
         yield
 

@@ -25,7 +25,7 @@ from ..language.loops import Items
 from ..language.machine import require
 from ..language.memory import copy_into
 from ..language.number import are_python, is_number, stored_type
-from ..language.tensor import View
+from ..language.tensor import View, size_exprs
 from .joins import Joinable, Unavailable, Values, same_sequence
 from .liveness import live_names
 from .source import assigned_names
@@ -182,7 +182,11 @@ class Homes:
         if label in self.needs.resized:
             return
         same = are_same_shape(home.shape, view.shape)
-        if same.equals(False) or same.depends & ~self.t.tracer.program.parameters:
+        # A graph's sizes are symbols, which are most likely equal unless one has been computed.
+        pairs = zip(size_exprs(home.shape), size_exprs(view.shape), strict=True)
+        is_computed = any(new.args and new.op != "select" and new is not old for old, new in pairs)
+        is_doubtful = is_computed or same.depends & ~self.t.tracer.program.parameters
+        if same.equals(False) or (is_doubtful and not same.equals(True)):
             self.needs.resized.add(label)
             raise NewNeeds(self.needs)
         message = f"`{label}` has shape {{}} and then {{}}, which this program cannot follow"

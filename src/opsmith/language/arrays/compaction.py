@@ -32,8 +32,12 @@ from .core import (
 from .registry import implements
 from .scanning import running_sum
 
-BLOCK = 1024  # marks, which one task counts and then visits
+BLOCKS = {"cpu": 1024, "gpu": 32}  # the marks that one task counts, and later visits
 _UNROLLED = 8
+
+
+def _block() -> int:
+    return BLOCKS[target_kind()]
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,16 @@ class Marks:
     def _counted(mask: View) -> Marks:
         flags = views.reshape(copied(mask, BOOL, keeps_layout=False), (mask.size,))
         size = size_expr(mask.size)
-        blocks = builder.pieces(size, BLOCK)
+        blocks = builder.pieces(size, _block())
 
         def count(index: Index) -> Number:
             block = index[0] - 1
 
             def term(k: Index) -> list[Expr]:
-                return [ir.cast(element(flags, [block * BLOCK + k[0]]).expr, I32)]
+                return [ir.cast(element(flags, [block * _block() + k[0]]).expr, I32)]
 
-            length = ir.select(block < 0, 0, builder.piece(size, BLOCK, block))
-            return Number(machine().reduce("sum", (weak(length.min(BLOCK)),), I32, term))
+            length = ir.select(block < 0, 0, builder.piece(size, _block(), block))
+            return Number(machine().reduce("sum", (weak(length.min(_block())),), I32, term))
 
         ends = running_sum(computed((weak(blocks + 1),), I64, count))
         return Marks(mask.shape, flags, ends, weak(element(ends, [blocks]).expr.max(0).min(size)))
@@ -73,11 +77,11 @@ class Marks:
 
         def block(index: Index) -> None:
             first, last = (element(self.ends, [index[0] + k]).expr for k in (0, 1))
-            start, length = index[0] * BLOCK, builder.piece(size, BLOCK, index[0])
+            start, length = index[0] * _block(), builder.piece(size, _block(), index[0])
             walk = self._one_by_one if target_kind() == "gpu" else self._through_a_list
             machine().when(last > first, lambda: walk(visit, first, start, length))
 
-        machine().each((weak(builder.pieces(size, BLOCK)),), block)
+        machine().each((weak(builder.pieces(size, _block())),), block)
 
     def _one_by_one(self, visit: Any, first: Expr, start: Expr, length: Expr) -> None:
         def step(k: Expr, number: list[Expr]) -> list[Expr]:
@@ -89,7 +93,7 @@ class Marks:
 
     def _through_a_list(self, visit: Any, first: Expr, start: Expr, length: Expr) -> None:
         """Listing the positions takes no branch, and the visits can then have the lanes."""
-        listed = uninitialised((BLOCK,), I32)
+        listed = uninitialised((_block(),), I32)
 
         def step(first: Expr, width: int, group: Expr, count: list[Expr]) -> list[Expr]:
             for k in (first + group * width + own for own in range(width)):
@@ -104,7 +108,7 @@ class Marks:
         def one(k: Index) -> None:
             visit(first + k[0], start + ir.cast(element(listed, k).expr, I64))
 
-        machine().each((weak(count.min(BLOCK)),), one)
+        machine().each((weak(count.min(_block())),), one)
 
     def _with_rows(self, whole: View, visit: Callable[[Index, View, Index], None]) -> None:
         """`visit` gets an index among the marked rows, and an array with the index of the same."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...ir import expr as ir
 from ...ir.expr import Expr
-from ...ir.types import F64, I64, Kind
+from ...ir.types import I64, Kind
 from .. import maths
 from ..errors import Mistake
 from ..machine import machine, require
@@ -19,7 +19,10 @@ from .registry import implements
 
 
 def bit_length(size: Expr) -> Expr:
-    return ((ir.build("bitcast", I64, (ir.cast(size, F64),)) >> 52) - 1022).max(0)
+    length = ir.const(0)
+    for bits in 32, 16, 8, 4, 2, 1:
+        length += ir.select(size >> (length + bits) > 0, bits, 0)
+    return length + ir.cast(size > 0, I64)
 
 
 def count_before(line: View, is_before: Callable[[Number], Any]) -> Expr:
