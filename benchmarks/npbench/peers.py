@@ -6,6 +6,7 @@ What they compile is kept in build/npbench. A variant that fails or disagrees is
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -62,10 +63,12 @@ def _dace(kernel: Kernel, source: Path, values: dict[str, Any]) -> Prepared:
     folder = BUILT / "dace" / source.stem
     if not list(folder.glob("build/*.so")):
         dace.Config.set("library", "blas", "default_implementation", value="OpenBLAS")
-        graph = kernel.function(source).to_sdfg(simplify=True)
-        graph = auto_optimize(graph, dace.DeviceType.CPU)
-        graph.build_folder = str(folder)
-        graph.compile()
+        program = kernel.function(source.resolve())
+        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.chdir(folder):  # DaCe leaves a graph that fails in the current folder.
+            graph = auto_optimize(program.to_sdfg(simplify=True), dace.DeviceType.CPU)
+            graph.build_folder = str(folder)
+            graph.compile()
     compiled, names = load_precompiled_sdfg(str(folder)), kernel.info["input_args"]
     sizes = {name: values[name] for name in kernel.info["parameters"]["S"]}
 

@@ -178,9 +178,14 @@ def test_a_small_result_owns_only_its_own_memory():
         assert (result.shape, result.flags.owndata) == ((1,), True)
 
 
-@pytest.mark.parametrize("size", [1 << 46, 1 << 48])
+@pytest.mark.parametrize("size", [1 << 46, 1 << 48, 1 << 58])
 def test_a_size_that_cannot_be_had(size):
-    for function in np.bincount, lambda n: np.repeat(n, n), lambda n: np.ones(n[0]).cumsum()[-1]:
+    for function in (
+        np.bincount,
+        lambda n: np.repeat(n, n),
+        lambda n: np.ones(n[0]).cumsum()[-1],
+        lambda n: np.zeros(n[0]),
+    ):
         compiled = om.jit(lambda n, function=function: function(n))
         with pytest.raises(MemoryError):
             compiled(np.array([size]))
@@ -255,18 +260,18 @@ def test_jax_needs_a_size():
         opsmith.jax.register(compact)(x)
     positions, values = jax.jit(opsmith.jax.register(compact, size=3))(x)
     assert (positions.tolist(), values.tolist()) == ([0, 2, 0], [1, 3, 0])
+    assert opsmith.jax.register(compact, size=3, fill_value=-1)(x)[0].tolist() == [0, 2, -1]
     with pytest.raises(Exception, match="more than size=1"):
         jax.block_until_ready(opsmith.jax.register(compact, size=1)(x))
 
 
-def test_a_list_refuses_an_array_that_is_written_later():
+def test_a_shape_is_not_assigned_to_an_array_that_another_name_may_hold():
     @om.jit
-    def aliased(x):
-        states = []
-        for _ in range(len(x)):
-            x += 1
-            states.append(x)
-        return np.array(states)
+    def reshaped(x):
+        a, b = x + 1, x + 2
+        either = a if x[0, 0] > 0 else b
+        a.shape = -1
+        return either
 
-    with pytest.raises(om.CompileError, match=r"(?s)a list may already hold.*\.copy\(\)"):
-        aliased(floats(3))
+    with pytest.raises(om.CompileError, match="reshape"):
+        reshaped(floats(2, 3))

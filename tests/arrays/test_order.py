@@ -135,3 +135,21 @@ def test_sorts_through_opencl(shape):
     compiled = om.jit(both)
     for x in patterns(np.prod(shape), "float32"):
         assert_as_in_numpy(both, x.reshape(shape), compiled=lambda x: compiled(x, device="opencl"))
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (np.cumprod, [np.concatenate([[1e-300], np.ones(1040), [1e200] * 2, np.ones(20000)])]),
+        (np.add.reduceat, [np.arange(12, dtype=np.int8).reshape(6, 2), np.array([0, 4, 4, 1])]),
+        (np.maximum.reduceat, [np.arange(7.0), np.array([1, 3])]),
+        (np.add.reduceat, [np.arange(7.0), np.array([1, 7])]),
+        (np.isin, [np.array([2**62 + 1, 2**62, -1]), np.array([2**62, 2**64 - 1], np.uint64)]),
+        (
+            lambda x, q: np.quantile(x, q, method="higher"),
+            [np.arange(11.0), np.float32([0.1, 0.3])],
+        ),
+    ],
+)
+def test_at_the_edges_of_a_dtype_or_a_range(function, args):
+    assert_as_in_numpy(lambda given: function(*given), tuple(args))

@@ -62,7 +62,7 @@ MISTAKES = [
     ("if x: #\n    pass", "not true or false"),
     ("out[0] = TABLE[0] #", "`TABLE` is a list that can change"),
     ("out[0] = WEIGHTS[0] #", "`WEIGHTS` is a.* that can change"),
-    ("a = [1]\na.pop() #", "no attribute `pop`"),
+    ("a = [1]\na.sort() #", "no attribute `sort`"),
     ("x[0] = 1 #", "x is read-only"),
     ("out[0, 0] = 1 #", "rank 1, but this gives it 2"),
     ("out[n / 2] = 1 #", "Convert it with int"),

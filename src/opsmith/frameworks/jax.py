@@ -53,13 +53,15 @@ class _Registered:
 _registered: weakref.WeakValueDictionary[Operator, _Registered] = weakref.WeakValueDictionary()
 
 
-def register(op: Operator, /, *, size: int | None = None) -> Callable[..., Any]:
+def register(
+    op: Operator, /, *, size: int | None = None, fill_value: Any = 0
+) -> Callable[..., Any]:
     """The operator as a function of JAX arrays, for `jit`, `grad` and `vmap`.
 
-    Each axis of a result whose size depends on data is padded with zeros to `size`.
+    Each axis of a result whose size depends on data is padded to `size` with `fill_value`.
     """
     arguments.require_operator(op, "jax.register")
-    op = padded(op, size)
+    op = padded(op, size, fill_value)
     return _registered.setdefault(op, _Registered(op))
 
 

@@ -271,10 +271,12 @@ def _registration_of(operator: Operator) -> _Registration:
     return _Registration(_operators.index(operator))
 
 
-def register(op: Operator, /, *, size: int | None = None) -> Callable[..., Any]:
+def register(
+    op: Operator, /, *, size: int | None = None, fill_value: Any = 0
+) -> Callable[..., Any]:
     """The operator as a function of MindSpore's tensors, in PyNative and graph mode.
 
-    Each axis of a result whose size depends on data is padded with zeros to `size`.
+    Each axis of a result whose size depends on data is padded to `size` with `fill_value`.
     """
     arguments.require_operator(op, "mindspore.register")
-    return _registration_of(padded(op, size)).registered
+    return _registration_of(padded(op, size, fill_value)).registered

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import numbers
 import operator
 from functools import partial
 from typing import Any
@@ -11,15 +12,17 @@ from ..runtime.operator import Operator
 from ..runtime.python_operator import PythonOperator
 
 
-def padded(op: Operator, size: Any) -> Operator:
+def padded(op: Operator, size: Any, fill_value: Any) -> Operator:
     if size is None:
         return op
     if not isinstance(op, PythonOperator):
         raise TypeError(f"{op.name}: size= takes an operator from om.op or om.jit")
-    if isinstance(size, bool) or not hasattr(size, "__index__") or operator.index(size) < 0:
-        raise ValueError(f"{op.name}: size= must be an integer of at least 0, got {size!r}")
+    if isinstance(size, bool) or not hasattr(size, "__index__") or operator.index(size) < 1:
+        raise ValueError(f"{op.name}: size= must be an integer of at least 1, got {size!r}")
+    if not isinstance(fill_value, numbers.Number):
+        raise TypeError(f"{op.name}: fill_value= must be a number, got {fill_value!r}")
     definition = copy.copy(op._definition)
-    definition.padded_size = operator.index(size)
+    definition.padding = operator.index(size), fill_value
     made = PythonOperator(definition)
-    made._origin = partial(padded, op, size)
+    made._origin = partial(padded, op, size, fill_value)
     return made

@@ -27,10 +27,10 @@ from .homes import memories_in
 from .iterators import Either, Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
-from .lists import append
+from .lists import changes
 from .nesting import call_operator
+from .recorder import Junction
 from .source import FunctionNode, assigned_names, site, source_of
-from .tracer import Junction
 from .translator import Closure, Frame, Translator, handles, leaves_of, named
 
 MAX_CALL_DEPTH = 32
@@ -71,7 +71,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
             function = reduction
         args = [tuple(items(args[0]))]
     if meaning := meanings.meaning(function, args):
-        if getattr(meaning, "func", None) is append:
+        if getattr(meaning, "func", None) in changes.METHODS.values():
             return natively(meaning, *args, **keywords)
         given = [_callable_natively(t, node, spelled_out(arg)) for arg in args]
         result = natively(meaning, *given, **keywords)

@@ -66,7 +66,7 @@ class Parameter:
 class Definition:
     """Mistakes in the declaration are raised, as CompileError, when it is first used."""
 
-    padded_size: int | None = None  # of each axis of a result whose size depends on data
+    padding: tuple[int, Any] | None = None  # the size of each late axis, and what fills it
     learns = False  # whether its caller traces it again when it writes an argument or captures one
 
     def __init__(

@@ -40,8 +40,8 @@ from .failures import Deferred, split
 from .iterators import OneShot, items
 from .joins import Values
 from .kernels import Kernel
-from .lists import append, new_list
-from .tracer import Unreachable
+from .lists import changes
+from .recorder import Unreachable
 from .translator import Translator, handles
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -175,7 +175,7 @@ def sequence(t: Translator, elements: list[ast.expr]) -> list[Any]:
 @handles(ast.Tuple, ast.List)
 def _display(t: Translator, node: ast.Tuple | ast.List) -> Any:
     values = sequence(t, node.elts)
-    return tuple(values) if isinstance(node, ast.Tuple) else new_list(t.tracer, values)
+    return tuple(values) if isinstance(node, ast.Tuple) else changes.new_list(t.tracer, values)
 
 
 @handles(ast.Slice)
@@ -263,7 +263,9 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
     elif isinstance(op, ast.Eq | ast.NotEq):
         holds = _equal(a, b)
     elif isinstance(op, ast.In | ast.NotIn):
-        if defines(b, "__contains__"):
+        if isinstance(b, ListOfRows) and is_number(a):
+            holds = truth(operate(ast.Eq(), b.rows(), a).any())
+        elif defines(b, "__contains__"):
             holds = truth(natively(b.__contains__, a))
         elif is_compile_time((a, b)) and not isinstance(b, OneShot) and type(a) is not Deferred:
             holds = truth(natively(operator.contains, b, a))
@@ -277,7 +279,9 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Expr:
 def _equal(a: Any, b: Any) -> Expr:
     if goes_to_numpy(a, b):
         return truth(operate(ast.Eq(), a, b))
-    for side in a, b:
+    for side, other in (a, b), (b, a):
+        if isinstance(side, ListOfRows) and isinstance(other, list) and not other:
+            return truth(side.length == 0)
         if isinstance(side, Range | Deferred):
             raise Mistake(f"{describe(side)} cannot be compared", "Compare the numbers in it.")
     _refuse_tuple_with_number(a, b)
@@ -297,11 +301,10 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
         and not are_python(holder)
     ):
         return _OF_SCALARS[node.attr](holder)
-    if isinstance(holder, list | ListOfRows) and node.attr == "append":
-        return methods.Method(append, t.tracer, holder)
-    allowed = (
-        ("append",) if isinstance(holder, list | ListOfRows) else _ATTRIBUTES.get(type(holder))
-    )
+    is_list = isinstance(holder, list | ListOfRows)
+    if is_list and node.attr in changes.METHODS:
+        return methods.Method(changes.METHODS[node.attr], t.tracer, holder)
+    allowed = tuple(changes.METHODS) if is_list else _ATTRIBUTES.get(type(holder))
     if allowed is None:
         return natively(t.captures.attribute, holder, node.attr)
     if node.attr not in allowed:

@@ -20,14 +20,14 @@ from ..language.tensor import View
 from ..language.vector import Vector
 from .iterators import OneShot, each_item, items, taken
 from .joins import Values
-from .lists import new_list
+from .lists.changes import new_list
 from .loops import name_counters, rolled_or_unrolled
 from .source import Site, site
 from .translator import Frame, Translator, handles, leaves_of
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 
-_SHORT = 16  # A list of up to this many items is worth a specialisation.
+_SHORT = 8  # A list of up to this many items is worth a specialisation.
 
 
 class Generator:

@@ -183,8 +183,8 @@ class Homes:
             return
         same = are_same_shape(home.shape, view.shape)
         # A graph's sizes are symbols, which are most likely equal unless one has been computed.
-        pairs = zip(size_exprs(home.shape), size_exprs(view.shape), strict=True)
-        is_computed = any(new.args and new.op != "select" and new is not old for old, new in pairs)
+        steps = ir.operations(size_exprs(view.shape), skip=size_exprs(home.shape).__contains__)
+        is_computed = any(step.op in ("add", "sub", "mul", "floordiv") for step in steps)
         is_doubtful = is_computed or same.depends & ~self.t.tracer.program.parameters
         if same.equals(False) or (is_doubtful and not same.equals(True)):
             self.needs.resized.add(label)
@@ -207,8 +207,8 @@ class Homes:
             if label in self.needs.resized:
                 grown = self.t.tracer.grow(home.memories[0], copy.shape)
                 own = replace(grown, name=home.name, writable=home.writable)
-            copy_into(own, replace(copy, shape=own.shape))
-            self.t.tracer.temporaries[own.memories[0]].moves.add(self.t.tracer.body[-1])
+            with self.t.tracer.rebinding(own.memories[0], passing):
+                copy_into(own, replace(copy, shape=own.shape))
             return {"": own}
 
         return self.t.tracer.branch(stays, lambda: {"": replace(view, memories=lasting)}, move)[""]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -47,6 +47,16 @@ class Unavailable:
 
     def read(self) -> Any:
         raise self.mistake
+
+
+class WrittenList(list[Any]):
+    """A list that knows where it was made, and under which conditions, unless paths have met."""
+
+    _noun = "list"
+
+    def __init__(self, items: Iterable[Any], origin: Hashable, conditions: Any) -> None:
+        super().__init__(items)
+        self.origin, self.conditions = origin, conditions
 
 
 class Joinable:
@@ -97,6 +107,11 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
             raise value.needs_array()
     if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
         items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
+        written = [value for value in values if isinstance(value, WrittenList)]
+        for value in written:  # A change to one of them would not reach the merged list.
+            value.conditions = None
+        if len(written) == len(values):
+            return WrittenList(items, first.origin, None)
         return same_sequence(_common_sequence(values, label), items)
     if all(_same_constant(value, first) for value in values):
         return first
@@ -132,6 +147,8 @@ def _defines_operators(kind: type) -> bool:
 
 
 def same_sequence(model: Any, items: list[Any]) -> Any:
+    if isinstance(model, WrittenList):
+        return WrittenList(items, model.origin, None)
     kind = list if isinstance(model, list) else type(model)
     return getattr(kind, "_make", kind)(items)
 
@@ -231,6 +248,8 @@ def outline(value: Any, changing: Sequence[Expr]) -> Any:
         return value.memories, value.writable, value.covers_memory, outline(parts, changing)
     if isinstance(value, tuple | list):
         return [outline(item, changing) for item in value]
+    if isinstance(value, ListOfRows):
+        return id(value)
     return Unavailable if isinstance(value, Unavailable) else value
 
 

@@ -10,18 +10,20 @@ from ..ir import expr as ir
 from ..ir.expr import Expr
 from ..ir.types import BOOL
 from ..language.errors import Mistake, NeedsConstant
-from ..language.loops import Range, Space, as_range
+from ..language.loops import ListOfRows, Range, Space, as_range
+from ..language.number import truth, weak
 from ..language.tensor import View
 from .accumulation import Accumulator, finish_accumulator, start_accumulators
 from .homes import Homes, Needs, NewNeeds, memories_in
 from .iterators import each_item, taken
 from .joins import Unavailable, Values, kind_of
 from .liveness import live_names
+from .recorder import Junction
 from .source import assigned_names, site
-from .tracer import Junction
 from .translator import Jumps, Translator, handles
 
 T = TypeVar("T")
+Steps = Range | ListOfRows | None  # The body may change a list, so its length is read each time.
 
 # A constant range this short is unrolled when its index picks from a tuple.
 _SHORT_RANGE = 64
@@ -75,6 +77,11 @@ def _for(t: Translator, node: ast.For) -> None:
         _foreach(t, node, iterable)
         return
     frame, outer = t.frame, t.frame.iterated
+    if isinstance(iterable, ListOfRows):
+        frame.values[holder := f"<the list of line {node.lineno}>"] = iterable
+        frame.values = _in_order(t, node, iterable, lambda _: None)
+        del frame.values[holder]
+        return
     if type(iterable) not in (range, Range):
         frame.iterated |= memories_in([value for _, value in t.variables_read(node.iter, frame)])
     try:
@@ -135,7 +142,7 @@ def _bind_index(t: Translator, target: ast.expr, index: Any) -> None:
 def _in_order(
     t: Translator,
     node: ast.For | ast.While,
-    steps: Range | None,
+    steps: Steps,
     counts_with: Callable[[Expr], None],
 ) -> Values:
     before, needs = t.frame.values, t.loop_needs.setdefault((*t.path, node), Needs())
@@ -143,7 +150,7 @@ def _in_order(
         results = live_names(t.frame.source.node)[node].after & set(assigned_names([node]))
         needs.peels |= any(isinstance(before.get(name), Unavailable | None) for name in results)
 
-    def rest(remaining: Range | None) -> Values:
+    def rest(remaining: Steps) -> Values:
         homes = Homes(t, node, needs)
         t.frame.values = homes.start
         return _repeated(t, node, remaining, counts_with, homes)
@@ -151,10 +158,10 @@ def _in_order(
     def peeled(out: Junction) -> Values:
         """The first iteration stands apart, so that the others start from the types it gives."""
         t.frame.values = dict(before)
-        if isinstance(node, ast.For) and steps is not None:
+        if isinstance(node, ast.For) and isinstance(steps, Range):
             _bind_index(t, node.target, steps.at(ir.const(0)))
         t.frame.values = _iteration(t, node.body, out)
-        return rest(None if steps is None else steps.without_first())
+        return rest(steps.without_first() if isinstance(steps, Range) else None)
 
     while True:
         try:
@@ -168,10 +175,10 @@ def _in_order(
             t.frame.values = before
 
 
-def _runs(t: Translator, node: ast.For | ast.While, steps: Range | None) -> bool:
+def _runs(t: Translator, node: ast.For | ast.While, steps: Steps) -> bool:
     """Whether the loop certainly has a first iteration."""
     if isinstance(node, ast.For):
-        return steps is not None and t.tracer.is_at_most(ir.const(1), steps.extent)
+        return isinstance(steps, Range) and t.tracer.is_at_most(ir.const(1), steps.extent)
     holds = ir.const(False, BOOL)
     if assigned_names([node.test]):
         return False
@@ -183,7 +190,7 @@ def _runs(t: Translator, node: ast.For | ast.While, steps: Range | None) -> bool
 def _repeated(
     t: Translator,
     node: ast.For | ast.While,
-    steps: Range | None,
+    steps: Steps,
     counts_with: Callable[[Expr], None],
     homes: Homes,
 ) -> Values:
@@ -203,6 +210,10 @@ def _repeated(
             if isinstance(node, ast.While):
                 t.tracer.branch(t.condition(node.test), dict, finish)
                 frame.values = entered
+            elif isinstance(steps, ListOfRows):
+                t.tracer.branch(truth(weak(counter) < steps.length), dict, finish)
+                frame.values = entered
+                _bind_index(t, node.target, steps[weak(counter)])
             else:
                 assert steps is not None
                 name_counters(node.target, [counter])
@@ -211,7 +222,7 @@ def _repeated(
 
         given = repr([(name, kind_of(value)) for name, value in t.variables_read(node, frame)])
         known_types = t.loop_types.setdefault((*t.path, node, given), {})
-        count = None if steps is None else steps.extent
+        count = steps.extent if isinstance(steps, Range) else None
         last = t.tracer.loop(start, count, iteration, known_types)
         frame.values = before | t.joined(node, last, "head")
         return t.execute(node.orelse)

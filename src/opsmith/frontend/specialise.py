@@ -18,11 +18,11 @@ from ..ir.types import F64, I64, MAX_SIZE, U64, Type
 from ..ir.variation import with_data
 from ..ir.verifier import OutOfScope, verify
 from ..language.array_operators import ArrayOperators
-from ..language.arrays.core import as_array
+from ..language.arrays.core import as_array, cast
 from ..language.errors import Lesson, Mistake, ReadOnly, Retry
 from ..language.loops import ListOfRows
 from ..language.machine import Processor, require
-from ..language.memory import copy_into, empty_like, zeros
+from ..language.memory import copy_into, empty_like, full
 from ..language.number import Number, describe, is_number, stored_as, weak
 from ..language.tensor import View, identity_steps, size_expr, size_exprs
 from . import loops, names, statements  # noqa: F401 - importing them registers their syntax
@@ -30,10 +30,11 @@ from .accumulation import mark_accumulations
 from .calls import inline, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
+from .recorder import Unreachable
 from .results import Form, flattened
 from .temporaries.placement import settle_temporaries
 from .temporaries.uses import Uses, scopes
-from .tracer import Tracer, Unreachable, whole_view
+from .tracer import Tracer, whole_view
 from .translator import Closure, Hints, Translator, available
 
 
@@ -251,8 +252,8 @@ class Trace:
                 )
         self.result.form = Form.of(value, self.definition.follows_numpy)
         views = list(map(as_array, views))
-        if self.definition.padded_size is not None:
-            views = [self._padded(view, self.definition.padded_size) for view in views]
+        if self.definition.padding:
+            views = [self._padded(view, *self.definition.padding) for view in views]
         sizes = [size_expr(size) for view in views for size in view.shape]
         self._check_outs(views)
         if (late := self._late_among(sizes)) and self.outs is not None:
@@ -268,12 +269,13 @@ class Trace:
             nodes.Result([ir.const(~late.index(n)) if n in late else n for n in sizes])
         )
 
-    def _padded(self, view: View, size: int) -> View:
+    def _padded(self, view: View, size: int, fill_value: Any) -> View:
         if not (late := self._late_among(size_exprs(view.shape))):
             return view
         message = f"{self.definition.name}: a result has shape {{}}, which is more than size={size}"
         require(ir.all_of(n <= size for n in late), ValueError, message, view.shape)
-        result = zeros(tuple(size if size_expr(n) in late else n for n in view.shape), view.dtype)
+        shape = tuple(size if size_expr(n) in late else n for n in view.shape)
+        result = full(shape, cast(fill_value, view.type), view.dtype)
         copy_into(replace(result, shape=view.shape), view)
         return result  # type: ignore[no-any-return]
 

@@ -15,12 +15,14 @@ from ..ir.location import Location
 from ..language import maths
 from ..language.array_operators import ArrayOperators
 from ..language.errors import Mistake, located, where
+from ..language.loops import ListOfRows
 from ..language.number import is_number, truth
 from ..language.tensor import View
 from .accumulation import accumulate, as_update, extreme_of
 from .expressions import operate, sequence, update, update_item
 from .failures import Deferred, plain
 from .joins import Values
+from .lists.changes import rebound
 from .source import site
 from .translator import Translator, assignable, handles
 
@@ -43,6 +45,8 @@ def _assign(t: Translator, node: ast.Assign) -> None:
     if accumulate(t, node) or _update_written_out(t, node):
         return
     value = t.evaluate(node.value)
+    if isinstance(only := node.targets[0], ast.Name) and not node.targets[1:]:
+        value = rebound(t, only.id, value)
     for target in node.targets:
         t.assign(target, value)
 
@@ -62,8 +66,8 @@ def _update(t: Translator, node: ast.AugAssign) -> None:
     if accumulate(t, node):
         return
     old = t.evaluate(node.target)
-    if isinstance(old, list):
-        raise Mistake("a list cannot be changed in a kernel", "Use a tuple, or write a = a + b.")
+    if isinstance(old, list | ListOfRows):
+        raise Mistake("a list cannot be changed in this way", "Use .append, or write a = a + b.")
     new = update(node.op, old, t.evaluate(node.value))
     if not isinstance(
         old, ArrayOperators

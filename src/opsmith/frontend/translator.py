@@ -24,8 +24,9 @@ from ..language.views import reshape
 from .capture import Captures, Pinned
 from .iterators import items
 from .joins import Unavailable, Values, number_types
+from .recorder import Junction
 from .source import Site, Source, read_names, site
-from .tracer import UNNAMED, Junction, Tracer
+from .tracer import UNNAMED, Tracer
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _handlers: dict[type, Callable[[Translator, Any], Any]] = {}
@@ -154,7 +155,7 @@ class Translator:
         if not isinstance(node, ast.BoolOp):
             value = self.evaluate(node)
             if isinstance(value, ListOfRows):
-                return truth(value.rows().shape[0])
+                return truth(value.length)
             return truth(value[()] if isinstance(value, View) and not value.ndim else value)
         tests = [lambda value=value: self.condition(value) for value in node.values]
         return self.tracer.short_circuit(tests, stop_at=isinstance(node.op, ast.Or))
@@ -231,14 +232,11 @@ class Translator:
         """`x.shape = ...` rebinds x, so nothing else may hold that array."""
         match target:
             case ast.Attribute(ast.Name(name), "shape") if len(self.calls) == 1:
-                array, others = (
-                    self.read(name),
-                    [v for k, v in self.frame.values.items() if k != name],
-                )
-                views = (leaf for leaf in leaves_of(others) if isinstance(leaf, View))
+                array = self.read(name)
+                others = leaves_of([v for k, v in self.frame.values.items() if k != name])
                 if isinstance(array, View) and array.is_contiguous and array.writable:
                     is_own = all(memory in self.tracer.temporaries for memory in array.memories)
-                    if is_own and array.geometry not in [view.geometry for view in views]:
+                    if is_own and not any(_may_be(array, other) for other in others):
                         return self.bind(name, reshape(array, shape))
         raise Mistake(
             "this attribute cannot be assigned",
@@ -254,6 +252,15 @@ class Translator:
                 "pick a new name.",
             )
         self.frame.values[name] = named(value, name)
+
+
+def _may_be(array: View, other: Any) -> bool:
+    """Whether Python might have one object for the two."""
+    if not isinstance(other, View) or other.ndim != array.ndim:
+        return False
+    starts = zip(array.origin, other.origin, strict=False)
+    is_elsewhere = any(ours.eq(theirs).equals(False) for ours, theirs in starts)
+    return bool({*array.memories} & {*other.memories}) and not is_elsewhere
 
 
 def leaves_of(value: Any) -> Iterator[Any]:

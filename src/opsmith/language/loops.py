@@ -97,29 +97,51 @@ class ListOfRows:
     _noun = "list of run-time length"
 
     @property
+    def length(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def item_rank(self) -> int:
+        raise NotImplementedError
+
+    @property
     def holds_python(self) -> bool:
         """Whether its items are Python's numbers."""
         raise NotImplementedError
 
+    def as_item(self, number: Any) -> Any:
+        """From one with the dtype of its rows to one with that of its items."""
+        raise NotImplementedError
+
     def rows(self) -> Any:
-        """A view of its items, which holds until the next is appended."""
+        """A view of its items along a new first axis, which holds until the list changes."""
+        raise NotImplementedError
+
+    def joined_rows(self) -> Any:
+        """The same along their own first axis."""
+        raise NotImplementedError
+
+    def items(self) -> Items:
         raise NotImplementedError
 
     def __getitem__(self, position: Any) -> Any:
         raise NotImplementedError
 
+    def _refuse(self, *_: Any) -> Any:
+        raise Mistake("this list's length is known only at run time", "Use np.array of it.")
+
+    __iter__ = __add__ = __radd__ = __mul__ = __rmul__ = __eq__ = _refuse
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         raise Mistake("this list's length is known only at run time", "Test len() of it.")
-
-    def __iter__(self) -> Iterator[Any]:
-        raise Mistake("this list's length is known only at run time", "Use np.array of it.")
 
 
 def as_range(value: Any) -> Range | None:
     if isinstance(value, range):
         return Range.of(value.start, value.stop, value.step)
     if isinstance(value, ListOfRows):
-        return Items(0, value.rows().shape[0], 1, value.__getitem__)
+        return value.items()
     if getattr(value, "ndim", 0) and not is_number(value):
         return Items(0, value.shape[0], 1, value.__getitem__)
     return value if isinstance(value, Range) else None

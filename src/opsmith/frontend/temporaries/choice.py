@@ -182,13 +182,20 @@ def refuse_stale_snapshots(uses: Uses, temporaries: dict[Buffer, Temporary]) -> 
     for fill in filter(None, fills):
         for load in walks.find([fill], nodes.Load):
             site = next(site for site in uses.loads[load.buffer] if site.access is load)
-            made = uses.allocations[load.buffer].loops if load.buffer in uses.allocations else ()
-            first = next(loop for loop in site.loops if loop not in made)
-            moves = temporaries.get(load.buffer, Temporary()).moves
-            for store in uses.stores[load.buffer]:
-                is_move = isinstance(store.access, nodes.Grow) or not moves.isdisjoint(store.loops)
-                if uses.start[store.access] > uses.start[first] and not is_move:
-                    raise Mistake(
-                        f"this writes `{load.buffer.name}`, which a list may already hold",
-                        f"On line {fill.location.line}, append a .copy() of it.",
-                    ).at(store.access.location)
+            for buffer in _with_homes({load.buffer}, temporaries):
+                made = uses.allocations[buffer].loops if buffer in uses.allocations else ()
+                first = next((loop for loop in site.loops if loop not in made), fill)
+                moves = temporaries.get(buffer, Temporary()).moves
+                for store in (site.access for site in uses.stores[buffer]):
+                    is_move = isinstance(store, nodes.Grow) or store in moves
+                    if uses.start[store] > uses.start[first] and not is_move:
+                        raise Mistake(
+                            "this writes an array that a list may already hold",
+                            f"On line {fill.location.line}, append a .copy() of it.",
+                        ).at(store.location)
+
+
+def _with_homes(buffers: set[Buffer], temporaries: dict[Buffer, Temporary]) -> set[Buffer]:
+    """Those, and the homes that may come to stand for one of them."""
+    more = {home for home, own in temporaries.items() if own.takes & buffers} - buffers
+    return _with_homes(buffers | more, temporaries) if more else buffers

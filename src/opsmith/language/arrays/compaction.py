@@ -32,7 +32,7 @@ from .core import (
 from .registry import implements
 from .scanning import running_sum
 
-BLOCKS = {"cpu": 1024, "gpu": 32}  # the marks that one task counts, and later visits
+BLOCKS = {"cpu": 1024, "gpu": 1}  # the marks that one task counts, and later visits
 _UNROLLED = 8
 
 
@@ -78,18 +78,14 @@ class Marks:
         def block(index: Index) -> None:
             first, last = (element(self.ends, [index[0] + k]).expr for k in (0, 1))
             start, length = index[0] * _block(), builder.piece(size, _block(), index[0])
-            walk = self._one_by_one if target_kind() == "gpu" else self._through_a_list
-            machine().when(last > first, lambda: walk(visit, first, start, length))
+            if _block() == 1:
+                machine().when(last > first, lambda: visit(first, start))
+            else:
+                machine().when(
+                    last > first, lambda: self._through_a_list(visit, first, start, length)
+                )
 
         machine().each((weak(builder.pieces(size, _block())),), block)
-
-    def _one_by_one(self, visit: Any, first: Expr, start: Expr, length: Expr) -> None:
-        def step(k: Expr, number: list[Expr]) -> list[Expr]:
-            is_on = element(self.flags, [start + k]).expr
-            machine().when(is_on, lambda: visit(number[0], start + k))
-            return [number[0] + ir.cast(is_on, I64)]
-
-        machine().fold(length, [first], step)
 
     def _through_a_list(self, visit: Any, first: Expr, start: Expr, length: Expr) -> None:
         """Listing the positions takes no branch, and the visits can then have the lanes."""

@@ -50,6 +50,8 @@ def window(array: View, axis: int, start: Size, length: Size) -> View:
 
 @implements("concatenate concat")
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, ListOfRows):
+        return into(out, _joined_list(arrays, axis, dtype))
     pieces = [ravel(piece) if axis is None else as_array(piece) for piece in arrays]
     if not pieces or not pieces[0].ndim or len({piece.ndim for piece in pieces}) > 1:
         fail(ValueError, "np.concatenate needs arrays of one rank, which is at least 1")
@@ -66,6 +68,20 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     return into(out, result)
 
 
+def _joined_list(arrays: ListOfRows, axis: Any, dtype: Any) -> View:
+    require(truth(arrays.length > 0), ValueError, "need at least one array to concatenate")
+    joined = arrays.joined_rows()
+    if axis is not None and not arrays.item_rank:
+        fail(ValueError, "zero-dimensional arrays cannot be concatenated")
+    if axis is None:
+        joined = ravel(joined)
+    elif own := axis_in(axis, joined.ndim):
+        rows = arrays.rows()
+        shape = replaced(rows.shape[1:], own, rows.shape[0] * rows.shape[own + 1])
+        joined = views.moveaxis(rows, 0, own).reshape(shape)
+    return copied(joined, chosen_type(dtype, joined.type), False)
+
+
 @implements("stack")
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if isinstance(arrays, ListOfRows):
@@ -79,11 +95,17 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
 
 @implements("hstack")
 def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, ListOfRows):
+        return concatenate(tup, 1 if tup.item_rank > 1 else None, dtype=dtype)
     pieces = [at_least(1, piece) for piece in tup]
     return concatenate(pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype)
 
 
 def _stack_along(axis: int, rank: int, tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, ListOfRows) and not axis:
+        is_stack = tup.item_rank < rank
+        joined = (stack if is_stack else concatenate)(tup, dtype=dtype)
+        return joined if tup.item_rank else joined[:, None]
     return concatenate([at_least(rank, piece) for piece in tup], axis, dtype=dtype)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.expr import Expr
-from ...ir.types import I64
+from ...ir.types import BOOL, I64
 from .. import builtin, maths, reductions
 from ..array_operators import ArrayOperators
 from ..dtypes import DType, element_type, find_dtype
@@ -50,6 +50,7 @@ UFUNC_NAMES: dict[Function, str] = {
 _UFUNC_METHODS: dict[str, Function] = {
     "reduce": reducing.reduce,
     "accumulate": reducing.accumulate,
+    "reduceat": reducing.reduce_at,
     "outer": outer,
     "at": update_at,
 }
@@ -164,9 +165,14 @@ def meaning(function: Any, args: list[Any]) -> Function | None:
 
 
 def _of_list(function: Any, items: ListOfRows) -> Any:
+    if function is len:
+        return items.length
     rows = items.rows()
-    result = rows.shape[0] if function is len else (_on_arrays(function, [rows]) or function)(rows)
-    return item(result) if items.holds_python else result
+    result = (_on_arrays(function, [rows]) or function)(rows)
+    if not is_number(result):
+        return result
+    is_item = function in (min, max) or (function is sum and rows.type is not BOOL)
+    return items.as_item(result) if is_item else item(result) if items.holds_python else result
 
 
 def _class_of(value: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from ...ir import expr as ir
 from ...ir.evaluate import numpy_dtype
 from ...ir.expr import Expr
-from ...ir.types import BOOL, F64, I64, Kind, Type
+from ...ir.types import BOOL, F32, F64, I64, Kind, Type
 from .. import maths, views
 from ..dtypes import element_type
 from ..errors import Mistake
@@ -32,6 +32,7 @@ from .core import (
     element,
     operand,
     type_given_by,
+    type_in,
 )
 from .ordering import Ordered
 from .registry import implements
@@ -55,12 +56,12 @@ def _at_fractions(
     axes = axes_in(axis, array.ndim)
     kept = [own for own in range(array.ndim) if own not in axes]
     lines = views.moveaxis(array, tuple(axes), tuple(range(len(kept), array.ndim)))
-    length, shares = math.prod(lines.shape[len(kept) :]), as_array(fractions, F64)
+    length, shares = math.prod(lines.shape[len(kept) :]), as_array(fractions)
     skips_nan, has_nan = skips_nan and array.type.is_float, array.type.is_float
 
     def neighbours(count: Any, fraction: Any) -> tuple[Expr, Expr, Number]:
         last = maths.maximum(count - 1, 0)
-        place = rounded(cast(last, F64) * fraction)
+        place = rounded(cast(last, shares.type) * cast(fraction, shares.type))
         low = cast(place, I64).expr.max(0).min(size_expr(last))
         return low, (low + 1).min(size_expr(last)), place - maths.floor(place)
 
@@ -69,7 +70,7 @@ def _at_fractions(
         if is_number(fractions)
         else (shares.min(initial=1.0), shares.max(initial=0.0))
     )
-    low, high = neighbours(length, cast(ends[0], F64))[0], neighbours(length, cast(ends[1], F64))[1]
+    low, high = neighbours(length, ends[0])[0], neighbours(length, ends[1])[1]
     span = (None, None) if skips_nan else (low.min(high), high + 1)
     ordered = Ordered.of(lines, span[0], span[1], rank=len(axes))
     nans = as_array(mapped(maths.isnan, BOOL, array).sum(tuple(axes))) if has_nan else None
@@ -133,7 +134,9 @@ def _quantile(
     model = dtype_of(given)(0) if are_python(given) else np.zeros(1, dtype_of(given))
     theirs = np.quantile if whole == 1 else np.percentile
     sample = asking_numpy(theirs, np.ones(2, numpy_dtype(array.type)), model, method=method)
-    type, fractions = element_type(sample.dtype), mapped(lambda x: cast(x, F64) / whole, F64, given)
+    type = element_type(sample.dtype)
+    precision = F32 if type_in(given) is F32 else F64  # NumPy finds the places in that of q.
+    fractions = mapped(lambda x: cast(x, precision) / whole, precision, given)
     is_valid = as_array(mapped(lambda x: (x >= 0) & (x <= 1), BOOL, fractions)).all()
     require(truth(is_valid), ValueError, f"q must be in the range [0, {whole}]")
     if not skips_nan:

@@ -227,7 +227,9 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 
 def checked_shape(shape: Any) -> Shape:
     sizes = as_shape(shape)
-    require(views.valid_shape(sizes), ValueError, "shape {} has a negative or huge size", sizes)
+    is_natural = ir.all_of(size_expr(size) >= 0 for size in sizes)
+    require(is_natural, ValueError, "shape {} has a negative size", sizes)
+    require(views.valid_shape(sizes), MemoryError, "there is no room for shape {}", sizes)
     return sizes
 
 

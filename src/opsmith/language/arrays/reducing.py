@@ -30,6 +30,7 @@ from .core import (
     axis_in,
     cast,
     chosen_type,
+    computed,
     computed_or_scalar,
     element,
     fail,
@@ -324,6 +325,34 @@ def reduce(
     return into(out, terms.each(type, result))
 
 
+def reduce_at(
+    ufunc: np.ufunc, /, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    source, starts = as_array(array), as_array(indices)
+    if starts.ndim != 1 or not starts.type.is_int:
+        fail(TypeError, "reduceat takes a vector of integers")
+    axis, type = axis_in(axis, source.ndim), _folding_type(ufunc, source, dtype)
+    step, size, count = _step(ufunc, type), source.shape[axis], size_expr(starts.size)
+    is_inside = ((starts >= 0) & (starts < size)).all()
+    require(truth(is_inside), IndexError, "an index of reduceat is out of bounds for size {}", size)
+
+    def result(index: Index) -> Number:
+        def start_of(number: Expr) -> Expr:
+            return cast(element(starts, [number]), I64).expr
+
+        def term(k: Expr) -> Number:
+            return element(source, [*index[:axis], first + k, *index[axis + 1 :]])
+
+        first, following = start_of(index[axis]), index[axis] + 1
+        stop = ir.select(following < count, start_of(following.min(count - 1)), size_expr(size))
+        parts = list(cast(term(ir.const(0)), type).parts)
+        return Number(
+            machine().fold(stop - first - 1, parts, lambda k, own: step(own, term(k + 1)))
+        )
+
+    return into(out, computed(replaced(source.shape, axis, starts.size), type, result))
+
+
 def accumulate(
     ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -334,7 +363,9 @@ def accumulate(
     def combine(so_far: list[Number], following: list[Number]) -> list[Number]:
         return [Number(step(list(so_far[0].parts), following[0]))]
 
-    is_associative = ufunc.__name__ in _ASSOCIATIVE and type is not F16
+    # A piece's own product may overflow where the running one does not.
+    is_in_order = type is F16 or (ufunc is np.multiply and type.kind >= Kind.FLOAT)
+    is_associative = ufunc.__name__ in _ASSOCIATIVE and not is_in_order
     return into(out, *scanned(combine, [source], [type], axis, is_associative=is_associative))
 
 

@@ -179,6 +179,7 @@ def scan(combine: Any, x: Any, axis: Any = 0, reverse: Any = False) -> Any:
     def on_states(a: State, b: State) -> State:
         given = combine(packed(a), packed(b))
         values = list(given) if is_many and isinstance(given, tuple | list) else [given]
+        values = [x[()] if isinstance(x, View) and not x.ndim else x for x in values]
         if len(values) != len(types) or not all(map(is_number, values)):
             wanted = f"a tuple of {len(types)} numbers" if is_many else "a number"
             raise Mistake(f"om.scan's function gives {describe(given)}", f"Return {wanted}.")

@@ -124,6 +124,8 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
 
 def _membership(values: View, members: View, invert: bool) -> Any:
     type, size = common_type_of(values, members), size_expr(members.size)
+    mixes_signs = values.type.is_int and members.type.is_int and type.is_float
+    type = members.type if mixes_signs else type  # Floats would not tell all of them apart.
 
     def is_member(given: Any) -> Number:
         x = cast(given, type)
@@ -132,9 +134,8 @@ def _membership(values: View, members: View, invert: bool) -> Any:
         def is_there() -> list[ir.Expr]:
             return [truth(cast(element(members, [place]), type) == x)]
 
-        return Number(
-            [machine().either(place < size, is_there, lambda: [truth(False)])[0] ^ invert]
-        )
+        may_be = (place < size) & truth(not mixes_signs or cast(x, I64) >= 0)
+        return Number([machine().either(may_be, is_there, lambda: [truth(False)])[0] ^ invert])
 
     return is_member
 
