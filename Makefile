@@ -122,6 +122,7 @@ fuzz: .venv/installed-test
 	  PYTHONPATH=tests $(BIN)/python -m support.random_$$kind $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 4) / 5)) || exit; \
 	done
 	PYTHONPATH=tests $(BIN)/python -m support.random_numpy $(FUZZ_FIRST) $$(($(FUZZ_COUNT) * 2))
+	PYTHONPATH=tests $(BIN)/python -m support.random_gradients $(FUZZ_FIRST) $(FUZZ_COUNT)
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 1) / 2))
 	PYTHONPATH=tests $(BIN)/python -m support.random_graphs $(FUZZ_FIRST) $$((($(FUZZ_COUNT) + 49) / 50)) opencl
 

@@ -16,13 +16,14 @@ ROOT = Path(__file__).parent.parent
 WARM_TABLES = (
     "machine peers products tuned plain in-cache in-memory call fusion encoder chains "
     "loops shapes layers resnet accumulations science learning learning-compiled spellings "
+    "derived derived-pytorch derived-simulation "
     "ordering scans growth foreign-calls opencl scaling streams frameworks ranks"
 ).split()
 # These keep the usual malloc, since a heap of retained memory would hide growth. The first needs
 # our pool to be empty.
 COLD_TABLES = (
     "memory foreign-memory compile loading library-compile products-compile builds durations "
-    "profiling predictions cores"
+    "derived-compile profiling predictions cores"
 ).split()
 
 

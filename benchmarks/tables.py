@@ -20,6 +20,7 @@ from benchmarks import (
     environment,
     extensions,
     frameworks,
+    gradients,
     graphs,
     machine,
     many_cores,
@@ -55,6 +56,12 @@ TABLES: dict[str, Callable[[], str]] = {
     "science": lambda: comparisons(science.against_experts(), mean_target=0.75),
     "learning": lambda: comparisons(learning.against_eager(), mean_target=0.65),
     "learning-compiled": lambda: comparisons(learning.against_compiled()),
+    "derived": lambda: comparisons(gradients.against_rules(), mean_target=1.1),
+    "derived-pytorch": lambda: comparisons(gradients.against_pytorch()),
+    "derived-simulation": lambda: comparisons(gradients.simulation()),
+    "derived-compile": lambda: table(
+        "Operator | Itself | Its gradient | Ratio", gradients.compile_times()
+    ),
     "spellings": lambda: comparisons(spellings.against_rewrites()),
     "in-cache": lambda: comparisons(speed.against_pytorch("in cache"), "Share", mean_target=0.8),
     "in-memory": lambda: comparisons(speed.against_pytorch("in memory"), "Share", mean_target=0.8),

@@ -61,11 +61,11 @@ def training(ours, peer, leaves, others, backward, compiled, rtol=1e-5):
     return partial(step, ours), partial(step, peer), rtol
 
 
-def cross_entropy(backward=False, compiled=False):
+def cross_entropy(backward=False, compiled=False, op=ops.cross_entropy):
     g, randn = seeded()
     logits, target = randn(256, 32000), torch.randint(0, 32000, (256,), generator=g)
     target[::17] = -100
-    op = registered(ops.cross_entropy)
+    op = registered(op)
     return training(
         lambda x, t: op(x, t)[0],
         lambda x, t: functional.cross_entropy(x, t, reduction="none"),
@@ -82,19 +82,19 @@ def rope_inputs():
     return randn(2, 32, 512, 128), angles.cos(), angles.sin()
 
 
-def rope(backward=False, compiled=False):
+def rope(backward=False, compiled=False, op=ops.rope):
     def peer(x, cos, sin):
         lo, hi = x.chunk(2, -1)
         return torch.cat([lo * cos - hi * sin, hi * cos + lo * sin], -1)
 
     x, cos, sin = rope_inputs()
-    return training(registered(ops.rope), peer, [x], [cos, sin], backward, compiled)
+    return training(registered(op), peer, [x], [cos, sin], backward, compiled)
 
 
-def swiglu(backward=False, compiled=False):
+def swiglu(backward=False, compiled=False, op=ops.swiglu):
     _, randn = seeded()
     return training(
-        registered(ops.swiglu),
+        registered(op),
         lambda g, u: functional.silu(g) * u,
         [randn(512, 11008), randn(512, 11008)],
         [],
@@ -109,9 +109,9 @@ def swiglu_channels_last():
     return lambda: ops.swiglu_in_any_layout(gate, up), lambda: functional.silu(gate) * up, 1e-5
 
 
-def rms_norm(backward=False, compiled=False):
+def rms_norm(backward=False, compiled=False, op=ops.rms_norm):
     _, randn = seeded()
-    op = registered(ops.rms_norm)
+    op = registered(op)
     return training(
         lambda x, w: op(x, w)[0],
         lambda x, w: functional.rms_norm(x, (4096,), w, 1e-6),
@@ -265,7 +265,7 @@ FORWARD = {
 }
 
 
-def _row(title, case, target) -> Comparison:
+def checked_row(title, case, target) -> Comparison:
     ours, peer, tolerance = case
     results = (x if isinstance(x, tuple) else (x,) for x in (ours(), peer()))
     for found, expected in zip(*results, strict=True):
@@ -275,10 +275,10 @@ def _row(title, case, target) -> Comparison:
 
 def against_eager() -> Iterator[Comparison]:
     for title, build in FORWARD.items():
-        yield _row(title, build(), 1.25)
+        yield checked_row(title, build(), 1.25)
 
 
 def against_compiled() -> Iterator[Comparison]:
     for build in WITH_GRADIENTS:
         for backward, suffix in (False, ""), (True, ", with its gradient"):
-            yield _row(build.__name__ + suffix, build(backward, compiled=True), 1.05)
+            yield checked_row(build.__name__ + suffix, build(backward, compiled=True), 1.05)

@@ -87,10 +87,12 @@ from .language.memory import (
 )
 from .language.parameters import Const
 from .language.reductions import all, any, argmax, argmin, max, min, prod, sum
+from .language.stopping import stop_gradient
 from .language.tensor import MutableTensor, Tensor
 from .language.views import broadcast_shapes, broadcast_to, expand_dims, moveaxis, reshape
 from .profiler.in_process import profile
 from .runtime.autotune import autotune
+from .runtime.derivatives import grad, jvp, value_and_grad, vjp
 from .runtime.devices import devices
 from .runtime.inferred import jit, op
 from .runtime.installed import get_include
@@ -188,6 +190,7 @@ __all__ = [
     "full_like",
     "gamma",
     "get_include",
+    "grad",
     "grid_dim",
     "hypot",
     "iinfo",
@@ -200,6 +203,7 @@ __all__ = [
     "isinf",
     "isnan",
     "jit",
+    "jvp",
     "kernel",
     "lgamma",
     "load_package",
@@ -234,6 +238,7 @@ __all__ = [
     "sinh",
     "sqrt",
     "static",
+    "stop_gradient",
     "sum",
     "tan",
     "tanh",
@@ -248,6 +253,8 @@ __all__ = [
     "uint32",
     "uint64",
     "unroll",
+    "value_and_grad",
+    "vjp",
     "where",
     "zeros",
     "zeros_like",

@@ -20,10 +20,15 @@ class T(NamedTuple):
     shape: tuple
     dtype: object = None
     below: int | None = None  # for indices, which are from -below up
+    is_fraction: bool = False
 
 
 def t(*shape, **options):
     return T(shape, **options)
+
+
+def u(*shape):
+    return T(shape, is_fraction=True)
 
 
 class Record(NamedTuple):
@@ -293,7 +298,7 @@ RECORDS = {
     "sample": Record(
         sample,
         FLOATS,
-        [(t(40, 70), t(40), 20, 0.9, 0.7), (t(9, 300), t(9)), (t(5), t(), 99), (t(0, 3), t(0))],
+        [(t(40, 70), u(40), 20, 0.9, 0.7), (t(9, 300), u(9)), (t(5), u(), 99), (t(0, 3), u(0))],
         [
             ((t(2, 3), t(3)), ValueError, r"shape \(2, 3\)"),
             ((t(2, 3), t(2), 1, 0.0), ValueError, "top_p=0"),
@@ -516,6 +521,8 @@ RECORDS = {
 def realised(value, dtype, random):
     if isinstance(value, T):
         dtype = np.dtype(value.dtype or dtype)
+        if value.is_fraction:
+            return np.asarray(random.uniform(0, 0.99, value.shape)).astype(dtype)
         if value.below:
             return random.integers(
                 -value.below * (dtype.kind == "i"), value.below, value.shape, dtype

@@ -50,6 +50,18 @@ class Dependences:
         distance = self.distance(first, second)
         return distance is not None and any(along != 0 for along in distance)
 
+    def may_follow(self, first: nodes.Access, second: nodes.Access) -> bool:
+        """Whether the second may touch the first's element in a later iteration of a `For`."""
+        (distance,) = self.distance(first, second) or (0,)
+        if distance is not None or walks.find([first, second], nodes.Bulk):
+            return distance is None or distance > 0
+        here, there = self._sites[first][0], self._sites[second][1]
+        facts = Facts().on_reaching(here).on_reaching(there)
+        for gap in _gaps(here, there):
+            facts.add(gap)
+            facts.add(-gap)
+        return not facts.show(-self._steps[0])
+
     def distance(self, first: nodes.Access, second: nodes.Access) -> Distance | None:
         """How far apart the iterations are in which they meet. None says that they never do."""
         if first.buffer is not second.buffer:
@@ -102,6 +114,16 @@ class Dependences:
             )
             found |= set(steps) if not pending and (is_dense or is_small) else set()
         return found
+
+
+def may_meet(first: Site, second: Site) -> bool:
+    """Whether they may touch one element in a single iteration of the loops around both."""
+    if first.access.buffer is not second.access.buffer:
+        return False
+    if walks.find([first.access, second.access], nodes.Bulk):
+        return True
+    facts = Facts().on_reaching(first).on_reaching(second)
+    return not any(_is_never_zero(gap, facts) for gap in _gaps(first, second))
 
 
 def _gaps(first: Site, second: Site) -> list[Polynomial]:

@@ -10,7 +10,8 @@ from typing import Any
 from ..runtime import operator as operators
 from ..runtime.interop import shown
 from ..runtime.operator import Bridge, Operator
-from .arguments import Values, as_call, tensor_parameters
+from .arguments import Values, as_call, tensor_parameters, tensors_in
+from .derived import Derivatives, has_derivatives
 
 
 def missing_rule(name: str) -> NotImplementedError:
@@ -39,7 +40,7 @@ def gradients(
 ) -> list[Any]:
     """A gradient, or None, for each of the tensors among `values`."""
     if (rule := operator._gradient_rule) is None:
-        raise missing_rule(operator.name)
+        return _derived(operator, incoming, values)
     args, keywords = as_call(operator, values)
     keywords |= {"outputs": tuple(outputs)} if wants_outputs(operator) else {}
     before = operators.bridge.set(bridge)
@@ -65,6 +66,17 @@ def gradients(
         raise TypeError(f"the gradient rule of {operator.name} {problem}")
     pairs = zip(taken, answer, strict=True)
     return [g for (name, value), own in pairs for g in _matched(operator, name, value, own)]
+
+
+def _derived(operator: Operator, incoming: Sequence[Any], values: Values) -> list[Any]:
+    """For a framework that traces rules with a graph's values, and wants every gradient."""
+    if not has_derivatives(operator, is_reverse=True):
+        raise missing_rule(operator.name)
+    tensors = tensors_in(operator, values)
+    wanted = [k for k, tensor in enumerate(tensors) if tensor.dtype.kind in "fc"]
+    derivatives = Derivatives(operator, values, wanted, lambda own, given: own(*given))
+    found = derivatives.pull(values, (), [g if g.dtype.kind in "fc" else None for g in incoming])
+    return list(map(dict(zip(wanted, found, strict=True)).get, range(len(tensors))))
 
 
 def _is_many(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -16,12 +17,15 @@ from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 from .. import _native
 from ..ir.types import Kind
 from ..language.dtypes import element_type
+from ..language.errors import CompileError
 from ..runtime.interop import has_array, is_torch, shown
 from ..runtime.operator import Bridge, Operator
 from ..runtime.tensor_type import TensorType
 from . import arguments
 from .arguments import Values
+from .derived import Derivatives, has_derivatives
 from .gradients import gradients, wants_outputs
+from .jax_derivatives import is_inexact, scalar_refusal, with_derivatives
 from .padding import padded
 from .sites import Site, Unknown, scalar_type, site_for
 
@@ -155,19 +159,49 @@ def _call_in_rule(operator: Operator, args: tuple[Any, ...], keywords: dict[str,
     return tuple(results) if site.is_tuple else arguments.as_returned(results)
 
 
-def _is_inexact(x: Any) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
+def _results(operator: Operator, values: Values) -> list[Any]:
+    return _call(operator, tuple(values), {})[1]
+
+
+def _batching(operator: Operator, site: Site, with_scalars: Callable[[Any], Values]) -> Any:
+    """Under vmap it makes one launch if it can, or else one for each item."""
+    plain = functools.partial(_launch, site)
+    if not site.types or operator._differentiable() is None:
+        return plain
+
+    @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
+    def call(tensors: list[Any], scalars: list[Any]) -> list[Any]:
+        return plain(tensors, scalars)
+
+    def rule(size: int, are_batched: Any, tensors: list[Any], scalars: list[Any]) -> Any:
+        results = None
+        if size and not any(are_batched[1]):
+            values = arguments.with_tensors(operator, with_scalars(scalars), tensors)
+            wanted = [k for k, is_batched in enumerate(are_batched[0]) if is_batched]
+            with contextlib.suppress(CompileError):
+                results = Derivatives(operator, values, wanted, _results).batch(values)
+        if results is None:
+            axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(are_batched))
+            results = jax.vmap(plain, axes)(tensors, scalars)
+        return results, [True] * len(results)
+
+    call.def_vmap(rule)
+    return functools.partial(call)
 
 
 def _differentiable(operator: Operator, site: Site, values: Values) -> Any:
-    call: Any = jax.custom_vjp(functools.partial(_launch, site))
+    def with_scalars(scalars: Any) -> Values:
+        remaining = iter(scalars)
+        return [next(remaining) if isinstance(v, Unknown) else v for v in values]
+
+    launch = _batching(operator, site, with_scalars)
+    if has_derivatives(operator, is_reverse=True):
+        return with_derivatives(operator, launch, _results, with_scalars)
+    call: Any = jax.custom_vjp(launch)
 
     def forward(tensors: list[Any], scalars: list[Any]) -> Any:
-        if any(scalar.perturbed and _is_inexact(scalar.value) for scalar in scalars):
-            raise NotImplementedError(
-                f"{operator.name}: a scalar parameter has no gradient. Make it an om.Tensor, or "
-                "use jax.lax.stop_gradient"
-            )
+        if any(scalar.perturbed and is_inexact(scalar.value) for scalar in scalars):
+            raise scalar_refusal(operator)
         primals = [[x.value for x in own] for own in (tensors, scalars)]
         outputs = call(*primals)
         return outputs, (*primals, outputs if wants_outputs(operator) else [])
@@ -175,16 +209,14 @@ def _differentiable(operator: Operator, site: Site, values: Values) -> Any:
     def backward(saved: Any, incoming: list[Any]) -> Any:
         tensors, scalars, outputs = saved
         incoming = [g if hasattr(g, "dtype") else jnp.asarray(g) for g in incoming]
-        is_zero = [isinstance(g, SymbolicZero) or not _is_inexact(g) for g in incoming]
+        is_zero = [isinstance(g, SymbolicZero) or not is_inexact(g) for g in incoming]
         if all(is_zero):
             return None, None
         types = [*site.types, *arguments.tensors_in(operator, values)]
         zeros = (_varied(_zeros(types[k]), _varying(tensors + scalars)) for k in site.returned)
         # A rule is written for the conjugates of JAX's complex gradients.
         filled = [z if n else g.conj() for g, n, z in zip(incoming, is_zero, zeros, strict=True)]
-        remaining = iter(scalars)
-        own = [next(remaining) if isinstance(v, Unknown) else v for v in values]
-        own = arguments.with_tensors(operator, own, tensors)
+        own = arguments.with_tensors(operator, with_scalars(scalars), tensors)
         found = gradients(operator, _BRIDGE, filled, own, outputs)
         return list(map(_fitted, found, tensors)), None
 
@@ -197,11 +229,11 @@ def _zeros(type: TensorType) -> Any:
 
 
 def _fitted(gradient: Any, tensor: Any) -> Any:
-    if gradient is None or not _is_inexact(tensor):
+    if gradient is None or not is_inexact(tensor):
         return None
     is_complex = element_type(tensor.dtype).kind is Kind.COMPLEX
     own = jnp.asarray(gradient.conj() if is_complex else gradient.real, tensor.dtype)
     return _varied(own, _varying([tensor]))
 
 
-_BRIDGE = Bridge(lambda value: isinstance(value, jax.Array), _call_in_rule)
+_BRIDGE = Bridge(lambda value: isinstance(value, jax.Array), _call_in_rule, _results)

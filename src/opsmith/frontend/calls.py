@@ -19,7 +19,7 @@ from ..language.errors import Mistake
 from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
 from .annotations import signature_of
-from .capture import frozen, is_numba_function
+from .capture import Guard, frozen, is_numba_function
 from .definition import Definition, definition_of
 from .expressions import natively, refuse_inverting_bool, sequence
 from .generators import Generator, reduce_generator
@@ -28,10 +28,10 @@ from .iterators import Either, Lazy, OneShot, items, taken
 from .joins import Unavailable, Values
 from .kernels import Configured, Kernel
 from .lists import changes
-from .nesting import call_operator
+from .nesting import bound_arguments, call_operator
 from .recorder import Junction
 from .source import FunctionNode, assigned_names, site, source_of
-from .translator import Closure, Frame, Translator, handles, leaves_of, named
+from .translator import Closure, Frame, Translator, available, handles, leaves_of, named
 
 MAX_CALL_DEPTH = 32
 
@@ -87,7 +87,10 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
         return function.fold(list(args[0]))
     if isinstance(function, functools.partial):
         return _apply(t, node, function.func, [*function.args, *args], function.keywords | keywords)
-    if (definition := definition_of(function)) and definition.infers:
+    definition = definition_of(function)
+    if definition and (definition.derivation or (definition.infers and _has_rule(t, definition))):
+        return _call_by_signature(t, node, definition, args, keywords)
+    if definition and definition.infers:
         with t.tracer.by_rules_of(definition):
             return _apply(t, node, definition.function, args, keywords)
     if is_numba_function(function):
@@ -193,8 +196,7 @@ def _call_operator(
     def run(values: Values) -> Any:
         start = len(tracer.body)
         with tracer.by_rules_of(definition):
-            closure = Closure(definition.function, definition.source, {})
-            joined = inline(t, closure, values, site(node))
+            joined = {"": run_definition(t, definition, values, site(node))}
         result = spelled_out(t.joined_value(node, joined, "value"))
         _refuse_hidden_overlap(t, definition, values, tracer.body[start:], result)
         return result
@@ -203,6 +205,49 @@ def _call_operator(
     keywords = {name: spelled_out(value) for name, value in keywords.items()}
     with tracer.calling(definition.name, definition):
         return call_operator(definition, args, keywords, run)
+
+
+def _call_by_signature(
+    t: Translator, node: ast.Call, definition: Definition, args: list[Any], keywords: Values
+) -> Any:
+    args = list(map(spelled_out, args))
+    if definition.infers:
+        bound = natively(definition.signature.bind, *args, **keywords)
+        bound.apply_defaults()
+        values = dict(bound.arguments)
+    else:
+        values = bound_arguments(definition, args, keywords)
+    with t.tracer.by_rules_of(definition):
+        return available(run_definition(t, definition, values, site(node)))
+
+
+def _has_rule(t: Translator, definition: Definition) -> bool:
+    """Whether it has a gradient rule that matters here."""
+    if not t.tracer.differentiates or (operator := definition.owner()) is None:
+        return False
+    return bool(t.captures.keep(Guard("attribute", operator, "_gradient_rule", definition.rule)))
+
+
+def run_definition(t: Translator, definition: Definition, values: Values, step: Any = None) -> Any:
+    """Traces an operator's body."""
+
+    def run(values: Values) -> Any:
+        if definition.derivation is None:
+            return inline(t, Closure(definition.function, definition.source, {}), values, step)[""]
+        with t.at(getattr(t, "frame", None), (*t.path, step)):
+            return definition.derivation(t, values)
+
+    if _has_rule(t, definition) and t.tracer.call_with_rule:
+        return t.tracer.call_with_rule(t, definition, values, run)
+    return run(values)
+
+
+def call_function(t: Translator, function: FunctionType, args: list[Any], keywords: Values) -> Any:
+    """Traces a call that is not in any source."""
+    t.captures.function(function)
+    closure = closure_of(function)
+    bound = natively(_bound, closure, args, keywords)
+    return spelled_out(available(inline(t, closure, bound, "call")[""]))
 
 
 def _refuse_hidden_overlap(

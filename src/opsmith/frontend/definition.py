@@ -6,6 +6,7 @@ import ast
 import inspect
 import typing
 from collections import abc
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, NoneType, UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -67,6 +68,8 @@ class Definition:
     """Mistakes in the declaration are raised, as CompileError, when it is first used."""
 
     padding: tuple[int, Any] | None = None  # the size of each late axis, and what fills it
+    derivation: Callable[..., Any] | None = None  # what a derived operator does, for its function
+    owner: Callable[[], Any] = staticmethod(lambda: None)  # a weak reference to its operator
     learns = False  # whether its caller traces it again when it writes an argument or captures one
 
     def __init__(
@@ -105,6 +108,10 @@ class Definition:
             or _is_numpy_array(self.annotations[p.name])
             or (self.follows_numpy and not _is_ours(self.annotations[p.name]))
         }
+
+    @property
+    def rule(self) -> Callable[..., Any] | None:
+        return getattr(self.owner(), "_gradient_rule", None)
 
     def assembled(self, values: list[Any]) -> tuple[dict[str, Any], dict[Any, Any]]:
         """The function's arguments and the arrays that it captures, from the parameters' values."""

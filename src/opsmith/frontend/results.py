@@ -27,6 +27,19 @@ def each_replaced(result: Any, function: Callable[[Any], Any]) -> Any:
     return None if result is None else function(result)
 
 
+def items_of(value: Any) -> list[Any]:
+    """Unlike `flattened`, it keeps each None."""
+    is_many = isinstance(value, tuple | list)
+    return [leaf for item in value for leaf in items_of(item)] if is_many else [value]
+
+
+def rebuilt(model: Any, items: Iterator[Any]) -> Any:
+    """The model, with these in the places of its own items."""
+    if isinstance(model, tuple | list):
+        return same_sequence(model, [rebuilt(item, items) for item in model])
+    return next(items)
+
+
 def _kind(leaf: Any) -> str:
     if isinstance(leaf, ListOfRows):
         return "python list" if leaf.holds_python else "list"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..forks import COMPILER_LOCK
@@ -15,27 +15,27 @@ from ..ir.expr import Expr, Pool
 from ..ir.location import Location
 from ..ir.nodes import Buffer, Program
 from ..ir.types import F64, I64, MAX_SIZE, U64, Type
-from ..ir.variation import with_data
 from ..ir.verifier import OutOfScope, verify
 from ..language.array_operators import ArrayOperators
-from ..language.arrays.core import as_array, cast
+from ..language.arrays.core import as_array
 from ..language.errors import Lesson, Mistake, ReadOnly, Retry
 from ..language.loops import ListOfRows
-from ..language.machine import Processor, require
-from ..language.memory import copy_into, empty_like, full
+from ..language.machine import Processor
+from ..language.memory import copy_into, empty_like
 from ..language.number import Number, describe, is_number, stored_as, weak
 from ..language.tensor import View, identity_steps, size_expr, size_exprs
 from . import loops, names, statements  # noqa: F401 - importing them registers their syntax
 from .accumulation import mark_accumulations
-from .calls import inline, spelled_out
+from .calls import run_definition, spelled_out
 from .capture import Guard, Pinned, frozen
 from .definition import Definition, Parameter
+from .late_results import late_among, padded
 from .recorder import Unreachable
 from .results import Form, flattened
 from .temporaries.placement import settle_temporaries
 from .temporaries.uses import Uses, scopes
 from .tracer import Tracer, whole_view
-from .translator import Closure, Hints, Translator, available
+from .translator import Hints, Translator, available
 
 
 class TensorArgument(NamedTuple):
@@ -147,13 +147,7 @@ class Trace:
         self.program.body[:0] = self.tracer.static_checks
         with pool.active():
             mark_accumulations(self.program, self.translator.hints)
-        try:
-            verify(self.program, self.program.body)
-        except OutOfScope as error:
-            raise Mistake(
-                "this uses a slice, a range or a function that was made in a loop that has ended",
-                "Take numbers out of the loop, and make it from those.",
-            ).at(error.args[0]) from None
+        require_in_scope(self.program)
         self.result.guards = self.translator.captures.guards
 
     def _inferred_among(self, memories: Sequence[Any]) -> set[str]:
@@ -181,8 +175,7 @@ class Trace:
             strides = self.out_strides[output] or []
             laid_out = [ir.const(0) if axis is None else strides[axis] for axis in axes]
             self.tracer.strides_of_allocation[allocation] = laid_out
-        closure = Closure(definition.function, definition.source, {})
-        returned = inline(self.translator, closure, values, None)[""]
+        returned = run_definition(self.translator, definition, values)
         self.program.pool.location = self._return_location()
         self._return(spelled_out(available(returned)))
 
@@ -243,20 +236,13 @@ class Trace:
         return whole_view(buffer, shape)
 
     def _return(self, value: Any) -> None:
-        views = list(flattened(value))
-        for view in views:
-            if not is_number(view) and not isinstance(view, ArrayOperators | ListOfRows):
-                raise Mistake(
-                    f"an operator returns tensors, numbers or None, not {describe(view)}",
-                    "Return one of those, or a tuple of them.",
-                )
+        require_returnable(value)
+        value = padded(self.tracer, self.definition, value)
         self.result.form = Form.of(value, self.definition.follows_numpy)
-        views = list(map(as_array, views))
-        if self.definition.padding:
-            views = [self._padded(view, *self.definition.padding) for view in views]
+        views = list(map(as_array, flattened(value)))
         sizes = [size_expr(size) for view in views for size in view.shape]
         self._check_outs(views)
-        if (late := self._late_among(sizes)) and self.outs is not None:
+        if (late := late_among(self.tracer, sizes)) and self.outs is not None:
             problem = "the size of a result depends on data, so the call cannot take out="
             raise TypeError(f"{self.definition.name}: {problem}")
         for strides in self.out_strides:  # code that always fails never gets here, and has none
@@ -269,27 +255,11 @@ class Trace:
             nodes.Result([ir.const(~late.index(n)) if n in late else n for n in sizes])
         )
 
-    def _padded(self, view: View, size: int, fill_value: Any) -> View:
-        if not (late := self._late_among(size_exprs(view.shape))):
-            return view
-        message = f"{self.definition.name}: a result has shape {{}}, which is more than size={size}"
-        require(ir.all_of(n <= size for n in late), ValueError, message, view.shape)
-        shape = tuple(size if size_expr(n) in late else n for n in view.shape)
-        result = full(shape, cast(fill_value, view.type), view.dtype)
-        copy_into(replace(result, shape=view.shape), view)
-        return result  # type: ignore[no-any-return]
-
-    def _late_among(self, sizes: Sequence[Expr]) -> list[Expr]:
-        """Those that depend on data."""
-        if not ir.dependencies(sizes) & ~self.program.parameters:
-            return []
-        return list(filter(with_data(self.tracer.body, self.program.lane).varies, sizes))
-
     def _can_be_output(self, view: View) -> bool:
         buffer: Buffer = view.memories[0]
-        if not _is_whole_allocation(view):
+        if not is_whole_allocation(view):
             return False
-        if not self._late_among([*buffer.shape, *size_exprs(view.shape)]):
+        if not late_among(self.tracer, [*buffer.shape, *size_exprs(view.shape)]):
             return not buffer.order or _has_its_axes(view, buffer)
         place = Uses(self.tracer.body).allocations[buffer]
         return list(size_exprs(view.shape)) == buffer.shape and not scopes(place)[1:]
@@ -317,7 +287,7 @@ class Trace:
             allocation, axes = tracer.allocations.index(buffer), _matching_axes(buffer, view)
             if strides is None:
                 return buffer
-            if axes is not None:
+            if axes is not None and buffer not in tracer.adopted:
                 self.redirections[position] = allocation, axes
                 return buffer
         if strides is not None:
@@ -326,7 +296,26 @@ class Trace:
         return tracer.allocations[-1]
 
 
-def _is_whole_allocation(view: View) -> bool:
+def require_in_scope(program: Program, visible: int = 0) -> None:
+    try:
+        verify(program, program.body, visible)
+    except OutOfScope as error:
+        raise Mistake(
+            "this uses a slice, a range or a function that was made in a loop that has ended",
+            "Take numbers out of the loop, and make it from those.",
+        ).at(error.args[0]) from None
+
+
+def require_returnable(result: Any) -> None:
+    for item in flattened(result):
+        if not is_number(item) and not isinstance(item, ArrayOperators | ListOfRows):
+            raise Mistake(
+                f"an operator returns tensors, numbers or None, not {describe(item)}",
+                "Return one of those, or a tuple of them.",
+            )
+
+
+def is_whole_allocation(view: View) -> bool:
     fresh = len(view.memories) == 1 and view.memories[0].role == "workspace"
     return fresh and view.covers_memory and view.base is None and view.is_contiguous
 

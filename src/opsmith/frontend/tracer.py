@@ -47,6 +47,13 @@ def whole_view(buffer: Buffer, shape: tuple[Size, ...]) -> View:
     return replace(view, name=buffer.name)
 
 
+def element_of(view: View, buffer: Buffer, index: Sequence[Expr]) -> Element:
+    indices, shape = view.element(index)
+    if buffer.strides:  # Such a buffer keeps its axes, but a join may have added more.
+        indices, shape = indices[-len(buffer.shape) :], tuple(buffer.shape)
+    return Element(indices, shape)
+
+
 class Tracer(Recorder):
     def __init__(self, program: Program, processor: Processor, lessons: dict[Any, Any]) -> None:
         super().__init__(program, processor)
@@ -58,7 +65,25 @@ class Tracer(Recorder):
         self.keeps_layouts = False  # whether order="K" has any effect
         self.temporaries: dict[Buffer, Temporary] = {}
         self.origins: dict[Any, tuple[Any, ...]] = {}  # what each home first held
+        self.adopted: set[Buffer] = set()  # allocations that other code has made and laid out
+        self.depth = 0  # how many tracers it stands apart from
+        self.call_with_rule: Callable[..., Any] | None = None
         self._shared_bytes = 0
+
+    def apart(self) -> Tracer:
+        """One for a program of its own, which may use the values and tensors of this one."""
+        lane = ir.leaf(I64, "lane", (0, 0))
+        program = replace(self.program, body=[], lane=lane, arguments=[], outputs=[])
+        inner = Tracer(program, self.processor, self.lessons)
+        inner.assumptions, inner.static_checks = self.assumptions, self.static_checks
+        inner.parameters, inner.buffer_count = self.parameters, self.buffer_count
+        inner.depth, inner.prefers_loops = self.depth + 1, self.prefers_loops
+        inner.differentiates, inner.call_with_rule = self.differentiates, self.call_with_rule
+        return inner
+
+    def adopt(self, buffer: Buffer) -> None:
+        self.adopted.add(buffer)
+        self.allocations.append(buffer)
 
     def each(self, shape: tuple[Size, ...], body: Callable[[list[Expr]], None]) -> None:
         self.foreach([size_expr(size) for size in shape], body)
@@ -288,10 +313,7 @@ class Tracer(Recorder):
         buffer, *others = view.memories
 
         def on_first() -> list[Expr]:
-            indices, shape = view.element(index)
-            if buffer.strides:  # Such a buffer keeps its axes, but a join may have added more.
-                indices, shape = indices[-len(buffer.shape) :], tuple(buffer.shape)
-            return run(buffer, Element(indices, shape))
+            return run(buffer, element_of(view, buffer, index))
 
         def on_others() -> list[Expr]:
             return self._access(replace(view, memories=tuple(others)), index, run)

@@ -164,7 +164,7 @@ class Translator:
         return self.at(frame, self.path if step is None else (*self.path, step))
 
     @contextmanager
-    def at(self, frame: Frame, path: Site) -> Iterator[None]:
+    def at(self, frame: Any, path: Site) -> Iterator[None]:
         saved = getattr(self, "frame", frame), self.path
         self.frame, self.path = frame, path
         try:

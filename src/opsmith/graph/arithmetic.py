@@ -135,7 +135,12 @@ def conjugate(x: om.Tensor) -> Any:
     return mapped(lambda v: x.dtype(v.real, -v.imag) if x.dtype.kind == "c" else v, x.dtype, x)
 
 
-UNARY = {operator.name: operator for operator in (negative, positive, absolute, conjugate)}
+@om.op
+def stop_gradient(x: om.Tensor) -> Any:
+    return mapped(om.stop_gradient, x.dtype, x)
+
+
+UNARY = {op.name: op for op in (negative, positive, absolute, conjugate, stop_gradient)}
 OF_TENSORS = {
     name: getattr(library, name, None) or _of_tensors(name) for name in [*_FUNCTIONS, "matmul"]
 }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
 
 from .. import _native
 from ..compiler import inspection, settings
-from ..frontend.definition import NO_DEFAULT, Parameter
+from ..frontend.definition import NO_DEFAULT, Definition, Parameter
 from ..ir.types import TYPES
 from ..runtime import interop
 from ..runtime.arguments import PythonArguments, describe_tensor
@@ -23,6 +24,7 @@ from ..runtime.tensor_type import TensorType
 from .calls import Slot, mapped, type_text
 from .compilation import Compiled, Compiler, Layouts, Typed
 from .inference import Snapshot, fits
+from .inlining import definition_for
 from .schedule import GraphVariant
 from .tracing import SAMPLE
 
@@ -68,6 +70,12 @@ class Model(Operator):
     @property
     def _declared(self) -> list[Parameter]:
         return self._parameters
+
+    def _differentiable(self) -> Definition:
+        if "_inlined" not in vars(self):
+            self._inlined = definition_for(self._snapshot, self._parameters)
+            self._inlined.owner = weakref.ref(self)
+        return self._inlined
 
     def __repr__(self) -> str:
         return f"<model {self.name} on {self.device}>"

@@ -114,6 +114,9 @@ class Value(Placeholder):
     __matmul__, __rmatmul__ = _both_ways("matmul")
     __neg__, __pos__, __abs__ = map(_operator, ["negative", "positive", "absolute"])
 
+    def _stopped(self) -> Any:
+        return _apply("stop_gradient", self)
+
     def conj(self) -> Value:
         return _apply("conjugate", self)  # type: ignore[no-any-return]
 

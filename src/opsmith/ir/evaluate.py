@@ -148,6 +148,7 @@ _FLOAT: dict[str, Callable[..., Any]] = {
     "gamma": _gamma,
     "lgamma": _lgamma,
     "sigmoid": _sigmoid,
+    "as_if": lambda value, _: value,  # Only a derivative has one, and follows the second operand.
     "fma": _fma,
     "muladd": _fma,  # a * b + c, rounded once or twice as the target prefers
 }

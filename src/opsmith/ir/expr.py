@@ -199,9 +199,19 @@ def _simplified(op: str, type: Type, args: tuple[Expr, ...]) -> Expr | None:
     return _simplified_integer(op, a, b) if len(args) == 2 else None
 
 
+def _are_opposite(a: Expr, b: Expr) -> bool:
+    return any(x.op == "not" and x.args[0] is y for x, y in ((a, b), (b, a)))
+
+
 def _simplified_select(condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if condition.is_const or a is b:
         return a if condition.equals(True) else b
+    for side, arm in enumerate((a, b)):
+        if arm.op == "select" and (
+            arm.args[0] is condition or _are_opposite(arm.args[0], condition)
+        ):
+            taken = arm.args[1 + (side ^ (arm.args[0] is not condition))]
+            return select(condition, *((a, taken) if side else (taken, b)))
     if a.type.is_int and condition.op == "eq" and set(condition.args) == {a, b}:
         return b
     if condition in (a, b):
@@ -220,6 +230,8 @@ def _simplified_integer(op: str, a: Expr, b: Expr) -> Expr | None:
         return const(0, a.type) if op == "sub" else a
     if op in ("min", "max") and (a is b or a.hi <= b.lo or b.hi <= a.lo):
         return a if (a.hi <= b.lo) == (op == "min") else b
+    if op in ("and", "or") and a.type is BOOL and _are_opposite(a, b):
+        return const(op == "or", BOOL)
     if op in ("and", "or") and b.op == op and a in b.args:
         return b
     if not b.is_const:

@@ -16,14 +16,15 @@ class OutOfScope(InvalidProgram):
     """Its argument is the location of the use."""
 
 
-def verify(program: Program, body: Body) -> None:
-    bound = program.parameters | program.lane.depends
+def verify(program: Program, body: Body, visible: int = 0) -> None:
+    """It may use the `visible` leaves of code around it."""
+    bound = visible = visible | program.parameters | program.lane.depends
     for statement in walks.walk(body):
         for leaf in statement.params + statement.results:
             if leaf.depends & bound:
                 raise InvalidProgram(f"{statement.location}: {leaf} is bound twice")
             bound |= leaf.depends
-    _body(body, program.parameters | program.lane.depends, [], None)
+    _body(body, visible, [], None)
     for expr in operations(walks.arguments(body)):
         if not _well_typed(expr):
             raise InvalidProgram(f"{expr.location}: {expr.op} of {_types(expr.args)}")
@@ -88,6 +89,8 @@ def _problem(statement: Statement, blocks: list[Statement], yields: list[Type] |
         case nodes.For():
             if _types(statement.results) != _types(statement.carried):
                 return "has results that differ from its carried values"
+            if statement.counter.hi < statement.count.lo:
+                return "has a counter that cannot reach its count"
             expected = [*_types(statement.carried), I64]
         case nodes.Bulk():
             expected = [I64] * len(given)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..ir.expr import Expr, apply, select
+from .gradients import as_if
 
 Pair = Sequence[Expr]
 
@@ -34,12 +35,14 @@ def magnitude(z: Pair) -> Expr:
     large = x.max(y)
     ratio = select(large.eq(0), 0, x.min(y) / large)
     result = large * apply("sqrt", 1 + ratio * ratio)
-    return select(x.eq(math.inf) | y.eq(math.inf), math.inf, result)
+    result = select(x.eq(math.inf) | y.eq(math.inf), math.inf, result)
+    return as_if([result], lambda: [apply("hypot", *z)])[0]
 
 
 def exp(z: Pair) -> Pair:
     size = apply("exp", z[0])
-    return size * apply("cos", z[1]), select(z[1].eq(0), z[1], size * apply("sin", z[1]))
+    real, imag = size * apply("cos", z[1]), size * apply("sin", z[1])
+    return real, *as_if([select(z[1].eq(0), z[1], imag)], lambda: [imag])
 
 
 def log(z: Pair) -> Pair:
@@ -50,11 +53,13 @@ def sqrt(z: Pair) -> Pair:
     x, y = z
     large = select(abs(y).eq(math.inf), math.inf, apply("sqrt", magnitude(z) * 0.5 + abs(x) * 0.5))
     small = select(abs(y).eq(math.inf), math.inf, select(large.eq(0), 0, abs(y) / large * 0.5))
-    return select(x >= 0, large, small), apply("copysign", select(x >= 0, small, large), y)
+    parts = select(x >= 0, large, small), apply("copysign", select(x >= 0, small, large), y)
+    return as_if(parts, lambda: exp([part * 0.5 for part in log(z)]))
 
 
 def power(a: Pair, b: Pair) -> Pair:
     real, imag = exp(multiply(b, log(a)))
     one = b[0].eq(0) & b[1].eq(0)
     zero = a[0].eq(0) & a[1].eq(0) & (b[0] > 0)
-    return select(one, 1, select(zero, 0, real)), select(one | zero, 0, imag)
+    parts = select(one, 1, select(zero, 0, real)), select(one | zero, 0, imag)
+    return as_if(parts, lambda: [select(a[0].eq(0) & a[1].eq(0), 0, x) for x in (real, imag)])

@@ -50,6 +50,8 @@ class Machine(ABC, Generic[View]):
     place: Place | None = None  # in a kernel
     follows_numpy = False  # whether single elements have NumPy's rules, as under om.jit
     parameters: Sequence[Expr] = ()  # the sizes and scalars, which `static` can fix
+    differentiates = 0  # how many derivatives will be taken of what is traced
+    prefers_loops = False  # whether `om.target` says "cpu" anyway, so that no kernel is chosen
     infers_constants = False  # whether a parameter becomes a constant wherever one is needed
 
     @abstractmethod
@@ -213,6 +215,10 @@ def follows_numpy() -> bool:
     return bool(_thread.machine and _thread.machine.follows_numpy)
 
 
+def differentiates() -> bool:
+    return bool(_thread.machine and _thread.machine.differentiates)
+
+
 def inferring_machine() -> Machine[Any] | None:
     """The machine, if it turns parameters into constants as they are needed."""
     return _thread.machine if _thread.machine and _thread.machine.infers_constants else None
@@ -220,7 +226,8 @@ def inferring_machine() -> Machine[Any] | None:
 
 def target_kind() -> str:
     """`om.target`."""
-    return "gpu" if _thread.machine and _thread.machine.processor.limits else "cpu"
+    own = _thread.machine
+    return "gpu" if own and own.processor.limits and not own.prefers_loops else "cpu"
 
 
 def outside_operator() -> TypeError:

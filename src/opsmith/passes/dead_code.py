@@ -36,10 +36,10 @@ def sliced(
     is_allowed: Callable[[Statement], bool] = lambda _: True,
 ) -> Body:
     """A copy with the wanted statements and what they need, as if only the allowed were there."""
-    return _Slice(body, is_wanted, is_allowed).body(body)
+    return Slice(body, is_wanted, is_allowed).body(body)
 
 
-class _Slice(Rewriter):
+class Slice(Rewriter):
     def __init__(
         self,
         body: Body,

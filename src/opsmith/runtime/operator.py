@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from .. import _native
 from ..compiler import settings
+from ..frontend.definition import Definition
 from ..ir.types import TYPES
 from ..language.dtypes import DTYPES
 from ..language.errors import CompileError
@@ -40,6 +41,7 @@ class Bridge(NamedTuple):
 
     is_tensor: Callable[[Any], bool]
     call: Callable[[Operator, tuple[Any, ...], dict[str, Any]], Any]
+    launch: Callable[[Operator, list[Any]], list[Any]]  # from its values to its results, unnested
 
 
 # In a gradient rule, an operator that is given a framework's tensors is that framework's operator.
@@ -113,6 +115,10 @@ class Operator(_native.Dispatcher):
             raise TypeError(f"{self.name}.backward takes a function, got {rule!r}")
         self._gradient_rule = rule
         return rule
+
+    def _differentiable(self) -> Definition | None:
+        """The definition from which its derivatives are traced, if there is one."""
+        return None
 
     def infer(self, /, *args: Any, **keywords: Any) -> list[TensorType]:
         """The types of the outputs, from the plan stage alone. Tensors may be `TensorType`s."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,6 +39,11 @@ class PythonOperator(Operator):
         self.__code__ = definition.function.__code__  # by which joblib's cache notices an edit
         self._definition = definition
         self._variants: list[CompiledVariant] = []
+        if not definition.learns:
+            definition.owner = weakref.ref(self)
+
+    def _differentiable(self) -> Definition:
+        return self._definition
 
     @property
     def _declared(self) -> list[Parameter]:
@@ -79,7 +85,7 @@ class PythonOperator(Operator):
         return PythonArguments(self._definition, args, keywords, runs)
 
     def _call(self, args: tuple[Any, ...], keywords: dict[str, Any], interpreted: bool) -> Any:
-        if interpreted:
+        if interpreted and not self._definition.derivation:
             arguments = PythonArguments(self._definition, args, keywords, True, needs_arrays=True)
             self._separate(arguments.operands)
             arguments.operands.mark_written()
@@ -114,7 +120,8 @@ class PythonOperator(Operator):
         settings.thread_count()  # a bad setting is an error, not a silent default
         consts = [value for p, value in zip(parameters, values, strict=True) if p.kind == "const"]
         specialisation = self._specialise(arguments)
-        warn_of_races(specialisation.program)
+        if not self._definition.derivation:
+            warn_of_races(specialisation.program)
         variant = CompiledVariant(specialisation, consts, device=device)
         self._variants[:] = filter(CompiledVariant.is_current, self._variants[: MAX_VARIANTS - 1])
         return self._run(values, outs, device.native, stream, variant, mode, [])

@@ -17,6 +17,7 @@ from ..language.errors import RaceWarning
 from ..runtime import interop
 from ..runtime.interop import Array
 from ..runtime.operator import Operator
+from .differences import compare_with_differences, gradients_of
 from .trials import LAYOUTS, laid_out, other_shapes, other_values
 
 _ADVICE = (
@@ -34,13 +35,15 @@ def check_op(
     atol: float | None = None,
     vary_shapes: bool = True,
     vary_values: bool = True,
+    check_gradients: bool = True,
     **keywords: Any,
 ) -> None:
     """Compare `op` with `reference` on the arguments, and on awkward variations of them.
 
     Raises AssertionError if they differ, or RaceError if iterations of a foreach interfere. A
     variation is skipped if the reference raises, or if the operator's own `assert` or `raise`
-    refuses it. The arguments are left as they were.
+    refuses it. The arguments are left as they were. On those, its gradients are also compared with
+    finite differences of the reference.
     """
     if not isinstance(op, Operator) or not callable(reference):
         raise TypeError(f"check_op takes an operator and a function, got {op!r} and {reference!r}")
@@ -56,6 +59,8 @@ def check_op(
     for vary in trials:
         for title, tensors in vary(examples, random):
             checker.check(title, tensors)
+    if check_gradients:
+        checker.check_gradients()
 
 
 def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -151,6 +156,17 @@ class _Checker:
                 self.compare(f"result {position}" if got[1:] else "the result", *pair, context)
             for position, pair in enumerate(zip(copies, afterwards, strict=True)):
                 self.compare(f"tensor argument {position}", *pair, context)
+
+    def check_gradients(self) -> None:
+        def reference(tensors: list[Array]) -> list[Array]:
+            results, afterwards = self.expected(tensors)
+            pairs = zip(afterwards, tensors, strict=True)
+            return results or [now for now, was in pairs if not np.array_equal(now, was)]
+
+        tensors = [np.array(tensor) for tensor in self.examples]
+        args, keywords = self.arguments(tensors)
+        if found := gradients_of(self.op, args, keywords, tensors):
+            compare_with_differences(self.op.name, found, reference, tensors)
 
     def run(self, tensors: list[Array], layout: str | None, interpreted: bool) -> list[Array]:
         args, keywords = self.arguments(tensors)

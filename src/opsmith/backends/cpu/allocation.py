@@ -12,6 +12,8 @@ from .emitter import Emitter, handles
 from .function import Variable
 from .memory import Access, all_lanes
 
+_IMPOSSIBLE = 1 << 61  # bytes
+
 
 @handles(nodes.Allocate)
 def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
@@ -23,7 +25,8 @@ def _allocate(e: Emitter, statement: nodes.Allocate) -> None:
             e.pointers.variables[buffer] = Variable(f, "ptr")
             e.pointers.capacities[buffer] = Variable(f, "i64")
             e.pointers.capacities[buffer].set("0")
-        _make_room(e, buffer, _bytes(statement), ir.const(0))
+        copies = all_lanes(e) if e.lanes and buffer in e.lanes.private else 1
+        _make_room(e, buffer, _bytes(statement).min(_IMPOSSIBLE // copies) * copies, ir.const(0))
     elif buffer.is_late:
         number = [output for output, _ in e.unit.program.outputs].index(buffer)
         shape = f.words(list(map(e.values.scalar, statement.args)))

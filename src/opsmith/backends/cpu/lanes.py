@@ -199,7 +199,7 @@ class Layout:
         if any(inner.workers == "cores" for inner in walks.find([loop], nodes.Foreach)):
             return None
         private = walks.allocated(body)
-        if not all(array.has_fixed_size for array in private) or walks.find(body, nodes.Bulk):
+        if walks.find(body, nodes.Bulk):
             return None
 
         def differs(statement: Statement) -> bool:
@@ -207,6 +207,9 @@ class Layout:
             return is_private or isinstance(statement, nodes.Atomic)
 
         variation = Variation(body, index.depends, differs)
+        for own in walks.find(body, nodes.Allocate):
+            if not own.buffer.has_fixed_size and (own.buffer.grows or variation.varies(*own.args)):
+                return None
         lanes = Lanes(index, variation, private, 0)
         narrowest = 8 if self.target.mask_registers else 16  # A row's rest moves lane by lane.
         bits = max(_narrow_bits(loop, lanes) or _lane_bits(body, variation), narrowest)

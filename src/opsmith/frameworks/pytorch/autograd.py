@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,14 +13,17 @@ from torch.autograd import forward_ad
 
 from ...runtime.operator import Bridge, Operator
 from ..arguments import Values, as_call, as_returned, each_tensor, tensor_parameters, with_tensors
+from ..derived import has_derivatives
 from ..gradients import gradients, missing_rule, wants_outputs
+from . import derived
 from .overrides import Formula, their_call
 
 LIBRARY = torch.library.Library("opsmith", "FRAGMENT")
 
 
 def _refuse(incoming: Any, tensor: Any, name: str) -> Any:
-    raise missing_rule(name)
+    """It is given an operator's name, or the lines that say why that has no derivative."""
+    raise NotImplementedError(name) if "\n" in name else missing_rule(name)
 
 
 # The compiler traces every backward pass, wanted or not, so this raises only when it runs.
@@ -53,6 +57,8 @@ class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
         context.values = each_tensor(context.operator, values, lambda _: True)
         outputs, context.count = _outputs(run, is_nested), len(tensors)
         context.save_for_backward(*tensors, *(outputs if wants_outputs(context.operator) else ()))
+        if forward_ad._current_level >= 0:
+            context.save_for_forward(*tensors)
         return outputs
 
     @staticmethod
@@ -68,8 +74,24 @@ class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
         return None, *map(_fitted, found, tensors, context.needs_input_grad[1:])
 
     @staticmethod
-    def jvp(context: Any, *_: Any) -> Any:
-        raise NotImplementedError(f"{context.operator.name} has gradients only in reverse mode")
+    def jvp(context: Any, _: Any, *incoming: Any) -> Any:
+        if not has_derivatives(context.operator, is_reverse=False):
+            raise NotImplementedError(f"{context.operator.name} has gradients only in reverse mode")
+        return derived.tangents(context, context.bridge.launch, incoming)
+
+
+class _DerivedNode(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, call: derived.Call, *tensors: Any) -> tuple[Any, ...]:
+        return derived.forward(context, call, tensors)
+
+    @staticmethod
+    def backward(context: Any, *incoming: Any) -> tuple[Any, ...]:
+        return None, *derived.backward(context, incoming, torch.ops.opsmith._without_rule)
+
+    @staticmethod
+    def jvp(context: Any, _: Any, *incoming: Any) -> Any:
+        return derived.tangents(context, context.launch, incoming)
 
 
 class _FormulaNode(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
@@ -142,10 +164,17 @@ def recorded(
     values: Values,
     run: Callable[[], Any],
     tensors: list[Any],
+    is_plain: bool,
 ) -> list[Any]:
-    """What `run` gives, with the rule or the formula behind it. `tensors` are those of `values`."""
-    apply = (_FormulaNode if isinstance(source, Formula) else _Node).apply
-    if not torch._C._are_functorch_transforms_active():
-        return list(apply((operator, source, values, run, None), *tensors))
-    with enable_single_level_autograd_function():
-        return list(apply((operator, source, values, run, torch.is_grad_enabled()), *tensors))
+    """What `run` gives, with its derivatives behind it. `tensors` are those of `values`.
+
+    It `is_plain` if it does no more than run the operator.
+    """
+    is_nested = torch.is_grad_enabled() if torch._C._are_functorch_transforms_active() else None
+    node: Any = _FormulaNode if isinstance(source, Formula) else _Node
+    call: Any = operator, source, values, run, is_nested
+    if isinstance(source, Bridge) and has_derivatives(operator, is_reverse=True):
+        outputs, may_keep = partial(_outputs, run, is_nested), is_plain and is_nested is None
+        node, call = _DerivedNode, derived.Call(operator, values, source.launch, outputs, may_keep)
+    with nullcontext() if is_nested is None else enable_single_level_autograd_function():
+        return list(node.apply(call, *tensors))

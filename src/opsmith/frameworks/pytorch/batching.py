@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ...graph.calls import flattened, mapped
-from ..arguments import Values, as_call, as_returned
+from ...language.errors import CompileError
+from ..arguments import Values, as_call, as_returned, tensor_parameters, tensors_in, with_tensors
+from ..derived import Derivatives, has_derivatives
 from .aliasing import apart_from, refuse_overlap
 from .kernels import Kernels, as_list
 from .overrides import their_call, their_results
@@ -46,6 +50,34 @@ def _by_their_rule(
     return as_returned(results[k] for k in fresh), as_returned(places[k] for k in fresh)
 
 
+def _in_one_launch(kernels: Kernels, axes: Any, args: tuple[Any, ...]) -> list[Any] | None:
+    """None if the operator must be called for each item."""
+    operator, schema, own = kernels.operator, kernels.schema, kernels.overrides
+    if not (kernels.is_pure and kernels.is_plain and operator._differentiable()):
+        return None
+    values = schema.unpacked(schema.filled(args))
+    tensors, places = tensors_in(operator, values), [*axes, *(None for _ in values[len(axes) :])]
+    is_followed = any(x.requires_grad or is_functorch_wrapped_tensor(x) for x in tensors)
+    is_own = own.formula or not has_derivatives(operator, is_reverse=False)
+    if is_own and is_followed:  # Its rule may be written for PyTorch alone.
+        return None
+    fronts = [
+        axis
+        for k in tensor_parameters(operator)
+        for tensor, axis in zip(flattened([values[k]]), cycle(flattened([places[k]])))
+        if tensor is not None
+    ]
+    moved = (
+        x if axis is None else x.movedim(axis, 0) for x, axis in zip(tensors, fronts, strict=True)
+    )
+    wanted = [k for k, axis in enumerate(fronts) if axis is not None]
+    try:
+        derivatives = Derivatives(operator, values, wanted, kernels.bridge.launch)
+        return derivatives.batch(with_tensors(operator, values, moved))
+    except CompileError:
+        return None
+
+
 def batched(
     kernels: Kernels,
     op: Any,
@@ -55,10 +87,12 @@ def batched(
     *args: Any,
     **traced: Any,
 ) -> Any:
-    """Without a registered rule, one launch for each item of the batch."""
+    """Without a registered rule, one launch if it can be, or else one for each item."""
     operator, schema = kernels.operator, kernels.schema
     if kernels.overrides.vmap and (answer := _by_their_rule(kernels, written, info, axes, args)):
         return answer
+    if info.batch_size and (whole := _in_one_launch(kernels, axes, args)) is not None:
+        return whole, [0] * len(whole)
     given = [k for k in written if k < len(args)]
     for k in given:
         pairs = zip(flattened([args[k]]), flattened([axes[k]]), strict=True)

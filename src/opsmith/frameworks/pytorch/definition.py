@@ -57,7 +57,13 @@ def _call_in_rule(operator: Operator, args: tuple[Any, ...], keywords: dict[str,
     return (result,) if is_bare else result  # as from a direct call
 
 
-BRIDGE = Bridge(lambda value: isinstance(value, torch.Tensor), _call_in_rule)
+def _launch(operator: Operator, values: Values) -> list[Any]:
+    definition = definition_of(operator)
+    result = definition.kernels.call_directly(*values)
+    return as_list(definition.call(tuple(values), {}) if result is NotImplemented else result)
+
+
+BRIDGE = Bridge(lambda value: isinstance(value, torch.Tensor), _call_in_rule, _launch)
 
 
 def _needs_only_autograd(values: Values, tensors: list[Any]) -> bool:

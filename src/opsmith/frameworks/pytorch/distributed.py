@@ -52,7 +52,7 @@ class _Fused:
                 problem = "takes `outputs`, and a rank's own result is not kept"
                 raise NotImplementedError(f"the gradient rule of {self._op.name} {problem}")
             (out,) = recorded(
-                self._op, BRIDGE, values, lambda: [self._run(values, group, chunks)], tensors
+                self._op, BRIDGE, values, lambda: [self._run(values, group, chunks)], tensors, False
             )
             return out
         return self._run(values, group, chunks)

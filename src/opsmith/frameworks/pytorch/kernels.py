@@ -47,7 +47,7 @@ class Kernels:
         self, operator: Operator, schema: Schema, bridge: Bridge, overrides: Overrides
     ) -> None:
         self.operator, self.schema, self.overrides = operator, schema, overrides
-        self._bridge, self.call_directly = bridge, operator._torch_entry()
+        self.bridge, self.call_directly = bridge, operator._torch_entry()
         self.is_pure = not any(p.mutable or p.kind == "foreign" for p in operator._declared)
 
     def entered(
@@ -99,6 +99,12 @@ class Kernels:
     def _keeps_layouts(self) -> bool:
         """Whether results may have another layout than C's, which the fake kernel must foresee."""
         return self.is_pure and not (self.overrides.fake or self.overrides.kernels)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a derived operator may stand in for it."""
+        own = self.overrides
+        return not (own.fake or own.kernels or own.dispatch_rules or self.schema.read)
 
     def _as_faked(self, results: list[Any]) -> list[Any]:
         return results if self._keeps_layouts else [result.contiguous() for result in results]
@@ -176,7 +182,8 @@ class Kernels:
     def recorded(self, values: Values, run: Callable[[], Any], tensors: list[Any]) -> list[Any]:
         if self.schema.read:
             values = scalars.for_a_rule(self.operator, values, self.schema.read)
-        return recorded(self.operator, self.overrides.formula or self._bridge, values, run, tensors)
+        source = self.overrides.formula or self.bridge
+        return recorded(self.operator, source, values, run, tensors, self.is_plain)
 
     def autograd(self, op: Any, is_in_place: bool, keys: Any, *args: Any, **traced: Any) -> Any:
         def below() -> Any:

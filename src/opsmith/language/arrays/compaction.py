@@ -13,7 +13,7 @@ from ...ir.expr import Expr
 from ...ir.indices import unravelled
 from ...ir.types import BOOL, I32, I64
 from .. import views
-from ..machine import machine, require, target_kind
+from ..machine import machine, require
 from ..number import Number, weak
 from ..tensor import Size, View, size_expr, size_exprs
 from .broadcasting import stretched
@@ -37,7 +37,7 @@ _UNROLLED = 8
 
 
 def _block() -> int:
-    return BLOCKS[target_kind()]
+    return BLOCKS["gpu" if machine().processor.limits else "cpu"]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from .. import maths
+from ..gradients import as_if
 from ..maths import isnan, sqrt, where
 from ..number import Number
 
@@ -61,7 +62,8 @@ def _arccos(z: Number) -> Number:
 
 def _arccosh(z: Number) -> Number:
     w = _arccos(z)
-    return _complex(abs(w.imag), maths.copysign(w.real, z.imag))
+    parts = abs(w.imag).expr, maths.copysign(w.real, z.imag).expr
+    return Number(as_if(parts, lambda: maths.log(z + sqrt(z + 1) * sqrt(z - 1)).parts))
 
 
 def _arctanh(z: Number) -> Number:
@@ -69,7 +71,8 @@ def _arctanh(z: Number) -> Number:
     gap = maths.hypot(1 - x, y)
     near_pole = (maths.log(maths.hypot(1 + x, y)) - maths.log(gap)) / 2
     real = where(gap < 1e-3, near_pole, maths.log1p(4 * x / (gap * gap)) / 4)
-    return _complex(maths.copysign(real, z.real), maths.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
+    w = _complex(maths.copysign(real, z.real), maths.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
+    return Number(as_if(w.parts, lambda: ((maths.log(1 + z) - maths.log(1 - z)) / 2).parts))
 
 
 def _expm1(z: Number) -> Number:

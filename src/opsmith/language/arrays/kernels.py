@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from ...ir.expr import Expr
 from ...ir.types import F64, I64, U64, integer
 from .. import arithmetic, exact, maths
 from ..errors import Mistake
+from ..gradients import as_if
 from ..machine import machine
 from ..maths import isnan, where
 from ..number import Number, stored_as, stored_type, truth
@@ -71,7 +72,14 @@ def _ignoring_nan(pick: Kernel) -> Kernel:
 
 def _logaddexp(exp: Kernel, scale: float, a: Number, b: Number) -> Any:
     gap = where(a == b, 0, -abs(a - b))  # Two equal infinities have no difference.
-    return maths.maximum(a, b) + maths.log1p(exp(gap)) * scale
+    value = maths.maximum(a, b) + maths.log1p(exp(gap)) * scale
+
+    def from_the_larger() -> Sequence[Expr]:
+        high, low = where(a > b, a, b), where(a > b, b, a)
+        smooth = high + maths.log1p(exp(low - high)) * scale
+        return where(maths.isinf(value), value, smooth).parts  # type: ignore[no-any-return]
+
+    return Number(as_if(value.parts, from_the_larger))
 
 
 def _magnitude(x: Number) -> Expr:

@@ -11,7 +11,7 @@ from ...ir import expr as ir
 from ...ir.expr import Expr
 from ...ir.types import I32, I64, Kind, Type, integer
 from .. import maths, views
-from ..machine import machine, require
+from ..machine import differentiates, machine, require
 from ..number import Number, is_number, truth
 from ..tensor import View, size_expr
 from .assignment import as_target, assign
@@ -62,19 +62,25 @@ class Ordered:
 
     keys: View
     type: Type
+    source: View | None = None  # A derivative cannot follow keys, so then they are its positions.
 
     @staticmethod
     def of(
         lines: View, low: Expr | None = None, high: Expr | None = None, rank: int = 1
     ) -> Ordered:
         """The last `rank` axes make a line."""
-        keys = _keys(lines, _key_type(lines.type), ties_zeros=False)
         kept = lines.shape[: lines.ndim - rank]
-        keys = views.reshape(keys, (*kept, math.prod(lines.shape[len(kept) :])))
+        shape = (*kept, math.prod(lines.shape[len(kept) :]))
+        if differentiates() and lines.type.is_float:
+            source = views.reshape(copied(lines), shape)
+            return Ordered(_positions(source, low, high), lines.type, source)
+        keys = views.reshape(_keys(lines, _key_type(lines.type), ties_zeros=False), shape)
         _sort(keys, "keys", low, high)
         return Ordered(keys, lines.type)
 
     def element(self, index: Index) -> Number:
+        if self.source is not None:
+            return element(self.source, [*index[:-1], element(self.keys, index).expr])
         bits, wide = _turned(element(self.keys, index).expr, self.type), self.type.computed_as
         value = ir.build("bitcast", wide, (bits,)) if wide.is_float else ir.cast(bits, wide)
         return cast(Number([value]), self.type)

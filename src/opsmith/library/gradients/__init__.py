@@ -4,4 +4,13 @@ A rule uses only operators and arithmetic, so that it serves every framework. Th
 exist for them have rules too, which is what gives second derivatives.
 """
 
-from . import distances, elementwise, movement, normalisation, products, reductions, windows  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    distances,
+    elementwise,
+    movement,
+    normalisation,
+    products,
+    reductions,
+    windows,
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import opsmith as om
@@ -69,3 +70,16 @@ def fitted(grad: Any, like: Any) -> Any:
 
 def conjugate(x: Any) -> Any:
     return x.conj() if "complex" in str(x.dtype).lower() else x
+
+
+def exact(saves_memory: bool = False) -> Callable[[Any], Any]:
+    """Marks a rule that gives the true gradient, so that forward mode can use the operator's body.
+
+    So does another operator that calls it, unless the rule `saves_memory`.
+    """
+
+    def mark(rule: Any) -> Any:
+        rule.is_exact, rule.saves_memory = True, saves_memory
+        return rule
+
+    return mark

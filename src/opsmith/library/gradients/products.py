@@ -6,11 +6,8 @@ from typing import Any
 
 import opsmith as om
 
-from ..attention import attention
 from ..matmul import matmul
-from ..normalisation import softmax
 from .fitting import conjugate, fitted, reshaped, widened
-from .normalisation import through_softmax
 
 
 @om.op(name="matmul_gradient")
@@ -54,35 +51,3 @@ def _(grad: Any, a: Any, b: Any) -> Any:
         grad, left = _expanded(grad, -2), _expanded(a, -2)
     pairs = zip(_of_product(grad, left, right, False, False), (a, b), strict=True)
     return tuple(g if g is None or x.ndim > 1 else reshaped(g, x) for g, x in pairs)
-
-
-@om.op(name="scores_gradient")
-def _scaled(
-    scores: om.Tensor,
-    q: om.Tensor,
-    causal: om.Const[bool],
-    scale: float | None,
-    hidden: om.Const[float],
-) -> Any:
-    factor, out = (
-        1 / om.sqrt(max(q.shape[-1], 1)) if scale is None else scale,
-        om.empty_like(scores),
-    )
-    for *i, query, key in om.foreach(out.shape):
-        value = scores[*i, query, key] * factor
-        out[*i, query, key] = om.where(key > query, hidden, value) if causal else value
-    return out
-
-
-_scaled.backward(lambda grad, _, q, causal, scale, __: (_scaled(grad, q, causal, scale, 0.0), None))
-
-
-@attention.backward
-def _(grad: Any, q: Any, k: Any, v: Any, causal: bool, scale: float | None) -> Any:
-    """Unlike attention itself, this holds all the scores at once."""
-    grad, q, k, v = map(widened, (grad, q, k, v))
-    weights = softmax(_scaled(_product(q, k, False, True), q, causal, scale, -om.inf))
-    of_weights = fitted(_product(grad, v, False, True), weights)
-    of_scores = _scaled(through_softmax(of_weights, weights, -1), q, causal, scale, 0.0)
-    of_q, of_k = _of_product(of_scores, q, k, False, True)
-    return of_q, of_k, fitted(_product(weights, grad, True, False), v)
