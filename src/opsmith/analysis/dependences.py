@@ -101,19 +101,32 @@ class Dependences:
             steps = {x: index.slope(x) for x in index.atoms if x.depends & changing}
             if ir.dependencies(x for step in steps.values() for x in step.atoms) & changing:
                 continue
-            pending, span, is_dense = set(steps), constant(1), True
+            pending, span, is_dense = (
+                sorted(steps, key=lambda x: _size(steps[x])),
+                constant(1),
+                True,
+            )
             while digit := next(
-                (x for x in pending if x in extents and (steps[x] - span).is_natural), None
+                (x for x in pending if x in extents and _is_natural(steps[x] - span)), None
             ):
                 pending.remove(digit)
                 is_dense &= steps[digit] == span
                 span += steps[digit] * (extents[digit] - 1)
             # To wrap around without gaps would take more iterations than can ever run.
-            is_small = all(len(monomial) <= 1 for monomial in span.terms) and lowest(-span) > -(
-                2**64
-            )
+            is_small = _size(span) < 2**64
             found |= set(steps) if not pending and (is_dense or is_small) else set()
         return found
+
+
+def _size(value: Polynomial) -> int:
+    """A bound on its magnitude."""
+    terms = value.terms.items()
+    return sum(abs(c) * math.prod(max(-x.lo, x.hi) for x in monomial) for monomial, c in terms)
+
+
+def _is_natural(value: Polynomial) -> bool:
+    is_linear = all(len(monomial) <= 1 for monomial in value.terms)
+    return value.is_natural or (is_linear and lowest(value) >= 0)
 
 
 def may_meet(first: Site, second: Site) -> bool:

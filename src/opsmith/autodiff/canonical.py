@@ -20,6 +20,7 @@ from ..language.errors import Mistake
 from ..language.memory import can_allocate
 from ..passes.accumulation.sites import REDUCTIONS, as_load_and_store
 from ..passes.dead_code import remove_dead_code
+from ..passes.neighbours import merge_neighbours
 from ..passes.prove import remove_proved_checks
 from ..passes.scalarise import scalarise_vectors
 from ..passes.swaps import separate_turns
@@ -28,6 +29,7 @@ from .branches import Structurer
 from .counting import counted
 from .function import Copier, Function, allocation, load, written
 from .known_loads import without_known_loads
+from .liveness import needed_for
 from .rehearsal import Measure, measured
 from .rules import Ruled
 from .slabs import accesses_of
@@ -68,10 +70,19 @@ def for_reverse_mode(function: Function, wanted: list[Buffer]) -> None:
     _fix_sizes(program.body)
     _rewrite_involved(program.body, activity(), with_count)
     separate_turns(program)
+    _drop_temporaries(function)
     active = activity()
     opaque = {s for s in walks.walk(program.body) if not _is_involved(s, active)}
     program.body = Structurer(opaque).structured(program.body)
+
+
+def _drop_temporaries(function: Function) -> None:
+    """One that only passes values from a loop to the next would get a tensor of adjoints too."""
+    program = function.program
     remove_proved_checks(program)
+    merge_neighbours(program, with_reductions=False)
+    body = without_known_loads(program.body)
+    program.body = needed_for(body, function.outputs, walks.find(body, nodes.Check, nodes.Bounds))
 
 
 def _is_involved(statement: Statement, activity: Activity) -> bool:

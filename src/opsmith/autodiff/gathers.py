@@ -11,6 +11,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import reduce
 from itertools import takewhile
+from typing import Any
 
 from ..analysis.accesses import Site, sites
 from ..analysis.facts import Facts
@@ -23,7 +24,7 @@ from ..ir.expr import Expr
 from ..ir.indices import Element
 from ..ir.nodes import Body, Statement
 from ..ir.polynomial import exact
-from ..ir.rewriter import Rewriter
+from ..ir.rewriter import Rewriter, substituted
 from ..passes.accumulation.sites import are_alone, by_buffer
 from .branches import Arm, branch
 from .function import Copier, is_write, zeros
@@ -119,7 +120,7 @@ class _Term:
             if isinstance(step, Statement):
                 body += copier.statement(step)
                 continue
-            together = [*takewhile(lambda x: isinstance(x, Expr), steps[position:])]
+            together: list[Any] = [*takewhile(lambda x: isinstance(x, Expr), steps[position:])]
             holds = ir.all_of(copier.exprs(together))
             if doubtful := [x for x in conjuncts(holds) if not facts.imply(x)]:
                 facts.assume(holds)
@@ -172,7 +173,7 @@ def _extracted(loop: nodes.Foreach, own: list[nodes.Accumulate], facts: Facts) -
         if not all(term.can_move(loop, precedence) for term in group):
             continue
         known = Facts(facts)
-        known.assume(inversion.requirement & inversion.is_inside)
+        known.assume(ir.all_of([inversion.requirement, inversion.is_inside, *inversion.known]))
         for counter, extent in inversion.kept:
             known.add(exact(extent) - exact(counter) - 1)
         sums = [
@@ -192,10 +193,18 @@ def _extracted(loop: nodes.Foreach, own: list[nodes.Accumulate], facts: Facts) -
         gather = nodes.Foreach(extents, [], counters, [inner], loop.location)
         gather.remarks = (f"gathers the terms of {first.buffer.name}",)
         otherwise = [] if inversion.requirement.equals(True) else _in_order(loop, accesses)
-        done += builder.when(inversion.requirement, [gather], otherwise)
+        done += builder.when(
+            inversion.requirement, _each_phase(inversion.phases, [gather]), otherwise
+        )
         for term in group:
             term.site.replace_with([])
     return done
+
+
+def _each_phase(phases: Axes, body: Body) -> Body:
+    for phase, count in reversed(phases):
+        body = [builder.repeat(count, lambda k, x=phase, own=body: substituted(own, {x: k}))]  # type: ignore[misc]
+    return body
 
 
 def _in_order(loop: nodes.Foreach, accesses: list[nodes.Access]) -> Body:

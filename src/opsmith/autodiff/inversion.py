@@ -13,6 +13,8 @@ from ..ir.rewriter import like
 
 Axes = list[tuple[Expr, Expr]]  # counters and their extents
 
+_LONGEST_STRIDE = 1 << 10
+
 
 @dataclass
 class Inverse:
@@ -29,10 +31,12 @@ class Inversion:
 
     inverses: list[Inverse]
     kept: Axes = field(default_factory=list)
+    phases: Axes = field(default_factory=list)  # These go around it, as its extents vary with them.
     indices: tuple[Expr, ...] = ()
     is_inside: Expr = field(default_factory=lambda: ir.all_of([]))
     requirement: Expr = field(default_factory=lambda: ir.all_of([]))
     is_shifted: bool = False
+    known: list[Expr] = field(default_factory=list)  # conditions that hold, but are hard to prove
 
     def axis(self, extent: Expr) -> Expr:
         self.kept.append((builder.index_below(extent), extent))
@@ -107,17 +111,17 @@ def _solve_strided(
     if len(steps) != 2 or not list(steps.values())[1].equals(1):
         return False
     (outer, given), (tap, _) = steps.items()
-    stride, (inverse,) = given.max(1).min(1 << 20), made.inverses
+    stride = given.max(1).min(_LONGEST_STRIDE)
     made.requirement &= given.eq(stride)
-    made.kept.insert(0, (phase := builder.index_below(stride), stride))
-    step = made.axis(builder.pieces(size, stride))
-    own = step * stride + phase
+    made.phases.append((phase := builder.index_below(stride), stride))
+    own = (step := made.axis(builder.pieces(size, stride))) * stride + phase
     made.indices, made.is_shifted = (*made.indices, own), True
     made.is_inside &= own < size
-    reach = builder.pieces(free[tap], stride)
-    back, gap = builder.index_below(reach), phase - _start(index, steps)
-    inverse.summed[tap] = back, reach
+    made.known.append(own >= 0)
+    (inverse,), gap = made.inverses, phase - _start(index, steps)
+    reach = builder.pieces(free[tap] - gap % stride, stride)
+    inverse.summed[tap] = (back := builder.index_below(reach)), reach
     i, r = step + gap // stride - back, back * stride + gap % stride
     inverse.values |= {outer: i, tap: r, index: own}
-    inverse.guards.append((i >= 0) & (i < free.pop(outer)) & (r < free.pop(tap)))
+    inverse.guards.append((i >= 0) & (i < free.pop(outer)) & (r >= 0) & (r < free.pop(tap)))
     return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..analysis.dependences import Dependences
 from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.expr import Expr
@@ -19,9 +20,20 @@ from ..ir.types import BOOL, I64
 from .activity import Activity, reductions_of
 from .adjoints import Adjoint, Adjoints
 from .branches import Arm, arms_of, branch
-from .function import allocation, copying, each_element, load, loaded, written, zeroing, zeros
+from .function import (
+    allocation,
+    copying,
+    each_element,
+    is_write,
+    load,
+    written,
+    zeroing,
+    zeros,
+)
 from .replay import Replay
 from .rules import Ruled
+
+_MOST_ACCESSES = 32  # Every pair of them is tested.
 
 
 class Shadows:
@@ -251,7 +263,7 @@ class Sweep:
             else:
                 values[before.guard] = ir.const(True, BOOL)
                 carried.append(k)
-        is_free = not carried and _only_accumulates(inner.done)
+        is_free = not carried and _commute(nodes.Foreach([count], [], [counter], [inner.done]))
         turn = ir.leaf(I64, counter.value, (0, max(count.hi, 0)))
         values |= {} if is_free else {counter: count - 1 - turn}
         steps, outer = substituted(inner.done, values), inner.adjoints.pending
@@ -274,10 +286,16 @@ class Sweep:
         self.done.append(made)
 
 
-def _only_accumulates(body: Body) -> bool:
-    """Whether that is all that it does to the tensors from outside that it changes."""
-    stored = {store.buffer for store in walks.find(body, nodes.Store)}
-    return not (written(body) - walks.allocated(body)) & (loaded(body) | stored)
+def _commute(loop: nodes.Foreach) -> bool:
+    """Whether its iterations meet only where both accumulate."""
+    changed = written([loop]) - walks.allocated([loop])
+    accesses = [access for access in walks.find([loop], nodes.Access) if access.buffer in changed]
+    others = [access for access in accesses if not isinstance(access, nodes.Accumulate)]
+    if not others or len(accesses) > _MOST_ACCESSES:
+        return not others
+    dependences = Dependences(loop)
+    pairs = ((a, b) for a in others for b in accesses if is_write(a) or is_write(b))
+    return not any(dependences.is_carried(*pair) for pair in pairs)
 
 
 def _adding(source: Buffer, shadow: Buffer, shape: list[Expr]) -> Body:

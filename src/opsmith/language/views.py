@@ -13,9 +13,9 @@ from ..ir.expr import Expr
 from ..ir.indices import row_major_strides
 from ..ir.polynomial import product
 from ..ir.types import BOOL, F64, MAX_SIZE
-from .machine import require
+from .machine import differentiates, machine, require
 from .maths import maximum, where
-from .number import is_literal, known_integer, truth, weak
+from .number import Number, is_literal, known_integer, truth, weak
 from .tensor import Size, View, as_shape, as_view, identity_steps, scaled, size_expr, size_exprs
 
 
@@ -56,6 +56,13 @@ def expand_dims(x: Any, axis: Any) -> Any:
     return view.with_axes(axes)
 
 
+def _are_equal(a: Size, b: Size) -> Expr:
+    """A derivative is specialised on which axes are broadcast, as it must sum along those."""
+    x, y = size_expr(a), size_expr(b)
+    known = machine().decide_equal(x, y) if differentiates() else None
+    return x.eq(y) if known is None else ir.const(known, BOOL)
+
+
 def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
     """The shape to which all of `shapes` broadcast, by NumPy's rule."""
     given = [as_shape(shape) for shape in shapes]
@@ -69,8 +76,8 @@ def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
                 result[axis] = size if so_far == 1 else so_far
             elif size_expr(size).is_const and not size_expr(size).equals(1):
                 result[axis] = weak(size_expr(size))
-            else:
-                result[axis] = where(so_far == 1, size, so_far)
+            elif not (differentiates() and _are_equal(so_far, size).equals(True)):
+                result[axis] = where(Number([_are_equal(so_far, 1)]), size, so_far)
     message = "shapes " + " and ".join("{}" for _ in given) + " cannot be broadcast together"
     require(fits, ValueError, message, *given)
     return tuple(result)
@@ -83,7 +90,7 @@ def broadcast_to(x: Any, shape: Any) -> Any:
     fits = valid_shape(sizes) & (added >= 0)
     axes = [(size, view.no_step) for size in sizes[: max(added, 0)]]
     for new, old, step in zip(sizes[len(axes) :], view.shape, view.steps, strict=False):
-        same = size_expr(old).eq(size_expr(new))
+        same = _are_equal(old, new)
         fits &= same | size_expr(old).eq(1)
         moves = same & (not size_expr(old).equals(1))
         axes.append((new, tuple(ir.select(moves, part, 0) for part in step)))

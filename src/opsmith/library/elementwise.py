@@ -70,7 +70,7 @@ def cast(x: om.Tensor, dtype: om.Const[om.DType]) -> Any:
 def relu(x: om.Tensor) -> Any:
     """max(x, 0)."""
     require_kind("relu", x.dtype, "iuf")
-    return mapped(lambda v: om.maximum(v, 0), x.dtype, x)
+    return mapped(lambda v: om.where(v <= 0, 0, v), x.dtype, x)  # with a slope of 0 at 0
 
 
 @om.op

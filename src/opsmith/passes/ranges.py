@@ -19,21 +19,29 @@ def free_ranges(program: Program, frees_inner_loops: bool) -> None:
 
     So does an outer one that allocates arrays of run-time size, which need a GPU's host.
     """
+    _visit(program, program.body, None, False, frees_inner_loops)
 
-    def visit(body: Body, around: Statement | None, is_inner: bool) -> None:
-        for position, loop in enumerate(body):
-            if isinstance(loop, nodes.Launch) or getattr(loop, "is_alternative", False):
-                continue
-            is_all = isinstance(around, nodes.Foreach) and len(body) == 1
-            is_wanted = not is_inner or is_all or frees_inner_loops
-            if not frees_inner_loops and not is_inner:
-                is_wanted = all(array.has_fixed_size for array in walks.allocated([loop]))
-            if isinstance(loop, nodes.For) and is_wanted:
-                body[position] = _freed(program, loop, is_inner)
-            for inner in body[position].bodies:
-                visit(inner, body[position], is_inner or isinstance(body[position], nodes.Foreach))
 
-    visit(program.body, None, is_inner=False)
+def free_ranges_in(program: Program, loop: nodes.Foreach) -> None:
+    """For one that is about to get other forms, which `free_ranges` will leave alone."""
+    _visit(program, loop.bodies[0], loop, True, True)
+
+
+def _visit(
+    program: Program, body: Body, around: Statement | None, is_inner: bool, frees_inner_loops: bool
+) -> None:
+    for position, loop in enumerate(body):
+        if isinstance(loop, nodes.Launch) or getattr(loop, "is_alternative", False):
+            continue
+        is_all = isinstance(around, nodes.Foreach) and len(body) == 1
+        is_wanted = not is_inner or is_all or frees_inner_loops
+        if not frees_inner_loops and not is_inner:
+            is_wanted = all(array.has_fixed_size for array in walks.allocated([loop]))
+        if isinstance(loop, nodes.For) and is_wanted:
+            body[position] = _freed(program, loop, is_inner)
+        is_within = is_inner or isinstance(body[position], nodes.Foreach)
+        for inner in body[position].bodies:
+            _visit(program, inner, body[position], is_within, frees_inner_loops)
 
 
 def _freed(program: Program, loop: nodes.For, is_inner: bool) -> Statement:

@@ -30,6 +30,7 @@ _ACROSS_LANES = 16  # the cost of finishing a reduction
 
 # These are the costs for each lane of an access that cannot move whole vectors.
 _ATOMIC, _STRIDED, _IRREGULAR, _EXTRA_TO_STORE = 4, 3, 4, 2
+_ACROSS_PLANES = 8  # Each lane has a page of its own, and often the same set of the cache.
 
 # A body up to these costs works on four vectors at once, and on two.
 _LIGHT, _MODERATE = 60, 160
@@ -56,9 +57,15 @@ class Stride(NamedTuple):
     def short_steps(self) -> range:
         """Those that it may turn out to have, if it is one size or scalar and not a product."""
         step = self.step.args[0] if self.step.op == "min" else self.step
+        step = step.args[0] if step.op == "max" and step.args[1].is_const else step
         if step.op != "leaf" or self.bends or self.may_be_contiguous:
             return range(0)
         return range(max(self.step.lo, 1), min(self.step.hi, LONGEST_SHUFFLE) + 1)
+
+    @property
+    def spans_planes(self) -> bool:
+        """Whether it is a product of sizes."""
+        return self.step.op == "mul" and all(factor.hi > 1 << 20 for factor in self.step.args)
 
     @property
     def is_long(self) -> bool:
@@ -299,7 +306,7 @@ def _extra_cost(access: nodes.Access, lanes: Lanes) -> int:
     if stride and not stride.is_long:
         # There is a move and a shuffle for each vector that it spans.
         return 2 * min(stride.step.hi, LONGEST_SHUFFLE)
-    each = _STRIDED if stride else _IRREGULAR
+    each = _IRREGULAR if not stride else _ACROSS_PLANES if stride.spans_planes else _STRIDED
     return lanes.width * (each + _EXTRA_TO_STORE if is_store else each)
 
 

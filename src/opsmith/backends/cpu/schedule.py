@@ -17,6 +17,7 @@ from ...passes.forwarding import forward_stores
 from ...passes.invariants import hoist_invariants
 from ...passes.lookahead import prefetch_lookups
 from ...passes.narrowing import narrow_integers
+from ...passes.neighbours import merge_neighbours
 from ...passes.nests import merge_nests, order_axes
 from ...passes.ranges import free_ranges
 from ...passes.short_axes import separate_triples, shorten_axes
@@ -27,7 +28,6 @@ from ...passes.windows import unroll_windows
 from .accumulation.choice import share_accumulations
 from .lane_forms import add_scalar_forms
 from .locality.bands import block_time_steps
-from .locality.neighbours import merge_neighbours
 from .locality.pivots import block_pivots
 from .locality.rows import merge_rows
 from .products.choice import make_products

@@ -13,7 +13,8 @@ from ....ir import expr as ir
 from ....ir.expr import Expr
 from ....ir.nodes import Accumulate, Body, Buffer, Program, Statement
 from ....passes.accumulation.leftovers import has_atomic_form
-from ....passes.accumulation.sites import are_alone, by_buffer, colliding_loops
+from ....passes.accumulation.sites import are_alone, as_load_and_store, by_buffer, colliding_loops
+from ....passes.ranges import free_ranges_in
 from ....tuning import Accumulation
 from .owners import can_share_out, with_owners
 from .tables import Tables
@@ -26,10 +27,10 @@ def share_accumulations(program: Program, tuning: Accumulation) -> None:
         if is_unordered(loop) and all(outer.ordered for outer in around):
             assert isinstance(loop, nodes.Foreach)
             ir.pool().location, position = loop.location, place.body.index(loop)
-            place.body[position : position + 1] = _shared(loop, tuning)
+            place.body[position : position + 1] = _shared(program, loop, tuning)
 
 
-def _shared(loop: nodes.Foreach, tuning: Accumulation) -> Body:
+def _shared(program: Program, loop: nodes.Foreach, tuning: Accumulation) -> Body:
     found = by_buffer(loop)
     meeting = {buffer: colliding_axes(loop, [*sites]) for buffer, sites in found.items()}
     colliding = {buffer: found[buffer] for buffer, axes in meeting.items() if axes}
@@ -38,6 +39,10 @@ def _shared(loop: nodes.Foreach, tuning: Accumulation) -> Body:
     if colliding and loop.combiners and all(map(_may_be_atomic, colliding.values())):
         return [loop]
     _keep_on_one_core(loop)
+    if colliding:
+        _lower_the_rest(loop)
+        if not program.lane.hi:
+            free_ranges_in(program, loop)
     if not colliding or loop.combiners:
         loop.workers = "core" if colliding else loop.workers
         return [loop]
@@ -63,6 +68,12 @@ def _keep_on_one_core(loop: nodes.Foreach) -> None:
             site.is_exclusive = True
             for inner in loops:
                 inner.workers = inner.workers if inner is loop else "core"
+
+
+def _lower_the_rest(loop: nodes.Foreach) -> None:
+    """Once the loop has been cut into tasks, it is harder to see which updates never meet."""
+    sites = [site for site in walks.find([loop], Accumulate) if not site.is_exclusive]
+    walks.rewrite(loop.bodies[0], lambda s: as_load_and_store(s) if s in sites else [s])  # type: ignore[arg-type]
 
 
 def _without_tables(

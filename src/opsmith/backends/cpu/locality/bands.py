@@ -25,9 +25,9 @@ from ....ir.nodes import Body, Buffer, Program, Statement
 from ....ir.polynomial import exact, polynomial
 from ....ir.rewriter import duplicated
 from ....ir.types import BOOL, F64
+from ....passes.neighbours import is_plain
 from ....tuning import Locality
 from ..cuts import real, whole
-from .neighbours import is_plain
 from .stages import FAR, Stage, outer_steps, take_checks, touching, written_rows
 
 _MOST_STATEMENTS = 400

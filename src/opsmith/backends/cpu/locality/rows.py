@@ -21,11 +21,11 @@ from ....ir.nodes import Body, Buffer, Program, Statement
 from ....ir.polynomial import is_same
 from ....ir.rewriter import duplicated
 from ....ir.types import F64
+from ....passes.neighbours import buffers, can_follow, following, is_plain
 from ....passes.nests import jumps
 from ....tuning import Locality
 from ..cuts import real
 from .columns import Columns
-from .neighbours import buffers, can_follow, following, is_plain
 
 _MOST_STATEMENTS = 100
 

@@ -61,6 +61,9 @@ def is_adjacent_along_depth(side: Side, depth: Flat) -> bool:
     lasts = (index for load in loads for index in load.element.indices[-1:])
     is_window = any(index.depends & k.depends and index.depends & line.depends for index in lasts)
     if is_window:
+        row = ir.dependencies(size for load in loads for size in load.element.shape[-1:])
+        if depth.extents[-1].depends & row and not lines.extents[-1].depends & row:
+            return True  # It is the depth that runs along the row, as in a filter's gradient.
         return lines.extents[-1].hi < min(depth.extents[-1].hi, _STEPS_AT_ONCE)
     return jumps([*loads], k) < jumps([*loads], line)
 

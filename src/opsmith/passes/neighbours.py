@@ -9,23 +9,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....analysis.dependences import Dependences
-from ....ir import expr as ir
-from ....ir import nodes, walks
-from ....ir.nodes import Body, Buffer, Program, Statement
-from ....ir.polynomial import polynomial
-from ....ir.rewriter import substituted
-from ....passes.fusion.shared_loads import with_shared_loads
+from ..analysis.dependences import Dependences
+from ..ir import expr as ir
+from ..ir import nodes, walks
+from ..ir.nodes import Body, Buffer, Program, Statement
+from ..ir.polynomial import polynomial
+from ..ir.rewriter import substituted
+from .fusion.shared_loads import with_shared_loads
 
 _MOST_STATEMENTS = 24
 _CHECKS = nodes.Check, nodes.Bounds
 
 
-def merge_neighbours(program: Program) -> None:
+def merge_neighbours(program: Program, with_reductions: bool = True) -> None:
     for body in list(plain_bodies(program.body)):
         position = 0
         while position < len(body):
             first, (between, second) = body[position], following(body, position)
+            if second and not with_reductions and (first.results or second.results):
+                second = None
             if second and can_follow([first], between, second) and (both := _merged(first, second)):
                 note = f"this loop is merged into that on line {first.location.line}"
                 program.notes.append((second.location, note))
