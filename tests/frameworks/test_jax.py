@@ -90,8 +90,8 @@ def test_errors_reach_the_caller():
         jax.block_until_ready(jax.jit(ruleless)(ROW, np.full(1 << 20, 9)))
     with pytest.raises(ValueError, match="cannot multiply"):
         jax.jit(register(library.matmul))(X, X)
-    with pytest.raises(NotImplementedError, match="ruleless has no gradient rule"):
-        jax.grad(lambda x: ruleless(x, np.array([1])).sum())(ROW)
+    with pytest.raises(NotImplementedError, match="bitcast"):
+        jax.grad(lambda x: register(ours.from_bits)(x).sum())(ROW)
     with pytest.raises(TypeError, match=r"opsmith\.jax\.register"):
         jax.jit(add_one)(X)
     with pytest.raises(Exception, match="does not fit in 32 bits"):

@@ -110,8 +110,21 @@ def test_errors_reach_the_caller(mode):
     with pytest.raises(RuntimeError, match="IndexError: index 9 is out of range"):
         mode(function)(ms.Tensor(ROW), ms.Tensor([9])).asnumpy()
     assert_close(mode(function)(ms.Tensor(ROW), ms.Tensor([1])), ROW[1])
-    with pytest.raises(Exception, match="ruleless has no gradient rule"):
-        mode(ms.grad(function))(ms.Tensor(ROW), ms.Tensor([1])).asnumpy()
+
+
+def test_a_derived_gradient_and_a_refused_one(mode):
+    doubled = register(ours.from_bits)
+
+    def derived(x, at):
+        return (ruleless(x, at) ** 2).sum()
+
+    def refused(x):
+        return doubled(x).sum()
+
+    gradient = mode(ms.grad(derived))(ms.Tensor(ROW), ms.Tensor([1, 3, 1]))
+    assert_close(gradient, ROW * [0, 4, 0, 2])
+    with pytest.raises(Exception, match="bitcast"):
+        mode(ms.grad(refused))(ms.Tensor(ROW)).asnumpy()
 
 
 def test_cpp_and_aclnn_operators(builder, mode):

@@ -57,16 +57,13 @@ def test_the_librarys_first_and_second_derivatives(name):
     def function(*tensors):
         return ours.first(registered(*replaced(tensors, torch.tensor)))
 
-    assert torch.autograd.gradcheck(function, tensors, fast_mode=True)
-    assert operator is library.cdist or torch.autograd.gradgradcheck(
-        function, tensors, fast_mode=True
-    )
+    assert torch.autograd.gradcheck(function, tensors, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, tensors, fast_mode=True)
 
 
-def test_every_library_operator_with_a_float_result_has_a_rule():
-    lacking = {n for n in library.__all__ if getattr(library, n)._gradient_rule is None}
-    assert lacking == {"argmax", "argmin", "argsort", "nms", "sample"}
-    assert {call[0].name for call in ours.CALLS.values()} == set(library.__all__) - lacking
+def test_every_library_operator_with_a_float_result_is_among_those():
+    others = {"argmax", "argmin", "argsort", "nms", "sample"}
+    assert {call[0].name for call in ours.CALLS.values()} == set(library.__all__) - others
 
 
 def test_opcheck(builder):
@@ -181,13 +178,17 @@ def test_export_saving_and_copying():
     assert scaled_square(x.to("meta"), x[0].to("meta")).shape == (9, 4)
 
 
-def test_a_missing_rule_raises_only_when_a_gradient_is_asked_for(compiled):
-    x, at = random(4), torch.tensor([3, 0])
-    for function in (ruleless, compiled(ruleless)[0]):
-        result = function(x, at)
-        assert result.tolist() == [x[3], x[0]]
-        with pytest.raises(NotImplementedError, match="ruleless has no gradient rule"):
-            result.sum().backward()
+def test_a_missing_gradient_raises_only_when_it_is_asked_for(compiled, builder):
+    x, own = torch.tensor([1.0, 3.0], requires_grad=True), builder("own").load()
+    for operator, expected, cause in [
+        (register(ours.from_bits), [2, 6], "bitcast"),
+        (register(own.reversed), [3, 1], "reversed has no gradient rule"),
+    ]:
+        for function in (operator, compiled(operator)[0]):
+            result = function(x)
+            assert result.tolist() == expected
+            with pytest.raises(NotImplementedError, match=cause):
+                result.sum().backward()
 
 
 def test_errors_reach_the_caller():

@@ -48,6 +48,14 @@ def ruleless(x: om.Tensor, at: om.Tensor):
     return out
 
 
+@om.op
+def from_bits(x: om.Tensor):
+    out = om.empty_like(x)
+    for i in om.foreach(x.shape):
+        out[i] = om.bitcast(om.bitcast(om.float32(x[i]), om.int32) + (1 << 23), om.float32)
+    return out
+
+
 def _floats(*shape):
     return np.random.default_rng(sum(shape) + len(shape)).standard_normal(shape)
 

@@ -30,7 +30,7 @@ def call_with_rule(
 ) -> Any:
     """The call and its rule get copies that nothing else can write."""
     is_exact = getattr(definition.rule, "is_exact", False)
-    if is_exact and not getattr(definition.rule, "saves_memory", False):
+    if is_exact and not getattr(definition.rule, "serves_callers", False):
         return run(values)
     if any(parameter.mutable for parameter in definition.parameters):
         cause = f"{definition.name} updates a tensor, so its gradient rule serves only frameworks"

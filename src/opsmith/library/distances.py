@@ -16,10 +16,11 @@ def _norm(a: Any, b: Any, p: float, dtype: om.DType) -> Any:
 
     if p == math.inf:
         return om.max(abs(gap(k)) for k in om.foreach(a.size)) if a.size else computed(dtype, 0)
-    if p == 2:
-        return om.sqrt(om.sum(gap(k) ** 2 for k in om.foreach(a.size)))
-    total = om.sum(abs(gap(k)) if p == 1 else abs(gap(k)) ** p for k in om.foreach(a.size))
-    return total if p == 1 else total ** (1 / p)
+    if p == 1:
+        return om.sum(abs(gap(k)) for k in om.foreach(a.size))
+    total = om.sum((gap(k) if p == 2 else abs(gap(k))) ** p for k in om.foreach(a.size))
+    # A root has no derivative at 0, where two points meet.
+    return om.where(total == 0, 0, om.sqrt(total) if p == 2 else total ** (1 / p))
 
 
 @om.op

@@ -1,7 +1,6 @@
-"""The library's gradient rules.
+"""The library's gradient rules, for the operators whose derived gradients are slower.
 
-A rule uses only operators and arithmetic, so that it serves every framework. The operators that
-exist for them have rules too, which is what gives second derivatives.
+A rule uses only operators and arithmetic, so that it serves every framework.
 """
 
 from . import (  # noqa: F401

@@ -9,7 +9,7 @@ import numpy as np
 import opsmith as om
 
 from ..attention import attention
-from .fitting import exact
+from .fitting import rule_of
 
 _QUERIES = 64  # in a block
 
@@ -61,7 +61,6 @@ def _through_attention(
     return _summed_to(of_q, q), _summed_to(of_k, k), _summed_to(of_v, v)
 
 
-@attention.backward
-@exact(saves_memory=True)
+@rule_of(attention, serves_callers=True)
 def _(grad: Any, q: Any, k: Any, v: Any, causal: bool, scale: float | None) -> Any:
     return _through_attention(grad, q, k, v, causal, scale)

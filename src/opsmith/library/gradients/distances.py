@@ -1,4 +1,4 @@
-"""The gradient of cdist. It is 0 where two points meet, and has no rule of its own."""
+"""The gradient of cdist. It is 0 where two points meet."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import opsmith as om
 
 from ..distances import cdist
 from ..rules import computed
-from .fitting import fitted
+from .fitting import fitted, rule_of
 
 
 def _slope(gap: Any, distance: Any, p: float) -> Any:
@@ -47,7 +47,7 @@ def _pulls(
     return out
 
 
-@cdist.backward
+@rule_of(cdist)
 def _(grad: Any, a: Any, b: Any, p: float, *, outputs: Any) -> Any:
     of_a, of_b = _pulls(grad, *outputs, a, b, p, False), _pulls(grad, *outputs, b, a, p, True)
     return fitted(of_a, a), fitted(of_b, b)

@@ -1,8 +1,7 @@
-"""Bringing a gradient to its tensor's shape and dtype. `summed` and `spread` undo each other."""
+"""What the rules share: bringing a gradient to its tensor's shape and dtype."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,31 +17,15 @@ def as_element(dtype: om.DType, value: Any) -> Any:
 
 
 @om.op(name="summed_gradient")
-def summed(x: om.Tensor, like: om.Tensor, axes: om.Const[Axes], averages: om.Const[bool]) -> Any:
+def summed(x: om.Tensor, like: om.Tensor, axes: om.Const[Axes]) -> Any:
     """The sum along the axes, with the shape and dtype of `like`."""
     kept, out = x.ndim - len(axes), om.empty_like(like)
     slices = om.moveaxis(x, axes, tuple(range(kept, x.ndim)))
     results, shape = om.reshape(out, slices.shape[:kept]), slices.shape[kept:]
     for i in om.foreach(results.shape):
         total = om.sum(slices[*i, *k] for k in om.foreach(shape)) if axes else slices[i]
-        results[i] = as_element(like.dtype, total / math.prod(shape) if averages else total)
+        results[i] = as_element(like.dtype, total)
     return out
-
-
-@om.op(name="spread_gradient")
-def spread(x: om.Tensor, like: om.Tensor, axes: om.Const[Axes], averages: om.Const[bool]) -> Any:
-    """x repeated along the axes of `like`, with its dtype."""
-    kept = [like.shape[axis] for axis in range(like.ndim) if axis not in axes]
-    source, out = om.reshape(x, kept), om.empty_like(like)
-    count = math.prod([like.shape[axis] for axis in axes])
-    for i in om.foreach(out.shape):
-        value = source[tuple([i[axis] for axis in range(like.ndim) if axis not in axes])]
-        out[i] = as_element(like.dtype, value / count if averages else value)
-    return out
-
-
-summed.backward(lambda grad, x, _, axes, averages: (spread(grad, x, axes, averages), None))
-spread.backward(lambda grad, x, _, axes, averages: (summed(grad, x, axes, averages), None))
 
 
 def widened(x: Any) -> Any:
@@ -51,7 +34,7 @@ def widened(x: Any) -> Any:
 
 
 def reshaped(grad: Any, like: Any) -> Any:
-    return summed(grad, like, (), False)
+    return summed(grad, like, ())
 
 
 def fitted(grad: Any, like: Any) -> Any:
@@ -65,21 +48,22 @@ def fitted(grad: Any, like: Any) -> Any:
     added = grad.ndim - like.ndim
     sizes = enumerate(zip(grad.shape[added:], like.shape, strict=True), added)
     axes = (*range(added), *(axis for axis, (n, own) in sizes if own == 1 and n != 1))
-    return summed(grad, like, axes, False) if axes or grad.dtype != like.dtype else grad
+    return summed(grad, like, axes) if axes or grad.dtype != like.dtype else grad
 
 
 def conjugate(x: Any) -> Any:
     return x.conj() if "complex" in str(x.dtype).lower() else x
 
 
-def exact(saves_memory: bool = False) -> Callable[[Any], Any]:
-    """Marks a rule that gives the true gradient, so that forward mode can use the operator's body.
+def rule_of(operator: Any, serves_callers: bool = False) -> Callable[[Any], Any]:
+    """Gives an operator a rule that agrees with its body, so that forward mode can use the body.
 
-    So does another operator that calls it, unless the rule `saves_memory`.
+    So does the derivative of an operator that calls it, unless the rule `serves_callers`.
     """
 
-    def mark(rule: Any) -> Any:
-        rule.is_exact, rule.saves_memory = True, saves_memory
+    def give(rule: Any) -> Any:
+        rule.is_exact, rule.serves_callers = True, serves_callers
+        operator.backward(rule)
         return rule
 
-    return mark
+    return give

@@ -7,18 +7,16 @@ from typing import Any
 
 import opsmith as om
 
-from .. import reductions
-from ..elementwise import mapped
 from ..normalisation import layer_norm, log_softmax, rms_norm, softmax
 from ..rules import axis_of, computed, lines_of
-from .fitting import fitted, widened
+from .fitting import fitted, rule_of
 
 _ROWS = 32  # in a block that has its own partial sums
 
 
 @om.op(name="softmax_gradient")
-def through_softmax(
-    grad: om.Tensor, y: om.Tensor, dim: om.Const[int], is_log: om.Const[bool] = False
+def _through_softmax(
+    grad: om.Tensor, y: om.Tensor, dim: om.Const[int], is_log: om.Const[bool]
 ) -> Any:
     """`y` is the result."""
     out = om.empty_like(y)
@@ -33,20 +31,14 @@ def through_softmax(
     return out
 
 
-@through_softmax.backward
-def _(outer: Any, grad: Any, y: Any, dim: int, is_log: bool) -> Any:
-    def total(x: Any) -> Any:
-        return reductions.sum(x, dim, True)
-
-    if is_log:
-        weighted = outer * softmax(y, dim)
-        return outer - total(weighted), -weighted * total(grad)
-    along_y = outer * (grad - total(grad * y)) - grad * total(outer * y)
-    return through_softmax(outer, y, dim), along_y
+@rule_of(softmax)
+def _(grad: Any, _: Any, dim: int, *, outputs: Any) -> Any:
+    return _through_softmax(grad, outputs[0], dim, False)
 
 
-softmax.backward(lambda grad, _, dim, *, outputs: through_softmax(grad, outputs[0], dim))
-log_softmax.backward(lambda grad, _, dim, *, outputs: through_softmax(grad, outputs[0], dim, True))
+@rule_of(log_softmax)
+def _(grad: Any, _: Any, dim: int, *, outputs: Any) -> Any:
+    return _through_softmax(grad, outputs[0], dim, True)
 
 
 @om.op(name="norm_gradient")
@@ -89,50 +81,13 @@ def _through_norm(
     return out, totals[0], totals[1]
 
 
-@om.op(name="root_gradient")
-def _inverse_root(x: om.Tensor, eps: float) -> Any:
-    return mapped(lambda v: om.rsqrt(v + eps), x.dtype, x)
-
-
-_inverse_root.backward(lambda grad, *_, outputs: -0.5 * grad * outputs[0] ** 3)
-
-
-@_through_norm.backward
-def _(
-    of_x: Any,
-    of_weight: Any,
-    of_bias: Any,
-    grad: Any,
-    x: Any,
-    weight: Any,
-    *rest: Any,
-    outputs: Any,
-) -> Any:
-    eps, dim, centres = rest
-    of_x, grad, x, first = map(widened, (of_x, grad, x, outputs[0]))
-
-    def mean(v: Any) -> Any:
-        return reductions.mean(v, tuple(range(axis_of(x, dim), x.ndim)), True)
-
-    centred = x - mean(x) if centres else x
-    scale = _inverse_root(mean(centred * centred), eps)
-    normal, weighted = centred * scale, grad if weight is None else grad * weight
-    # The map from a weighted gradient to that of x is its own transpose.
-    back, through_weight = (_through_norm(v, x, None, *rest)[0] for v in (of_x, of_weight * grad))
-    bent = normal * mean(of_x * first) + mean(weighted * normal) * back
-    bent = bent + mean(of_x * normal) * first
-    along_grad = (back if weight is None else back * weight) + of_weight * normal
-    along_grad = along_grad + of_bias if centres else along_grad
-    return along_grad, through_weight - scale * bent, fitted(grad * back, weight)
-
-
-@layer_norm.backward
+@rule_of(layer_norm)
 def _(grad: Any, x: Any, weight: Any, bias: Any, eps: float, dim: int) -> Any:
     of_x, of_weight, of_bias = _through_norm(grad, x, weight, eps, dim, True)
     return of_x, fitted(of_weight, weight), fitted(of_bias, bias)
 
 
-@rms_norm.backward
+@rule_of(rms_norm)
 def _(grad: Any, x: Any, weight: Any, eps: float, dim: int) -> Any:
     of_x, of_weight, _ = _through_norm(grad, x, weight, eps, dim, False)
     return of_x, fitted(of_weight, weight)

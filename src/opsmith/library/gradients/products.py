@@ -1,4 +1,4 @@
-"""Gradients of matmul and attention."""
+"""The gradient of matmul, which on a GPU uses the same kernel."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import opsmith as om
 
 from ..matmul import matmul
-from .fitting import conjugate, fitted, reshaped, widened
+from .fitting import conjugate, fitted, reshaped, rule_of, widened
 
 
 @om.op(name="matmul_gradient")
@@ -18,7 +18,7 @@ def _product(a: om.Tensor, b: om.Tensor, flips_a: om.Const[bool], flips_b: om.Co
     )
 
 
-@_product.backward
+@rule_of(_product)
 def _of_product(grad: Any, a: Any, b: Any, flips_a: bool, flips_b: bool) -> Any:
     left, right = conjugate(a), conjugate(b)
     if a.shape[:-2] != b.shape[:-2]:  # then products are summed over a batch
@@ -39,10 +39,7 @@ def _expanded(x: om.Tensor, axis: om.Const[int]) -> Any:
     return om.expand_dims(x, axis)
 
 
-_expanded.backward(lambda grad, x, _: reshaped(grad, x))
-
-
-@matmul.backward
+@rule_of(matmul)
 def _(grad: Any, a: Any, b: Any) -> Any:
     left, right = a, b
     if b.ndim == 1:

@@ -1,54 +1,38 @@
-"""Gradients of reductions and running sums."""
+"""Gradients of sums, means and running sums."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 import opsmith as om
 
 from .. import reductions
-from ..elementwise import mapped
-from ..reductions import axes_of
-from ..rules import lines_of
-from .fitting import reshaped, spread
-
-reductions.sum.backward(lambda grad, x, dim, _: spread(grad, x, axes_of(x, dim), False))
-reductions.mean.backward(lambda grad, x, dim, _: spread(grad, x, axes_of(x, dim), True))
+from ..reductions import Dims, axes_of
+from .fitting import as_element, rule_of
 
 
-@om.op(name="ties_gradient")
-def _ties(x: om.Tensor, best: om.Tensor) -> Any:
-    return mapped(lambda v, b: v == b or (v != v and b != b), om.compute_dtype(x.dtype), x, best)
-
-
-_ties.backward(lambda *_: (None, None))
-
-
-def _of_extreme(grad: Any, x: Any, dim: Any, keep_dim: bool, *, outputs: Any) -> Any:
-    """Equal elements share it."""
-    axes = axes_of(x, dim)
-    ties = _ties(x, spread(outputs[0], x, axes, False))
-    return spread(grad / reductions.sum(ties, dim, keep_dim), x, axes, False) * ties
-
-
-reductions.max.backward(_of_extreme)
-reductions.min.backward(_of_extreme)
-
-
-@om.op(name="flipped_gradient")
-def _flipped(x: om.Tensor, dim: om.Const[int]) -> Any:
-    out = om.empty_like(x)
-    lines, results = lines_of(x, dim), lines_of(out, dim)
-    for *i, k in om.foreach(lines.shape):
-        results[*i, k] = lines[*i, lines.shape[-1] - 1 - k]
+@om.op(name="spread_gradient")
+def _spread(x: om.Tensor, like: om.Tensor, dim: om.Const[Dims], averages: om.Const[bool]) -> Any:
+    """x repeated along the axes of `like`, with its dtype."""
+    axes = axes_of(like, dim)
+    kept = [like.shape[axis] for axis in range(like.ndim) if axis not in axes]
+    source, out = om.reshape(x, kept), om.empty_like(like)
+    count = math.prod([like.shape[axis] for axis in axes])
+    for i in om.foreach(out.shape):
+        value = source[tuple([i[axis] for axis in range(like.ndim) if axis not in axes])]
+        out[i] = as_element(like.dtype, value / count if averages else value)
     return out
 
 
-_flipped.backward(lambda grad, _, dim: _flipped(grad, dim))
+@om.op(name="cumsum_gradient")
+def _summed_backwards(grad: om.Tensor, like: om.Tensor, axis: om.Const[int]) -> Any:
+    """On a GPU it uses the kernel of cumsum."""
+    return np.flip(reductions.cumsum(np.flip(grad, axis), axis), axis).reshape(like.shape)
 
 
-@reductions.cumsum.backward
-def _(grad: Any, x: Any, dim: int | None) -> Any:
-    axis = dim or 0
-    sums = _flipped(reductions.cumsum(_flipped(grad, axis), axis), axis)
-    return sums if sums.ndim == x.ndim else reshaped(sums, x)
+rule_of(reductions.sum)(lambda grad, x, dim, _: _spread(grad, x, dim, False))
+rule_of(reductions.mean)(lambda grad, x, dim, _: _spread(grad, x, dim, True))
+rule_of(reductions.cumsum)(lambda grad, x, dim: _summed_backwards(grad, x, dim or 0))
