@@ -38,6 +38,7 @@ class Dependences:
         counters = zip(walks.axes(loop), walks.axes(other), strict=True)
         self._steps = [exact(second) - exact(first) for (first, _), (second, _) in counters]
         self._indices, self._changing = [x for x, _ in walks.axes(loop)], walks.bound_in(loop)
+        self._changing_in_either = self._changing | walks.bound_in(other)
         self._private = walks.allocated([loop])
 
     def are_independent(self) -> bool:
@@ -72,7 +73,7 @@ class Dependences:
             return (None,) * len(self._steps)
         here, there = self._sites[first][0], self._sites[second][1]
         gaps, facts = _gaps(here, there), Facts().on_reaching(here).on_reaching(there)
-        if any(_is_never_zero(gap, facts) for gap in gaps):
+        if first is not second and any(_is_never_zero(gap, facts) for gap in gaps):
             return None
         distance = [_constant_step(step, gaps) for step in self._steps]
         if first.element == second.element:
@@ -81,14 +82,30 @@ class Dependences:
                 0 if x in digits else d for x, d in zip(self._indices, distance, strict=True)
             ]
         # Knowing one axis may settle another, as in x[4 * i + j].
-        for _ in self._steps:
-            for axis, step in enumerate(self._steps):
-                if distance[axis] is None and _is_always_zero(step, gaps, facts):
+        pending = dict(enumerate(self._steps))
+        while pending:
+            count = len(pending)
+            for axis, step in list(pending.items()):
+                if distance[axis] is None and self._is_always_zero(step, gaps, facts):
                     distance[axis] = 0
                 if (known := distance[axis]) is not None:
                     facts.add(step - known)
                     facts.add(-step + known)
+                    del pending[axis]
+            if len(pending) == count:
+                break
         return tuple(distance)
+
+    def _is_always_zero(self, step: Polynomial, gaps: list[Polynomial], facts: Facts) -> bool:
+        """Whether the accesses miss each other both if `step` is positive and if it is negative."""
+        linked = facts.linked(ir.dependencies(step.atoms), self._changing_in_either)
+        affected = [gap for gap in gaps if ir.dependencies(gap.atoms) & linked]
+        for direction in (step, -step):
+            supposing = Facts(facts)
+            supposing.add(direction - 1)
+            if not any(_is_never_zero(gap, supposing) for gap in affected):
+                return False
+        return True
 
     def _digits(self, site: Site, other: Site) -> set[Expr]:
         """The counters that an index determines, as `i * n + j` does if j is below n."""
@@ -177,13 +194,3 @@ def _constant_step(step: Polynomial, gaps: list[Polynomial]) -> int | None:
         if (scale := gap.terms.get(later)) and not (gap - step * scale).atoms:
             return -gap.constant // scale
     return None
-
-
-def _is_always_zero(step: Polynomial, gaps: list[Polynomial], facts: Facts) -> bool:
-    """Whether the accesses miss each other if `step` is positive, and also if it is negative."""
-    for direction in (step, -step):
-        supposing = Facts(facts)
-        supposing.add(direction - 1)
-        if not any(_is_never_zero(gap, supposing) for gap in gaps):
-            return False
-    return True

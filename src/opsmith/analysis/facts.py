@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..ir import nodes, walks
-from ..ir.expr import Expr
+from ..ir.expr import Expr, dependencies
 from ..ir.nodes import Body, Statement
 from ..ir.polynomial import Polynomial, atom, exact, expand_operation, is_linear
 
@@ -68,6 +68,14 @@ class Facts:
             for earlier in step.body[: step.body.index(step.statement)]:
                 facts.go_past(earlier)
         return facts
+
+    def linked(self, leaves: int, among: int) -> int:
+        """The leaves `among` those that a chain of facts ties to the given ones."""
+        facts = (fact for own in self.by_atom.values() for fact in own)
+        groups = {dependencies(fact.atoms) & among for fact in facts}
+        while joining := next((x for x in groups if x & leaves and x & ~leaves), 0):
+            leaves |= joining
+        return leaves
 
     def show_in_range(self, index: Expr, size: Expr) -> bool:
         return all(map(self.show, in_range(index, size)))

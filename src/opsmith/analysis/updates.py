@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 from ..ir import expr as ir
@@ -94,6 +95,10 @@ def colliding_axes(loop: Statement, accesses: list[nodes.Access]) -> list[Expr]:
     shared = {column[0] for column in columns if is_alike and len(set(column)) == 1}
     if shared >= set(loop.params):
         return []
-    dependences = Dependences(loop)
-    distances = list(filter(None, (dependences.distance(a, b) for a in accesses for b in accesses)))
-    return [x for k, x in enumerate(loop.params) if any(each[k] != 0 for each in distances)]
+    dependences, colliding = Dependences(loop), set[Expr]()
+    for pair in combinations_with_replacement(accesses, 2):
+        distance = dependences.distance(*pair) or ()
+        colliding |= {x for x, along in zip(loop.params, distance, strict=False) if along != 0}
+        if colliding | shared >= set(loop.params):
+            break
+    return [x for x in loop.params if x in colliding]
