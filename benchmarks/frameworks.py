@@ -133,7 +133,7 @@ def in_pytorch() -> Iterator[Comparison]:
     steps = trainer(ours=True), trainer(ours=False)
     turns = [list(map(take_sample, steps)) for _ in range(300)]
     times = map(median_sample, zip(*turns, strict=True))
-    yield Comparison("the transformer's training step, against the stock model's", *times, 1)
+    yield Comparison("the transformer's training step, against the stock model's", *times, 0.9)
 
 
 def in_jax() -> Iterator[Comparison]:

@@ -38,6 +38,13 @@ def _matmul() -> Any:
     return training(registered(plain_products.matmul), torch.matmul, leaves, [], True, False)
 
 
+def _dense_layer() -> Any:
+    _, randn = seeded()
+    leaves = [randn(1024, 256), randn(256, 512) / 16, randn(512)]
+    ours = registered(om.jit(lambda x, weights, bias: np.tanh(x @ weights + bias)))
+    return training(ours, lambda x, w, b: torch.addmm(b, x, w).tanh(), leaves, [], True, False)
+
+
 def _convolution(stride: int) -> Any:
     _, randn = seeded()
     leaves = [randn(4, 64, 56, 56), randn(64 * stride, 64, 3, 3), randn(64 * stride)]
@@ -76,6 +83,7 @@ AGAINST_PYTORCH = {
         for b in cases.WITH_GRADIENTS
     },
     "matmul, 512 x 1024 x 1024": (_matmul, 1.3),
+    "`np.tanh(x @ w + b)`, 1024 x 256 x 512": (_dense_layer, 1.3),
     "conv2d, 3 x 3, 64 channels": (partial(_convolution, 1), 1.3),
     "conv2d, stride 2": (partial(_convolution, 2), 1.3),
     "selective scan": (lambda: cases.selective_scan(True, without_rule(ops.selective_scan)), 0.35),

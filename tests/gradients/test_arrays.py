@@ -152,3 +152,14 @@ def test_complex_functions_on_the_axes_too(name):
     function = getattr(np, name)
     z = np.array([0.3 + 0.4j, 0.5j, 0.5 + 0.5j, 1.5 if name == "arccosh" else 0.5, -2 - 1j])
     assert_derivatives(om.jit(lambda x: function(x)), z, reference=function)  # noqa: PLW0108
+
+
+def test_the_slope_of_an_activation_is_computed_once_for_both_products():
+    layer = om.jit(lambda x, weights, bias: np.sin(x @ weights + bias))
+    x, weights, bias = GRID, random.normal(size=(6, 19)), random.normal(size=19)
+    result, pullback = om.vjp(layer, x, weights, bias)
+    slope = result * np.cos(x @ weights + bias)
+    expected = slope @ weights.T, x.T @ slope, slope.sum(0)
+    for found, wanted in zip(pullback(result), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-10)
+    assert "stores a factor that several products share" in pullback.explain(result)

@@ -33,6 +33,7 @@ _ARRAYS = [
     "b[...] = np.tanh(np.cumsum(a, 1) * 0.3)",
     "v[:] = np.sort(v + w) * 0.5",
     "a = np.tanh(a @ b.T @ x * 0.1)",
+    "b = np.sin(a @ np.outer(v, w) * 0.3 + v) * b",
     "s = np.tanh((a * b).sum() * 0.1)",
     "a[a > 0.21] *= 0.5",
     "b = np.where(a > 0.21, np.sqrt(a), b)",
