@@ -53,6 +53,7 @@ def for_either_mode(function: Function, wanted: list[Buffer]) -> None:
     _refuse(program.body, activity)
     _order_updates(program.body, activity)
     _rewrite_involved(program.body, activity, lambda s: _with_simple_reductions(s, activity))
+    _restate_shapes(program.body)
 
 
 def for_reverse_mode(function: Function, wanted: list[Buffer]) -> None:
@@ -74,6 +75,13 @@ def for_reverse_mode(function: Function, wanted: list[Buffer]) -> None:
     active = activity()
     opaque = {s for s in walks.walk(program.body) if not _is_involved(s, active)}
     program.body = Structurer(opaque).structured(program.body)
+    _restate_shapes(program.body)
+
+
+def _restate_shapes(body: Body) -> None:
+    """A rewrite may have replaced the values that a tensor's sizes were given in."""
+    for own in walks.find(body, nodes.Allocate):
+        own.buffer.shape = list(own.args)
 
 
 def _drop_temporaries(function: Function) -> None:
