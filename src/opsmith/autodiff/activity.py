@@ -49,6 +49,7 @@ def _flows(body: Body) -> Iterator[tuple[Node, Node]]:
                 yield from (
                     (a.buffer, b.buffer) for a in s.inputs for b in s.outputs if _both(a, b)
                 )
+                yield from ((x, b.buffer) for x in s.scalars for b in s.outputs if _both(b))
                 continue
             case nodes.Access():
                 yield from ((s.buffer, result) for result in s.results)

@@ -13,7 +13,7 @@ from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer
 from ..language.errors import Mistake
 from .canonical import hoist_allocations
-from .function import Function, make_local
+from .function import Copier, Function, allocation, copying, make_local
 
 
 def batched(function: Function, inputs: list[Buffer], count: Expr) -> Body:
@@ -36,6 +36,11 @@ def batched(function: Function, inputs: list[Buffer], count: Expr) -> Body:
     if launches := walks.find(inside, nodes.Launch):
         cause = "a batch cannot be one launch if it has a kernel"
         raise Mistake(cause, "Call it for each item.").at(launches[0].location)
+    for buffer in dict.fromkeys(own.buffer for own in walks.find(inside, nodes.Bulk)):
+        if buffer in function.outputs:  # A sort takes a whole tensor, so an item needs its own.
+            twin = allocation(buffer.name, buffer.type, "local", buffer.shape)
+            steps = Copier({}, {buffer: twin.buffer}).body(inside)
+            inside = [twin, *steps, *copying(twin.buffer, buffer)]
     for access in walks.find(inside, nodes.Access):
         if access.buffer in (*inputs, *function.outputs):
             indices, shape = access.element

@@ -31,7 +31,7 @@ from .function import Copier, Function, allocation, load, written
 from .known_loads import without_known_loads
 from .liveness import needed_for
 from .rehearsal import Measure, measured
-from .rules import Ruled
+from .rules import Ruled, without_rules
 from .slabs import accesses_of
 
 _REMEDY = "Give the operator a rule with @op.backward, or use om.stop_gradient."
@@ -45,6 +45,9 @@ class NeedsLoops(Mistake):
 def for_either_mode(function: Function, wanted: list[Buffer]) -> None:
     """Leaves only sums, and extremes of terms that are the same whenever they are computed."""
     program = function.program
+    if walks.find(program.body, Ruled):
+        varied = Activity(program.body, wanted, function.outputs)
+        without_rules(program.body, lambda call: call.is_exact and varied.among(call.scalars))
     scalarise_vectors(program)
     program.body = without_known_loads(program.body)
     remove_dead_code(program)
@@ -100,7 +103,7 @@ def _is_involved(statement: Statement, activity: Activity) -> bool:
 
 
 def _rewrite_involved(body: Body, activity: Activity, new: Callable[[Statement], Body]) -> None:
-    """As `walks.rewrite`."""
+    """Replaces each compound statement that a derivative passes through, innermost first."""
     done = Body()
     for statement in body:
         if not (statement.bodies and _is_involved(statement, activity)):
@@ -119,6 +122,11 @@ def _refuse(body: Body, activity: Activity) -> None:
         if expr.op == "bitcast" and expr in activity:
             cause = "a derivative cannot pass through the bits of a float"
             raise Mistake(cause, _REMEDY).at(expr.location)
+    for call in walks.find(body, Ruled):
+        if activity.among(call.scalars):
+            cause = f"the gradient rule of {call.name} gives nothing for a number that varies here"
+            remedy = "Pass the number as a tensor, or through om.stop_gradient."
+            raise Mistake(cause, remedy).at(call.location)
     ruled = set(walks.walk(walks.find(body, Ruled)))
     for atomic in walks.find(body, nodes.Atomic):
         if atomic not in ruled and ir.dependencies(atomic.results) & ir.dependencies(used):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..frontend.calls import run_definition, spelled_out
 from ..frontend.definition import Definition
@@ -34,6 +37,7 @@ from .ruled_calls import call_with_rule
 Place = tuple[int, int]  # of a parameter, and of an item of its value
 
 
+_BUFFERS = 1 << 16  # more than any call has tensors
 _BITS = 20  # of a receipt's masks. Any later tensor counts as read.
 
 
@@ -43,6 +47,7 @@ class Receipt(NamedTuple):
     outputs: int  # how many of the results are the operator's own
     read_inputs: int  # a bit for each tensor argument that the sweep reads
     read_outputs: int
+    captures: int = 0  # a checksum of the numbers that the operator read from Python
 
     def reads(self, position: int) -> bool:
         return position >= _BITS or bool(self.read_inputs >> position & 1)
@@ -121,9 +126,21 @@ class Derivation:
         raise NotImplementedError
 
     def reversed(self, t: Translator, values: Values) -> tuple[Outline, Reversal, list[int]]:
+        # A kept value may be a buffer's number, so a run and its pullback must number them alike.
+        t.tracer.buffer_count += -t.tracer.buffer_count % _BUFFERS
         outline, wanted = self.outlined(t, values)
         reversal = Reversal(outline.function, [outline.inputs[k] for k in wanted])
         return outline, reversal, wanted
+
+
+def _checksum(t: Translator) -> int:
+    """It leaves out any value whose text has an address, and so differs between processes."""
+    texts = (
+        f"{guard.name}={guard.value!r}"
+        for guard in t.captures.guards
+        if isinstance(guard.value, int | float | complex | str | tuple | np.generic)
+    )
+    return zlib.crc32(repr(sorted(x for x in texts if " at 0x" not in x)).encode()) % (1 << 16)
 
 
 def _own(values: Values, count: int) -> list[Any]:
@@ -165,7 +182,7 @@ def _require_kind(outline: Outline, view: View, primal: Buffer, what: str) -> No
 
 @dataclass(frozen=True)
 class Gradient(Derivation):
-    """`om.grad`. What is wanted follows from the values."""
+    """`om.grad`. It wants every item of the arguments at `argnums`, however many a call has."""
 
     argnums: int | tuple[int, ...] = 0
     has_aux: bool = False
@@ -229,7 +246,7 @@ class Run(Derivation):
         explain(reversal, run)
         tensors = [own for k, own in outline.inputs.items() if isinstance(outline.values[k], View)]
         masks = Receipt.mask(tensors, reversal.read), Receipt.mask(outputs, set(kept))
-        receipt = empty((0, len(outputs), *masks), DTYPES[BOOL])
+        receipt = empty((0, len(outputs), *masks, _checksum(t)), DTYPES[BOOL])
         return outline.restored(views[: len(outputs)]), tuple(views[len(outputs) :]), receipt
 
 
@@ -237,16 +254,20 @@ class Run(Derivation):
 class Pullback(Derivation):
     """Its own parameters are what a `Run` kept, and the cotangents of the outputs at `given`.
 
-    What was kept starts with the outputs that the receipt names. Given nothing, it repeats the run.
+    What was kept starts with the outputs that the receipt names, and ends with the receipt.
+    Given nothing, it repeats the run.
     """
 
     given: tuple[int, ...] = ()
 
     def derive(self, t: Translator, values: Values) -> Any:
-        (handed, cotangents), (outline, reversal, wanted) = (
-            _own(values, 2),
-            self.reversed(t, values),
-        )
+        outline, reversal, wanted = self.reversed(t, values)
+        handed, cotangents = _own(values, 2)
+        if handed:
+            *handed, receipt = handed
+            message = "a value that {} reads from Python has changed since its forward call"
+            is_same = truth(receipt.shape[-1] == _checksum(t))
+            require(is_same, RuntimeError, message, self.base.name)
         given = dict(zip(self.given, cotangents, strict=True))
         body, gradients = reversal.backward(_cotangents(outline, given))
         left, kept, outputs = reversal.left_for(body), reversal.kept or [], reversal.outputs

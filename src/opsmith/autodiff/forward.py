@@ -20,7 +20,7 @@ from .sweep import is_tie
 
 def with_tangents(function: Function, given: dict[Buffer, Buffer]) -> list[Buffer]:
     """Extends the function, from the tangents of some inputs. Gives those of its outputs."""
-    without_rules(function.program.body, only_exact=True)
+    without_rules(function.program.body, lambda call: call.is_exact)
     for_either_mode(function, list(given))
     program, results = function.program, []
     tangents = _Tangents(Activity(program.body, given, function.outputs), dict(given))

@@ -28,7 +28,7 @@ from .inversion import Axes, inverted
 from .liveness import needed_for
 from .terms import Term
 
-_MOST_REPEATED = 400  # instructions, of the terms that several neighbours would each compute
+_MOST_REPEATED = 1600  # instructions, of the terms that several neighbours would each compute
 
 
 def extract_gathers(body: Body) -> None:
@@ -61,7 +61,7 @@ def _extracted(loop: nodes.Foreach, own: list[nodes.Accumulate], facts: Facts) -
             continue
         steps = ir.operations(x for term in group for x in term.site.access.values)
         is_wanted = inversion.is_shifted or all(term.is_product for term in group)
-        is_cheap = len(group) == 1 or cost(steps) * len(group) <= _MOST_REPEATED * 4
+        is_cheap = len(group) == 1 or cost(steps) * len(group) <= _MOST_REPEATED
         meet = Precedence([loop], trusts_foreach=False)
         accesses = [term.site.access for term in group]
         if not (is_wanted and is_cheap and meet.may_collide(accesses)):

@@ -24,7 +24,7 @@ from ..language.errors import Lesson, Mistake, ReadOnly
 from ..language.memory import copy_into, empty, empty_like
 from ..language.number import Number, as_number, is_number, weak
 from ..language.tensor import View, size_exprs
-from .function import Function, make_local
+from .function import Function, make_local, zeroing
 from .liveness import needed_for
 from .rehearsal import bound_arrays
 from .rules import Input, Ruled, without_rules
@@ -84,7 +84,6 @@ class Outline:
                 given[position] = _as_number(view, value)
             elif position in self._mutable:
                 given[position] = replace(copy_into(empty_like(view), view), name=view.name)
-        self.updated = [given[position] for position in sorted(self._mutable)]
         try:
             with suppress(Unreachable):
                 self.result = spelled_out(available(run(given)))
@@ -128,10 +127,12 @@ class Outline:
         views = {b: _direct(view, b in reshaped) for b, view in self.views.items() if b in used}
         splicer = _Splicer(outer, views)
         copy = splicer.body(body)
-        for own in copy:
+        for own in list(copy):
             if isinstance(own, nodes.Allocate) and not own.buffer.grows:
                 is_result = any(own.buffer is splicer.buffer(result) for result in results)
                 if is_result or not own.buffer.has_fixed_size or own.buffer.role == "output":
+                    if own.zeroed and own.buffer.role == "local":
+                        copy[(after := copy.index(own) + 1) : after] = zeroing(own.buffer)
                     own.buffer.role = "workspace"
         make_local([own for own in copy if own.bodies])
         outer.body += make_local(copy) if outer.constructs else copy

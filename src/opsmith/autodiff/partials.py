@@ -48,6 +48,11 @@ def _unless_zero(divisor: Expr, dividend: Expr) -> Expr:
     return select(divisor.eq(0), 0, dividend / divisor)
 
 
+def _over_squared_length(a: Expr, b: Expr) -> tuple[Expr, ...]:
+    length = apply("hypot", a, b)  # Its square might overflow.
+    return tuple(_unless_zero(length, _unless_zero(length, x)) for x in (a, b))
+
+
 # Each takes the result and then the operands.
 _FACTORS: dict[str, Callable[..., tuple[Expr | float | None, ...]]] = {
     "add": lambda *_: (1, 1),
@@ -64,7 +69,7 @@ _FACTORS: dict[str, Callable[..., tuple[Expr | float | None, ...]]] = {
     ),
     "abs": lambda _, x: (_sign(x),),
     "copysign": lambda _, a, b: (_sign(a) * apply("copysign", 1, b), None),
-    "fmod": lambda _, a, b: (1, -apply("trunc", a / b)),
+    "fmod": lambda y, a, b: (1, -apply("round", (a - y) / b)),
     "sqrt": lambda y, _: (0.5 / y,),
     "cbrt": lambda y, _: (1 / (3 * y * y),),
     "hypot": lambda y, a, b: (_unless_zero(y, a), _unless_zero(y, b)),
@@ -85,7 +90,7 @@ _FACTORS: dict[str, Callable[..., tuple[Expr | float | None, ...]]] = {
     "asin": lambda _, x: (1 / apply("sqrt", (1 - x) * (1 + x)),),
     "acos": lambda _, x: (-1 / apply("sqrt", (1 - x) * (1 + x)),),
     "atan": lambda _, x: (1 / (1 + x * x),),
-    "atan2": lambda _, a, b: (_unless_zero(a * a + b * b, b), _unless_zero(a * a + b * b, -a)),
+    "atan2": lambda _, a, b: _over_squared_length(b, -a),
     "sinh": lambda _, x: (apply("cosh", x),),
     "cosh": lambda _, x: (apply("sinh", x),),
     "tanh": lambda y, _: (1 - y * y,),

@@ -19,6 +19,7 @@ from .rules import Ruled
 from .slabs import Slab
 from .tapes import Tape, Tapes
 
+_LONGEST_GUESS = 1024  # A greater constant bound may be far from the size, which is then measured.
 _IMPOSSIBLE = 1 << 56  # elements, for which there is never room
 
 
@@ -165,7 +166,10 @@ def _bound(extent: Expr, around: list[Axis], changing: int) -> Expr | None:
             return None
         if found.depends & axis.counter.depends:
             found = greatest(found, [axis], axis.counter.depends)
-    return None if found is None or found.depends & changing else found
+    if found is None or found.depends & changing:
+        return None
+    is_only_a_limit = found is not extent and found.is_const and found.value > _LONGEST_GUESS
+    return None if is_only_a_limit else found
 
 
 class _Trial(Replay):

@@ -57,7 +57,8 @@ class Reversal:
             return Buffer(0, "cotangent", outputs[k].type, "input", shape), []
 
         self.sweep, gradients = self._sweep(any_cotangent)[0]
-        self.read = read_by(self.run_for(gradients, self.sweep))  # even if it makes the run again
+        # A pullback that must repeat the run also reads what the run does.
+        self.read = read_by(self.run_for(gradients, self.sweep))
 
     def _sweep(self, cotangent: Cotangent) -> tuple[Backward, Shadows]:
         function, replay = self.function, Replay(self.tapes, 1, self._run)

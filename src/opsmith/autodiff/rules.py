@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..ir import expr as ir
 from ..ir import nodes, walks
 from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer
@@ -38,6 +40,14 @@ class Ruled(nodes.Call):
     def outputs(self) -> list[Output]:
         return [statement for statement in self.bodies[0] if isinstance(statement, Output)]
 
+    @property
+    def scalars(self) -> list[Expr]:
+        """The floats that the body takes from outside. The rule gives them no gradient."""
+        inner, roots = walks.bound_in(self), walks.arguments(self.bodies[0])
+        steps = ir.operations(roots, skip=lambda x: not x.depends & inner)
+        values = dict.fromkeys([*roots, *(x for step in steps for x in step.args)])
+        return [x for x in values if x.type.is_float and not (x.is_const or x.depends & inner)]
+
     def applied(self, values: list[Expr], tensors: list[Buffer]) -> tuple[Body, list[Buffer]]:
         """A copy of the rule, and the tensors that it gives."""
         copier = Copier(
@@ -48,9 +58,9 @@ class Ruled(nodes.Call):
         return body, list(map(copier.buffer, self.rule.outputs))
 
 
-def without_rules(body: Body, only_exact: bool = False) -> None:
+def without_rules(body: Body, chosen: Callable[[Ruled], bool] = lambda _: True) -> None:
     def inlined(call: nodes.Statement) -> Body:
-        if not isinstance(call, Ruled) or (only_exact and not call.is_exact):
+        if not (isinstance(call, Ruled) and chosen(call)):
             return [call]
         return [own for own in call.bodies[0] if not isinstance(own, Input | Output)]
 

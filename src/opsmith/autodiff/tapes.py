@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..analysis.accesses import Site, sites
 from ..analysis.precedence import Precedence
@@ -40,7 +40,6 @@ class Tape:
     loops: tuple[Statement, ...]
     slab: Slab | None = None
     source: Buffer | None = None  # the tensor whose old elements it has
-    readers: list[Statement] = field(default_factory=list)
 
     @property
     def start(self) -> Statement:

@@ -48,7 +48,7 @@ class Derivatives:
         *results, empty = self._call("Run", (), values)
         receipt = Receipt(*empty.shape[1:])
         outputs, extra = results[: receipt.outputs], results[receipt.outputs :]
-        return outputs, receipt.saved_among(outputs) + extra, receipt.reads
+        return outputs, [*receipt.saved_among(outputs), *extra, empty], receipt.reads
 
     def pull(self, values: Values, kept: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         """Each output has a cotangent or None. If nothing was kept, it makes the run again."""

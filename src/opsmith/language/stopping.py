@@ -10,7 +10,9 @@ from ..ir.types import Kind
 from .array_operators import ArrayOperators
 from .arrays.broadcasting import mapped
 from .arrays.core import as_array
+from .errors import Mistake
 from .gradients import as_if
+from .loops import ListOfRows
 from .number import Number
 from .vector import Vector, in_each_lane
 
@@ -19,6 +21,12 @@ def stop_gradient(value: Any) -> Any:
     """A number, or a copy of an array, that a derivative takes for a constant."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(stop_gradient, value))
+    if isinstance(value, list):
+        return list(map(stop_gradient, value))
+    if isinstance(value, dict):
+        return {key: stop_gradient(item) for key, item in value.items()}
+    if isinstance(value, ListOfRows):
+        raise Mistake("om.stop_gradient cannot take a list of run-time length", "Stack it first.")
     if isinstance(value, ArrayOperators):
         stopped = mapped(stop_gradient, value.type, value)
         return stopped if value.ndim else as_array(stopped, value.type)

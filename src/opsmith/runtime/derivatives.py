@@ -141,12 +141,15 @@ class _Call:
 
     def __init__(self, op: Operator, values: Sequence[Any], args: Sequence[Any]) -> None:
         self.op, self.values, self.args = op, list(values), args
-        parameters = definition_for(op, "").parameters
+        definition = definition_for(op, "")
+        parameters, rule = definition.parameters, definition.rule
+        has_scalars = rule is None or getattr(rule, "is_exact", False)
         places = [(k, n) for k, own in enumerate(values) for n in range(len(items_of(own)))]
         self.places: dict[int, Place] = {}  # of those that have derivatives, by their positions
         for position, (item, (k, n)) in enumerate(zip(items_of(args), places, strict=False)):
             is_real = parameters[k].kind == "scalar" and parameters[k].type.kind.value >= 2
-            if is_real or (parameters[k].kind.startswith("tensor") and _is_inexact(item)):
+            is_tensor = parameters[k].kind.startswith("tensor")
+            if (is_real and has_scalars) or (is_tensor and _is_inexact(item)):
                 self.places[position] = k, n
         self.wanted = tuple(self.places.values())
 
@@ -188,7 +191,11 @@ class Pullback:
         run = derived(call.op, "Run", call.wanted)
         self.result, extra, empty = run(*call.values, **placement)
         receipt = derivations().Receipt(*empty.shape[1:])
-        self._kept = [*map(_own_copy, receipt.saved_among([*flattened(self.result)])), *extra]
+        self._kept = [
+            *map(_own_copy, receipt.saved_among([*flattened(self.result)])),
+            *extra,
+            empty,
+        ]
         tensors = iter(range(len(items_of(call.values))))
 
         def saved(value: Any) -> Any:
@@ -270,6 +277,10 @@ def jvp(
             raise TypeError(f"om.jvp has {len(own)} tangents for a primal of {count} items")
 
     def pushed(call: _Call) -> Any:
+        for position, tangent in enumerate(given):
+            if position not in call.places and _is_inexact(tangent):
+                problem = f"has no derivative along primal {position}, so its tangent must be None"
+                raise TypeError(f"om.jvp: {op.name} {problem}")
         moving = [position for position in call.places if given[position] is not None]
         own = derived(call.op, "Pushforward", tuple(map(call.places.get, moving)), False, True)
         tensors = [_as_tensor(float(x) if type(x := given[k]) is int else x) for k in moving]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -56,6 +57,9 @@ def gradients_of(
         return _by_rule(op, args, keywords, tensors, random)
     if op._differentiable() is None:
         return None
+    placement = {name: value for name, value in keywords.items() if name == "device"}
+    call = inspect.signature(op).bind(*args, **{k: keywords[k] for k in {*keywords} - {*placement}})
+    args, keywords = call.args, call.kwargs | placement
     try:
         result, pullback = vjp(op, *args, **keywords)
         weights = [

@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.types import BOOL, I64, Kind, Type
 from .. import maths
 from ..dtypes import DTYPES, finfo
-from ..machine import require
+from ..machine import differentiates, require
 from ..number import Number, are_python, as_number, is_literal, known_integer, truth
 from ..tensor import View
 from .assignment import into
@@ -95,8 +95,16 @@ def clip(
     result = cast(result, type) if are_python(result) else result
     for ufunc, *given in (np.maximum, a_min, min), (np.minimum, a_max, max):
         for limit in (operand(each) for each in given if each is not None):
-            result = apply(ufunc, result, _within(type, limit, is_lower=ufunc is np.maximum))
+            before = result
+            result = apply(ufunc, before, _within(type, limit, is_lower=ufunc is np.maximum))
+            if differentiates() and type_in(result).is_float:
+                result = mapped(_unless_equal, type_in(result), result, before)
     return into(out, copied(result) if result is a and isinstance(a, View) else result)
+
+
+def _unless_equal(clipped: Any, before: Any) -> Any:
+    """A value at a limit keeps its whole gradient, as in PyTorch's clamp."""
+    return maths.where(clipped == before, cast(before, clipped.type), clipped)
 
 
 def _within(type: Type, limit: Any, is_lower: bool) -> Any:

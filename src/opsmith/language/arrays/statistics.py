@@ -12,7 +12,7 @@ from ...ir.types import F64, Kind, Type
 from .. import maths
 from ..dtypes import DTYPES
 from ..errors import Mistake
-from ..machine import require
+from ..machine import differentiates, require
 from ..number import Number, as_number, truth
 from ..tensor import View
 from .assignment import into
@@ -95,7 +95,7 @@ def _spread(
 
     total = terms.with_array(squares).combined("sum", type.computed_as)
     variance = _divided(total, mapped(freedom, F64, terms.count()), type)
-    return into(out, apply(np.sqrt, variance) if takes_root else variance)
+    return into(out, _root(variance) if takes_root else variance)
 
 
 mean = implements("mean", "mean")(partial(_mean, False))
@@ -161,18 +161,22 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any
     array = as_array(array, F64) if array.type.kind <= Kind.INT else array
     type, order = array.type.component, as_number(ord).known("the order of a norm")
     if order == 2:
-        return apply(
-            np.sqrt, sum_of(mapped(_squared_magnitude, type, array), axis, keepdims=keepdims)
-        )
+        return _root(sum_of(mapped(_squared_magnitude, type, array), axis, keepdims=keepdims))
     sizes = apply(np.absolute, array)
     if math.isinf(order):
         initial = 0 if order > 0 else None
         return (max_of if order > 0 else min_of)(sizes, axis, None, keepdims, initial)
     if order == 0:
         return sum_of(apply(np.not_equal, sizes, 0), axis, DTYPES[type], keepdims=keepdims)
-    return apply(
-        np.power, sum_of(apply(np.power, sizes, order), axis, keepdims=keepdims), 1 / order
-    )
+    return _root(sum_of(apply(np.power, sizes, order), axis, keepdims=keepdims), order)
+
+
+def _root(total: Any, order: float = 2) -> Any:
+    """Its derivative is 0 at 0, as that of PyTorch's norms is."""
+    root = apply(np.sqrt, total) if order == 2 else apply(np.power, total, 1 / order)
+    if not differentiates():
+        return root
+    return mapped(lambda own: maths.where(own == 0, 0, own), type_in(root), root)
 
 
 @implements("linalg.norm")
