@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.differences import assert_derivatives
 
 import opsmith as om
-from opsmith import library
+from opsmith.library.gradients.fitting import rule_of
 from opsmith.torch import register
 
 pytestmark = pytest.mark.cpu
@@ -53,8 +53,13 @@ def test_a_number_that_varies_cannot_pass_through_a_rule():
         om.jvp(scale, (X, 2.0), (None, 1.0))
 
 
-def test_a_number_of_a_library_operator_has_a_gradient():
-    assert_derivatives(om.jit(lambda x, scale: library.attention(x, x, x, scale=scale)), X, 0.3)
+def test_a_number_that_varies_takes_the_body_in_place_of_a_rule_like_the_librarys():
+    @om.op
+    def scale(x: om.Tensor, by: float):
+        return x * by
+
+    rule_of(scale, serves_callers=True)(lambda grad, x, by: grad * by)
+    assert_derivatives(om.jit(lambda x: scale(x, x[0, 0])), X)
 
 
 def test_a_captured_number_may_not_change_before_the_pullback():
