@@ -129,3 +129,32 @@ def test_check_op_checks_a_tensor_that_is_passed_by_keyword():
     halved = om.jit(lambda a: a * om.stop_gradient(a))
     with pytest.raises(AssertionError, match="finite differences"):
         om.testing.check_op(halved, lambda a: a * a, a=X, vary_shapes=False, vary_values=False)
+
+
+def test_a_gradient_is_made_inside_an_operator():
+    cube = om.jit(lambda x: (x**3).sum())
+    adapted = om.jit(lambda x: cube(x - 0.1 * om.grad(cube)(x)))
+    assert_allclose(om.grad(adapted)(X), 3 * (X - 0.3 * X**2) ** 2 * (1 - 0.6 * X))
+    with pytest.raises(om.CompileError, match=r"om\.vjp cannot be called inside an operator"):
+        om.jit(lambda x: om.vjp(cube, x)[0])(X)
+
+
+def test_an_infinite_cost_has_no_tangent():
+    soft = om.jit(lambda costs, heat: -heat * np.log(np.exp(-costs / heat).sum()))
+    padded, plain = (np.array(costs) for costs in ([1, np.inf, 2], [1.0, 2]))
+    assert_allclose(om.jvp(soft, (padded, 0.5), (None, 1.0))[1], om.grad(soft, 1)(plain, 0.5))
+
+
+def test_a_loop_whose_length_and_steps_depend_on_its_state():
+    @om.jit
+    def adaptive(y):
+        time, step = 0.0, 0.1
+        while time < 1:
+            slope = np.array([y[1], -y[0]])
+            error = step * np.linalg.norm(slope)
+            if error < 0.2:
+                y, time = y + step * slope, time + step
+            step *= 0.19 / error
+        return y
+
+    assert_derivatives(adaptive, np.array([0.3, 0.5]))

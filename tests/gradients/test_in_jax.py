@@ -67,3 +67,11 @@ def test_complex_numbers_follow_jax():
 def test_a_late_result_that_is_padded():
     positives = register(om.jit(lambda x: x[x > 0] ** 2), size=20)
     np.testing.assert_allclose(jax.grad(lambda w: positives(w).sum())(W), 2 * W * (W > 0))
+
+
+def test_positions_are_not_kept_where_jax_would_narrow_them():
+    ranked = register(om.jit(lambda x, weights: np.sort(x) @ weights))
+    rows, weights = np.float32([[3, 1, 2], [0, 5, 4]]), np.float32([1, 2, 3])
+    with jax.enable_x64(False):
+        found = jax.vmap(jax.grad(ranked), (0, None))(rows, weights)
+    assert found.tolist() == [[3, 1, 2], [1, 3, 2]]

@@ -73,7 +73,7 @@ def saved_by(function, *args):
         lambda x: shapes.append(x.shape) or x, lambda x: x
     ):
         function(*args)
-    return [tuple(shape) for shape in shapes]
+    return [tuple(shape) for shape in shapes if shape.numel()]
 
 
 def test_only_what_the_gradient_reads_is_saved():

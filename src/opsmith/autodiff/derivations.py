@@ -38,7 +38,7 @@ Place = tuple[int, int]  # of a parameter, and of an item of its value
 
 
 _BUFFERS = 1 << 16  # more than any call has tensors
-_BITS = 20  # of a receipt's masks. Any later tensor counts as read.
+_BITS = 16  # of a receipt's masks. Any later tensor counts as read.
 
 
 class Receipt(NamedTuple):
@@ -194,9 +194,8 @@ class Gradient(Derivation):
         for k in chosen:
             for item in items_of(arguments[k]):
                 if not is_inexact(item):
-                    problem = (
-                        f"`{names[k]}` must have a float or complex dtype, not {describe(item)}"
-                    )
+                    given = item.type if isinstance(item, View) else describe(item)
+                    problem = f"`{names[k]}` must have a float or complex dtype, not {given}"
                     raise TypeError(f"{t.tracer.program.name}: {problem}")
         places = tuple((k, n) for k in chosen for n in range(len(items_of(arguments[k]))))
         outline, reversal, _ = Derivation(self.base, places).reversed(t, values)
@@ -223,10 +222,13 @@ class Gradient(Derivation):
         value = result[0] if self.has_aux else result
         is_scalar = is_number(value) or (isinstance(value, View) and not value.ndim)
         if not (is_scalar and as_dtype(value).kind == "f"):
-            raise TypeError(
-                f"a gradient needs one real float, and {name} gives {describe(value)}. Sum it in "
-                "a function of your own, or use om.vjp"
-            )
+            remedy = "Sum it in a function of your own, or use om.vjp"
+            if isinstance(value, tuple) and len(value) == 2 and not self.has_aux:
+                remedy = "If the second item is only to be passed on, use has_aux=True"
+            elif is_scalar and as_dtype(value).kind == "c":
+                remedy = "Return its real part or its magnitude"
+            given = describe(value) + (f" of rank {value.ndim}" if isinstance(value, View) else "")
+            raise TypeError(f"a gradient needs one real float, and {name} gives {given}. {remedy}")
         return value
 
 
@@ -238,9 +240,13 @@ def as_dtype(value: Any) -> Any:
 class Run(Derivation):
     """Gives the result, the tensors that a `Pullback` must be given, and a `Receipt`."""
 
+    widest: int = 8  # bytes, in a number that the caller can hold. A wider one is not kept.
+
     def derive(self, t: Translator, values: Values) -> Any:
         outline, reversal, _ = self.reversed(t, values)
         outputs, kept = reversal.outputs, reversal.kept or []
+        if any(buffer.type.component.size > self.widest for buffer in kept):
+            kept = []
         extra = [buffer for buffer in kept if buffer not in outputs]
         views = outline.splice(run := reversal.run_for(outputs + extra), outputs + extra)
         explain(reversal, run)

@@ -13,7 +13,7 @@ from ..language.errors import Mistake
 from .activity import Activity, reductions_of
 from .canonical import for_either_mode
 from .function import Function, allocation, copying, zeroing
-from .partials import partials, scaled
+from .partials import partials, scaled, unless_ignored
 from .rules import Ruled, without_rules
 from .sweep import is_tie
 
@@ -47,7 +47,10 @@ class _Tangents:
             total, type = None, expr.type.computed_as
             for operand, factor, guard, may_blow_up in partials(expr):
                 if operand in self.activity:
-                    term = scaled(ir.cast(self.known[operand], type), factor, may_blow_up)
+                    change = ir.cast(self.known[operand], type)
+                    if may_blow_up:  # A flat function stays flat, even at an infinite operand.
+                        change = unless_ignored(change, factor)
+                    term = scaled(change, factor, may_blow_up)
                     term = ir.select(guard, term, 0)
                     total = term if total is None else total + term
             assert total is not None

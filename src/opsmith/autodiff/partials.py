@@ -149,5 +149,10 @@ def scaled(change: Expr, factor: Expr, keeps_zero: bool) -> Expr:
     if factor.equals(-1):
         return -change
     if keeps_zero and not (change.is_const and change.value):
-        factor = select(change.ne(0) | (abs(factor) < math.inf), factor, 0)
+        factor = unless_ignored(factor, change)
     return change * factor
+
+
+def unless_ignored(value: Expr, weight: Expr) -> Expr:
+    """The value, or 0 if it is infinite or NaN and its weight is 0."""
+    return select(weight.ne(0) | (abs(value) < math.inf), value, 0)

@@ -41,11 +41,13 @@ class Derivatives:
         operator = derived(self._operator, kind, self._wanted, True, *options)
         return list(self._launch(operator, [*values, *self._hidden, *map(list, own)]))
 
-    def run(self, values: Values) -> tuple[list[Any], list[Any], Callable[[int], bool]]:
+    def run(
+        self, values: Values, widest: int = 8
+    ) -> tuple[list[Any], list[Any], Callable[[int], bool]]:
         """Gives the outputs, what `pull` must be given, and which of the tensors that reads."""
         from ..autodiff.derivations import Receipt
 
-        *results, empty = self._call("Run", (), values)
+        *results, empty = self._call("Run", (widest,), values)
         receipt = Receipt(*empty.shape[1:])
         outputs, extra = results[: receipt.outputs], results[receipt.outputs :]
         return outputs, [*receipt.saved_among(outputs), *extra, empty], receipt.reads

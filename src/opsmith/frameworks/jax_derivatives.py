@@ -119,7 +119,9 @@ def with_derivatives(
         known = [*tensors, *scalars]
         derivatives = Derivatives(operator, values_of(known), wanted, launch)
         try:
-            outputs, kept, _ = derivatives.run(values_of(known))
+            outputs, kept, _ = derivatives.run(
+                values_of(known), jax.dtypes.canonicalize_dtype(np.float64).itemsize
+            )
         except CompileError as error:
             raise NotImplementedError(str(error)) from None
         moving, count = (

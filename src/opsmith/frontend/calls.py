@@ -109,6 +109,10 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
     if isinstance(function, MethodType):
         return _apply(t, node, function.__func__, [function.__self__, *args], keywords)
     if isinstance(function, FunctionType):
+        if vars(function).get("_runs_while_compiling"):
+            return natively(function, *args, **keywords)
+        if remedy := vars(function).get("_instead"):
+            raise Mistake(f"om.{function.__name__} cannot be called inside an operator", remedy)
         t.captures.function(function)
         function = closure_of(function)
     if isinstance(function, Closure):

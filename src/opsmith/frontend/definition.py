@@ -9,7 +9,7 @@ from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from ..language.parameters import COMPILE_TIME
 from ..language.tensor import MutableTensor, Tensor
 from .annotations import annotation_later, annotations_now, signature_of
 from .source import Source, source_file, source_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 RESERVED = ("out", "device", "stream")
 NO_DEFAULT = inspect.Parameter.empty
@@ -268,3 +270,19 @@ def const_value(value: Any, expected: Any) -> Any:
         elif isinstance(value, kind):
             return value
     raise TypeError
+
+
+def runs_while_compiling(function: Function) -> Function:
+    """Marks a function of operators and constants. Compiled code uses what it gives."""
+    function.__dict__["_runs_while_compiling"] = True
+    return function
+
+
+def only_outside(remedy: str) -> Callable[[Function], Function]:
+    """Marks a function that compiled code cannot call."""
+
+    def mark(function: Function) -> Function:
+        function.__dict__["_instead"] = remedy
+        return function
+
+    return mark

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..forks import COMPILER_LOCK
-from ..frontend.definition import NO_DEFAULT, Definition, Parameter
+from ..frontend.definition import (
+    NO_DEFAULT,
+    Definition,
+    Parameter,
+    only_outside,
+    runs_while_compiling,
+)
 from ..frontend.results import flattened, items_of, rebuilt
 from ..language.dtypes import find_dtype
 from ..language.tensor import Tensor
@@ -26,8 +31,6 @@ from .python_operator import PythonOperator
 
 if TYPE_CHECKING:
     from ..autodiff.derivations import Derivation, Place
-
-_lock = threading.RLock()
 
 
 def derivations() -> Any:
@@ -78,16 +81,25 @@ def _operator(kind: type[PythonOperator], definition: Definition) -> PythonOpera
 _OWN = {"Run": (), "Pullback": ("kept", "cotangents"), "Pushforward": ("tangents",), "Batch": ()}
 
 
+def _made_once(op: Operator, key: Any, make: Callable[[], PythonOperator]) -> PythonOperator:
+    """It lives as long as `op` does."""
+    known: dict[Any, PythonOperator] = vars(op).setdefault("_derived", {})
+    if key not in known:
+        with COMPILER_LOCK:
+            known[key] = known.get(key) or make()
+    return known[key]
+
+
 def derived(op: Operator, kind: str, *options: Any) -> PythonOperator:
-    """The operator of a derivation, which is named by its class. It lives as long as `op` does."""
-    with _lock:
-        known = vars(op).setdefault("_derived", {})
-        if (key := (kind, options)) not in known:
-            derivation = getattr(derivations(), kind)(definition_for(op, kind), *options)
-            known[key] = _operator(PythonOperator, _derived(derivation, kind.lower(), _OWN[kind]))
-            known[key]._origin = functools.partial(derived, op, kind, *options)
-        found: PythonOperator = known[key]
-        return found
+    """The operator of a derivation, which is named by its class."""
+
+    def make() -> PythonOperator:
+        derivation = getattr(derivations(), kind)(definition_for(op, kind), *options)
+        made = _operator(PythonOperator, _derived(derivation, kind.lower(), _OWN[kind]))
+        made._origin = functools.partial(derived, op, kind, *options)
+        return made
+
+    return _made_once(op, (kind, options), make)
 
 
 def _gradient(function: str, op: Any, argnums: Any, has_aux: bool, gives_value: bool) -> Operator:
@@ -103,17 +115,18 @@ def _gradient(function: str, op: Any, argnums: Any, has_aux: bool, gives_value: 
     if len(set(positions)) < len(positions):
         raise ValueError(f"{function}: argnums= names a parameter twice, in {argnums!r}")
     argnums = positions if chosen is argnums else positions[0]
-    with _lock:
-        known = vars(op).setdefault("_derived", {})
-        if (key := (argnums, bool(has_aux), gives_value)) not in known:
-            derivation = derivations().Gradient(base, (), False, *key)
-            definition = _derived(derivation, function[3:], None)
-            known[key] = _operator(InferredOperator if base.infers else PythonOperator, definition)
-            known[key]._origin = functools.partial(_gradient, function, op, *key)
-        found: Operator = known[key]
-        return found
+    key = argnums, bool(has_aux), gives_value
+
+    def make() -> PythonOperator:
+        definition = _derived(derivations().Gradient(base, (), False, *key), function[3:], None)
+        made = _operator(InferredOperator if base.infers else PythonOperator, definition)
+        made._origin = functools.partial(_gradient, function, op, *key)
+        return made
+
+    return _made_once(op, key, make)
 
 
+@runs_while_compiling
 def grad(op: Operator, /, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Operator:
     """An operator that gives the gradient of `op`'s one number, for the arguments at `argnums`.
 
@@ -122,6 +135,7 @@ def grad(op: Operator, /, argnums: int | Sequence[int] = 0, has_aux: bool = Fals
     return _gradient("om.grad", op, argnums, has_aux, False)
 
 
+@runs_while_compiling
 def value_and_grad(
     op: Operator, /, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Operator:
@@ -219,7 +233,9 @@ class Pullback:
         tensors = [_as_tensor(float(x) if type(x) is int else x) for x in used.values()]
         return op, [*self._call.values, self._kept, tensors]
 
-    def __call__(self, cotangents: Any, /) -> tuple[Any, ...]:
+    def __call__(self, cotangents: Any, /, *others: Any) -> tuple[Any, ...]:
+        if others:
+            raise TypeError("a pullback takes the cotangents of several results as one tuple")
         op, values = self._bound(cotangents)
         found = dict(zip(self._call.places, op(*values, **self._placement), strict=True))
         leaves = (found.get(position) for position in range(len(items_of(self._call.args))))
@@ -252,6 +268,7 @@ def _copy(x: Tensor) -> Any:
 _copy._is_listed = False
 
 
+@only_outside("Use om.grad of the sum of the result times its cotangent.")
 def vjp(
     op: Operator, /, *args: Any, **keywords: Any
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -261,6 +278,7 @@ def vjp(
     return pullback.result, pullback
 
 
+@only_outside("Call it from Python, and pass its result in.")
 def jvp(
     op: Operator, primals: Sequence[Any], tangents: Sequence[Any], /, **keywords: Any
 ) -> tuple[Any, Any]:

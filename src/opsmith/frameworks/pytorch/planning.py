@@ -34,6 +34,8 @@ def require_tensors(name: str, tensors: list[Any]) -> None:
         if not isinstance(tensor, torch.Tensor):
             kind = type(tensor)
             given = f"{kind.__module__}.{kind.__name__}" if is_tensor(tensor) else shown(tensor)
+            if isinstance(tensor, int | float):
+                given += f". Annotate a parameter that takes a number as `{kind.__name__}`"
             raise TypeError(f"{name}: expected a torch.Tensor, got {given}")
         if tensor.is_nested:
             raise TypeError(f"{name}: operators do not take nested tensors")
