@@ -37,8 +37,8 @@ struct Variant {
   std::vector<Guard> guards;
   std::vector<std::pair<int, int>> in_place;  // an input and a written tensor that may be one
   bool returns_tuple = false;
-  bool restores = false;  // Its method `restored` then makes the result of the outputs.
-  bool is_foreign = false;       // then it serves any arguments
+  bool restores = false;    // Its method `restored` then makes the result of the outputs.
+  bool is_foreign = false;  // then it serves any arguments
 
   bool matches(const Call &call) const;
   bool is_current() const;

@@ -34,7 +34,8 @@ inline void *late_output(opsmith_allocator allocator, int position, const opsmit
   fill_contiguous_strides(planned.rank, shape, strides);
   opsmith_layout layout{planned.dtype, planned.rank, shape, strides};
   void *address = nullptr;
-  if (allocator.function && !allocator.function(allocator.data, position, &layout, &address)) return address;
+  if (allocator.function && !allocator.function(allocator.data, position, &layout, &address))
+    return address;
   throw Refusal(OPSMITH_NO_MEMORY, "cannot allocate a result of shape " + shape_text(layout));
 }
 
