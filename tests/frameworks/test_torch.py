@@ -179,7 +179,7 @@ def test_export_saving_and_copying():
 
 
 def test_a_missing_gradient_raises_only_when_it_is_asked_for(compiled, builder):
-    x, own = torch.tensor([1.0, 3.0], requires_grad=True), builder("own").load()
+    x, own = torch.tensor([1.0, 3.0]).double().requires_grad_(), builder("own").load()
     for operator, expected, cause in [
         (register(ours.from_bits), [2, 6], "bitcast"),
         (register(own.reversed), [3, 1], "reversed has no gradient rule"),

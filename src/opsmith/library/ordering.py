@@ -83,7 +83,7 @@ def sample(
         raise ValueError(f"cannot sample with {top_k=}, {top_p=} and {temperature=}")
     if not np.all(np.greater_equal(uniform, 0) & np.less(uniform, 1)):
         raise ValueError("sample takes uniform numbers from 0 up to 1")
-    if not np.isfinite(logits.max(-1)).all():
+    if not np.all(np.isfinite(logits.max(-1))):
         raise ValueError("each line of logits needs a finite maximum, and no NaN")
     costs = -logits.astype(om.compute_dtype(logits.dtype))
     count = min(top_k, costs.shape[-1]) if top_k else costs.shape[-1]
