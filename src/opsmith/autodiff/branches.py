@@ -31,9 +31,7 @@ def branch(condition: Expr, first: Arm, second: Arm) -> Arm:
     """A value needs no result if it is the same in both arms, or a choice of two conditions."""
     if condition.is_const:
         return first if condition.value else second
-    inside = 0
-    for statement in first.body + second.body:
-        inside |= walks.bound_in(statement)
+    inside = walks.bound_in_body(first.body + second.body)
     results: dict[tuple[Expr, Expr], Expr] = {}
 
     def joined(a: Expr, b: Expr) -> Expr:

@@ -27,7 +27,7 @@ from ..passes.swaps import separate_turns
 from .activity import Activity, reductions_of
 from .branches import Structurer
 from .counting import counted
-from .function import Copier, Function, allocation, load, written
+from .function import Copier, Function, allocation, load, restate_shapes, written
 from .known_loads import without_known_loads
 from .liveness import needed_for
 from .rehearsal import Measure, measured
@@ -56,7 +56,7 @@ def for_either_mode(function: Function, wanted: list[Buffer]) -> None:
     _refuse(program.body, activity)
     _order_updates(program.body, activity)
     _rewrite_involved(program.body, activity, lambda s: _with_simple_reductions(s, activity))
-    _restate_shapes(program.body)
+    restate_shapes(program.body)
 
 
 def for_reverse_mode(function: Function, wanted: list[Buffer]) -> None:
@@ -78,13 +78,7 @@ def for_reverse_mode(function: Function, wanted: list[Buffer]) -> None:
     active = activity()
     opaque = {s for s in walks.walk(program.body) if not _is_involved(s, active)}
     program.body = Structurer(opaque).structured(program.body)
-    _restate_shapes(program.body)
-
-
-def _restate_shapes(body: Body) -> None:
-    """A rewrite may have replaced the values that a tensor's sizes were given in."""
-    for own in walks.find(body, nodes.Allocate):
-        own.buffer.shape = list(own.args)
+    restate_shapes(program.body)
 
 
 def _drop_temporaries(function: Function) -> None:

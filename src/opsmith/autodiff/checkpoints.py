@@ -17,7 +17,7 @@ from ..ir.expr import Expr
 from ..ir.nodes import Body, Buffer, Statement
 from ..ir.rewriter import Rewriter
 from ..ir.types import F64, I64
-from .function import is_write, written
+from .function import is_write, restate_shapes, written
 from .slabs import Slab, accesses_of, privatise
 from .tapes import Tape, Tapes
 
@@ -71,8 +71,7 @@ def _cut(loop: nodes.For, slabs: list[Slab], segments: set[Statement]) -> Statem
             known = Rewriter(dict(zip(loop.params, [number * length + k, *values], strict=True)))
             for own in walks.walk(loop.bodies[0]):  # Each stays the statement that it was.
                 own.args = known.exprs(own.args)
-                if isinstance(own, nodes.Allocate):
-                    own.buffer.shape = list(own.args)
+            restate_shapes(loop.bodies[0])
             *steps, end = loop.bodies[0]
             return steps, end.args
 

@@ -52,7 +52,7 @@ def stored_factors(loop: nodes.Foreach) -> Body:
 
 def _costly_factors(loop: nodes.Foreach, term: Term) -> list[Expr]:
     """The largest parts of the term that change only with the outer loop."""
-    inner = sum(map(walks.bound_in, term.site.enclosing[1:2]))
+    inner = walks.bound_in_body(term.site.enclosing[1:2])
     steps = ir.operations(term.site.access.values, skip=lambda x: not x.depends & inner)
     operands = dict.fromkeys(x for step in steps for x in step.args if not x.depends & inner)
     changing = walks.bound_in(loop)

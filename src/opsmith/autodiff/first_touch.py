@@ -59,9 +59,7 @@ def _store_first(body: Body, buffer: Buffer) -> Expr:
         if isinstance(site.access, nodes.Accumulate)
         and not precedence.may_precede_any(accesses, [site.access])
     ]
-    changing = 0
-    for statement in body:
-        changing |= walks.bound_in(statement)
+    changing = walks.bound_in_body(body)
     count = sum((_executions(site, changing) for site in firsts), ir.const(0))
     for site in firsts:
         old = site.access

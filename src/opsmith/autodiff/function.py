@@ -97,3 +97,9 @@ def make_local(body: Body) -> Body:
         if own.buffer.role in ("workspace", "output"):
             own.buffer.role, own.zeroed = "local", False
     return body
+
+
+def restate_shapes(body: Body) -> None:
+    """A rewrite may have replaced the values that a tensor's sizes were given in."""
+    for own in walks.find(body, nodes.Allocate):
+        own.buffer.shape = list(own.args)

@@ -23,7 +23,7 @@ from ..ir.polynomial import exact
 from ..ir.rewriter import substituted
 from ..passes.accumulation.sites import are_alone, by_buffer
 from .factors import stored_factors
-from .function import Copier, is_write
+from .function import Copier, is_write, written
 from .inversion import Axes, inverted
 from .liveness import needed_for
 from .terms import Term
@@ -62,9 +62,10 @@ def _extracted(loop: nodes.Foreach, own: list[nodes.Accumulate], facts: Facts) -
         steps = ir.operations(x for term in group for x in term.site.access.values)
         is_wanted = inversion.is_shifted or all(term.is_product for term in group)
         is_cheap = len(group) == 1 or cost(steps) * len(group) <= _MOST_REPEATED
-        meet = Precedence([loop], trusts_foreach=False)
         accesses = [term.site.access for term in group]
-        if not (is_wanted and is_cheap and meet.may_collide(accesses)):
+        if not (is_wanted and is_cheap):
+            continue
+        if not Precedence([loop], trusts_foreach=False).may_collide(accesses):
             continue
         if not all(term.can_move(loop, precedence) for term in group):
             continue
@@ -106,7 +107,7 @@ def _each_phase(phases: Axes, body: Body) -> Body:
 def _in_order(loop: nodes.Foreach, accesses: list[nodes.Access]) -> Body:
     """A copy that makes just those, with no threads or lanes to compile."""
     copy = Copier({}).body(needed_for([loop], [], accesses))
-    others = {x.buffer for x in walks.find(copy, nodes.Store, nodes.Atomic)} - {accesses[0].buffer}
+    others = written(copy) - {accesses[0].buffer}
     walks.rewrite(
         copy,
         lambda s: [] if isinstance(s, nodes.Access) and is_write(s) and s.buffer in others else [s],

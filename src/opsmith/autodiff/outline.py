@@ -24,7 +24,7 @@ from ..language.errors import Lesson, Mistake, ReadOnly
 from ..language.memory import copy_into, empty, empty_like
 from ..language.number import Number, as_number, is_number, weak
 from ..language.tensor import View, size_exprs
-from .function import Function, make_local, zeroing
+from .function import Function, make_local, restate_shapes, zeroing
 from .liveness import needed_for
 from .rehearsal import bound_arrays
 from .rules import Input, Ruled, without_rules
@@ -103,8 +103,7 @@ class Outline:
         program.body = substituted(program.body, same)
         for buffer in self.views:
             buffer.shape = ir.substitute(buffer.shape, same)
-        for own in walks.find(program.body, nodes.Allocate):
-            own.buffer.shape = list(own.args)
+        restate_shapes(program.body)
         mark_accumulations(program, self.t.hints)
         walks.rewrite(program.body, lambda s: s.bodies[0] if type(s) is nodes.Call else [s])
         require_in_scope(program, visible=(1 << first_leaf) - 1)

@@ -48,7 +48,7 @@ def _extents(tape: Tape) -> list[Expr]:
 
 class Replay(Copier):
     def __init__(self, tapes: Tapes, level: int, outer: Replay | None = None) -> None:
-        """It starts from the values of `outer`, but for those that `forget` has been given."""
+        """It has the tensors and the tapes of `outer`, but none of its values."""
         super().__init__({}, outer.own if outer else None)
         self.tapes, self.level = tapes, level
         self.leaves: dict[Expr, Expr] = {}

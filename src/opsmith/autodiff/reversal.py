@@ -89,7 +89,7 @@ class Reversal:
         (body, gradients), shadows = self._sweep(cotangent)
         extract_gathers(body)
         body = needed_for(body, gradients)
-        drop_fills(body, set(shadows.fills))
+        drop_fills(body, shadows.filled)
         ir.pool().location = self.function.program.location
         pairs = zip(gradients, self.wanted, strict=True)
         return Backward(body, [narrowed(body, own, primal.type) for own, primal in pairs])
@@ -110,9 +110,7 @@ class Reversal:
     def kept(self) -> list[Buffer] | None:
         """What a later call must be given to make any sweep. None if plan could not allocate it."""
         kept, parameters = self.left_for(self.sweep), self.function.program.parameters
-        in_run = 0
-        for statement in self.forward:
-            in_run |= walks.bound_in(statement)
+        in_run = walks.bound_in_body(self.forward)
         is_apart = not ir.dependencies(walks.arguments(self.sweep)) & in_run
         sizes = ir.dependencies(size for buffer in kept for size in buffer.shape)
         return kept if is_apart and not sizes & ~parameters else None

@@ -61,7 +61,7 @@ def call_with_rule(
 
     rule = Outline(t, [*outputs, *leaves, *outputs], run_rule, ()).function
     used = walks.arguments(rule.program.body)
-    free = ir.dependencies(used) & ~sum(map(walks.bound_in, rule.program.body))
+    free = ir.dependencies(used) & ~walks.bound_in_body(rule.program.body)
     operands = (x for step in ir.operations(used) for x in step.args)
     parameters = [x for x in dict.fromkeys([*used, *operands]) if not x.args and x.depends & free]
     call = Ruled(

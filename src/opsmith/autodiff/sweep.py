@@ -43,7 +43,7 @@ class Shadows:
         self.activity = activity
         self.of: dict[Buffer, Buffer] = {}
         self.given: set[Buffer] = set()  # the caller's own, which are only read
-        self.fills: dict[Buffer, Body] = {}  # the statements that zero them
+        self.filled: set[Buffer] = set()  # those that the statement after their allocation zeroes
 
     def make(self, primal: Buffer, shape: list[Expr], start: Buffer | None = None) -> Body:
         own = allocation(f"d_{primal.name}", primal.type.computed_as, "local", shape)
@@ -52,8 +52,8 @@ class Shadows:
             return [own, *copying(start, shadow)]
         if primal.role == "local" and shadow.has_fixed_size and shadow.local_bytes <= 1024:
             return [replace(own, zeroed=True)]
-        self.fills[shadow] = zeroing(shadow)
-        return [own, *self.fills[shadow]]
+        self.filled.add(shadow)
+        return [own, *zeroing(shadow)]
 
 
 def is_tie(term: Expr, extreme: Expr) -> Expr:

@@ -156,7 +156,11 @@ def replace_arguments(body: Body, replacements: dict[Expr, Expr]) -> None:
 
 def bound_in(statement: Statement) -> int:
     """The leaves that `statement` and all inside it define."""
-    return dependencies(value for s in walk([statement]) for value in s.params + s.results)
+    return bound_in_body([statement])
+
+
+def bound_in_body(body: Sequence[Statement]) -> int:
+    return dependencies(value for s in walk(body) for value in s.params + s.results)
 
 
 def free_in(statement: Statement) -> int:

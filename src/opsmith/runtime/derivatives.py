@@ -143,7 +143,7 @@ def value_and_grad(
     return _gradient("om.value_and_grad", op, argnums, has_aux, True)
 
 
-def _is_inexact(value: Any) -> bool:
+def is_inexact(value: Any) -> bool:
     if isinstance(value, float | complex):
         return True
     dtype = find_dtype(value.dtype) if hasattr(value, "dtype") else None
@@ -163,7 +163,7 @@ class _Call:
         for position, (item, (k, n)) in enumerate(zip(items_of(args), places, strict=False)):
             is_real = parameters[k].kind == "scalar" and parameters[k].type.kind.value >= 2
             is_tensor = parameters[k].kind.startswith("tensor")
-            if (is_real and has_scalars) or (is_tensor and _is_inexact(item)):
+            if (is_real and has_scalars) or (is_tensor and is_inexact(item)):
                 self.places[position] = k, n
         self.wanted = tuple(self.places.values())
 
@@ -228,7 +228,7 @@ class Pullback:
             problem = f"gives {len(outputs)} results, so its pullback takes as many cotangents"
             raise TypeError(f"{self._call.op.name} {problem}, not {len(given)}")
         pairs = [pair for pair in zip(outputs, given, strict=True) if pair[0] is not None]
-        used = {k: own for k, (x, own) in enumerate(pairs) if own is not None and _is_inexact(x)}
+        used = {k: own for k, (x, own) in enumerate(pairs) if own is not None and is_inexact(x)}
         op = derived(self._call.op, "Pullback", self._call.wanted, False, tuple(used))
         tensors = [_as_tensor(float(x) if type(x) is int else x) for x in used.values()]
         return op, [*self._call.values, self._kept, tensors]
@@ -296,7 +296,7 @@ def jvp(
 
     def pushed(call: _Call) -> Any:
         for position, tangent in enumerate(given):
-            if position not in call.places and _is_inexact(tangent):
+            if position not in call.places and is_inexact(tangent):
                 problem = f"has no derivative along primal {position}, so its tangent must be None"
                 raise TypeError(f"om.jvp: {op.name} {problem}")
         moving = [position for position in call.places if given[position] is not None]

@@ -12,10 +12,10 @@ import numpy as np
 from ..frameworks import arguments
 from ..frameworks.gradients import gradients
 from ..frontend.results import flattened, items_of, rebuilt
-from ..language.dtypes import find_dtype, finfo
+from ..language.dtypes import finfo
 from ..language.errors import CompileError
 from ..runtime import interop
-from ..runtime.derivatives import vjp
+from ..runtime.derivatives import is_inexact, vjp
 from ..runtime.interop import Array
 from ..runtime.operator import Operator
 
@@ -32,17 +32,13 @@ class Gradients(NamedTuple):
     found: list[Array | None]
 
 
-def _is_inexact(array: Any) -> bool:
-    return (dtype := find_dtype(np.asarray(array).dtype)) is not None and dtype.kind in "fc"
-
-
 def _widened(array: Any) -> Array:
     own = np.asarray(array)
-    return own.astype(complex if own.dtype.kind == "c" else float) if _is_inexact(own) else own
+    return own.astype(complex if own.dtype.kind == "c" else float) if is_inexact(own) else own
 
 
 def _noise(like: Any, random: np.random.Generator) -> Array | None:
-    if not _is_inexact(own := np.asarray(like)):
+    if not is_inexact(own := np.asarray(like)):
         return None
     real, imag = random.normal(size=(2, *own.shape))
     return np.asarray(real + 1j * imag if own.dtype.kind == "c" else real).astype(own.dtype)
@@ -136,4 +132,5 @@ def compare_with_differences(
 
 
 def _epsilon(array: Any) -> float:
-    return float(finfo(np.asarray(array).real.dtype).eps) if _is_inexact(array) else 0
+    own = np.asarray(array)
+    return float(finfo(own.real.dtype).eps) if is_inexact(own) else 0
