@@ -12,6 +12,10 @@ WHEELS ?= build/gpu-wheels
 SHARE ?= 1
 FOR ?= 3.12
 OLD ?= HEAD
+PYTHONS ?= 3.11 3.12 3.13 3.14
+MACHINE := $(shell uname -m)
+CONDA_PLATFORM := linux-$(subst x86_,,$(MACHINE))
+CONDA := micromamba create -q -y --override-channels -c conda-forge -p
 PYTEST_FLAGS := -q -n auto --maxprocesses 4 $(if $(ALL),--all --timeout 3600)
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 REQUIREMENTS := $(PYTHON) tools/requirements.py
@@ -22,7 +26,7 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 test-wheel clean
+.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 wheels test-wheel docs clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -149,16 +153,48 @@ sanitize: build/address/tests/main build/thread/tests/main
 test-aarch64: .venv/installed-test build/aarch64/run_image build/aarch64/libopsmith.so
 	$(PYTEST) -m emulated
 
-# Builds a wheel, and runs its demo and a C++ example outside the checkout. It reuses the objects of
-# `install`, so the source distribution is checked for their sources.
-test-wheel: .venv/installed-lint
-	rm -rf build/wheel
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m build --no-isolation --sdist --wheel \
-	  -Cbuild-dir=build/native --outdir build/wheel . > build/wheel.log 2>&1 || { cat build/wheel.log; false; }
-	tar -tf build/wheel/*.tar.gz --wildcards $(addprefix '*/,$(addsuffix ',$(NATIVE))) > /dev/null
-	cd "$$(mktemp -d)" && trap 'rm -rf "$$PWD"' EXIT && "$(CURDIR)/$(BIN)/python" -m venv env \
-	  && env/bin/pip install -q --no-compile "$(CURDIR)"/build/wheel/*.whl && env/bin/opsmith demo > demo.txt \
-	  && tail -n 8 demo.txt && env/bin/python "$(CURDIR)"/examples/aclnn/run.py
+# Wheels for glibc 2.17, in dist/. The compiler and the Pythons come from conda-forge, by micromamba.
+wheels: $(addprefix wheel-,$(PYTHONS))
+
+# No system of that age has a recent C++ library, so each of our libraries has a private copy.
+wheel-%: export CXX = $(CURDIR)/build/toolchain/bin/$(MACHINE)-conda-linux-gnu-g++
+wheel-%: export LDFLAGS = -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections
+wheel-%: build/python%/installed build/toolchain/installed .venv/installed-wheels
+	echo "Building the wheel for Python $*."
+	rm -rf build/unrepaired/$*
+	PATH="$(CURDIR)/$(BIN):$$PATH" flock build/toolchain build/python$*/bin/python -m pip wheel -q --no-deps \
+	  --no-build-isolation -Cbuild-dir=build/manylinux -w build/unrepaired/$* .
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/auditwheel repair --only-plat \
+	  --plat manylinux_2_17_$(MACHINE) -w dist build/unrepaired/$*/*.whl 2> build/auditwheel.log \
+	  || { cat build/auditwheel.log; false; }
+
+# The compiler's specs would write this folder into each library's search path.
+build/toolchain/installed:
+	$(CONDA) build/toolchain gxx_impl_$(CONDA_PLATFORM)=14 sysroot_$(CONDA_PLATFORM)=2.17
+	rm build/toolchain/lib/gcc/*/*/specs
+	touch $@
+
+.PRECIOUS: build/python%/installed .venv/installed-%
+build/python%/installed: pyproject.toml
+	$(CONDA) build/python$* python=$* pip
+	build/python$*/bin/python -m pip install -q --no-compile --root-user-action=ignore $$($(REQUIREMENTS) build)
+	touch $@
+
+# Installs the wheel for the newest Python where no compiler can be found, and runs its demo and the
+# core tests. It also checks that the source distribution has every source.
+test-wheel: NEWEST = $(lastword $(PYTHONS))
+test-wheel: wheel-$(lastword $(PYTHONS))
+	$(BIN)/python -m build --no-isolation --sdist --outdir dist . > build/sdist.log
+	tar -tf "$$(ls -t dist/*.tar.gz | head -1)" --wildcards $(addprefix '*/,$(addsuffix ',$(NATIVE))) > /dev/null
+	build/python$(NEWEST)/bin/python -m venv --clear build/newest
+	build/newest/bin/pip --disable-pip-version-check install -q --no-compile \
+	  "$$(ls -t dist/*-cp$(subst .,,$(NEWEST))-*.whl | head -1)"
+	cd / && env -i PATH="$(CURDIR)/build/newest/bin" OPSMITH_CACHE_DIR="$(CURDIR)/build/newest/cache" \
+	  opsmith demo > "$(CURDIR)/build/newest/demo.txt"
+	tail -n 14 build/newest/demo.txt
+	build/newest/bin/python examples/aclnn/run.py
+	build/newest/bin/pip --disable-pip-version-check install -q --no-compile pytest pytest-timeout pytest-xdist
+	build/newest/bin/pytest $(PYTEST_FLAGS) $(CORE_TESTS)
 
 clean:
 	rm -rf .venv build

@@ -100,7 +100,7 @@ from .runtime.stream import Stream
 from .runtime.tensor import tensor
 from .runtime.tensor_type import TensorType
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 target: str  # "cpu" or "gpu", for the operator that is being compiled
 
