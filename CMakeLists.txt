@@ -69,5 +69,5 @@ install(TARGETS opsmith opsmith_acl opsmith_collector LIBRARY DESTINATION opsmit
 install(DIRECTORY native/include DESTINATION opsmith)
 # `opsmith demo` runs these very files.
 install(FILES examples/add_one.py examples/vector_addition.py examples/mandelbrot.py
-              examples/matmul.py
+              examples/matmul.py examples/heat.py examples/gravity.py
         DESTINATION opsmith/cli/examples)

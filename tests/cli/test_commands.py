@@ -1,11 +1,15 @@
 import subprocess
 import sys
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from opsmith.compiler import cache
+
+demo = import_module("opsmith.cli.demo")  # The package's `demo` is the command.
 
 OPSMITH = [sys.executable, "-m", "opsmith"]
 
@@ -25,15 +29,20 @@ def test_usage(words, status, expected):
 
 def test_demo(run, tmp_path):
     output = run([*OPSMITH, "demo"], cwd=tmp_path, COLUMNS=80)
-    assert ".cc88jMMM@@jaG.    " in output and output.count("the lanes (") == 3
+    assert ".cc88jMMM@@jaG.    " in output and output.count("the lanes (") >= 5
     rows = [line for line in output.splitlines() if " ms " in line]
-    assert [row.split()[1] for row in rows] == [
-        "add_one",
-        "vector_addition",
-        "mandelbrot",
-        "matmul",
-    ]
-    assert all("equal" in row and "WRONG" not in row for row in rows)
+    assert [row.split()[1] for row in rows] == [*["loop"] * 3, "product", "NumPy", "gradient"]
+    assert "WRONG" not in output
+    # A long line is wrapped, and keeps its end.
+    assert max(map(len, output.splitlines())) <= 80 and 'differ"' in output and "…" not in output
+
+
+def test_the_demo_tells_a_wrong_result():
+    close, exact = SimpleNamespace(RELATIVE_ERROR=1e-10), SimpleNamespace()
+    x = np.arange(4.0)
+    assert demo._verdict(close, x + 1e-12, x)[0] and demo._verdict(exact, x, x)[0]
+    for example, wrong in (close, x + 1e-8), (close, x * np.nan), (exact, x + 1e-12):
+        assert not demo._verdict(example, wrong, x)[0]
 
 
 def test_info_and_cache_clear(run, tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ def test_the_commands(run):
     command = [sys.executable, "-m", "opsmith"]
     assert "opencl:0" in run([*command, "info"])
     table = run([*command, "demo", "--device", "opencl"], COLUMNS=100)
-    assert table.count("equal") == 4 and "WRONG" not in table and "launches a kernel" in table
+    assert table.count(" ms ") == 12 and "WRONG" not in table and "launches a kernel" in table
 
 
 @gpu

@@ -52,7 +52,7 @@ def _options(
 def demo(
     device: Annotated[str, typer.Option(help="cpu, auto, cuda[:n] or opencl[:n].")] = "cpu",
 ) -> None:
-    """Compile three examples, check them against NumPy and time them."""
+    """Compile loops, a product, NumPy code and a gradient, check them and time them."""
     if not run_demo(device):
         raise typer.Exit(1)
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import importlib
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from rich import box
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
@@ -21,7 +23,14 @@ from ..runtime.stream import Stream
 from ..runtime.tensor import tensor
 from ..runtime.timing import Sample, median_sample, take_sample
 
-_EXAMPLES = ("add_one", "vector_addition", "mandelbrot", "matmul")
+_EXAMPLES = {
+    "add_one": "loop",
+    "vector_addition": "loop",
+    "mandelbrot": "loop",
+    "matmul": "product",
+    "heat": "NumPy",
+    "gravity": "gradient",
+}
 _SECONDS_OF_TIMING = 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # These are from glibc's <malloc.h>.
 
@@ -48,31 +57,42 @@ def _milliseconds(sample: Sample) -> str:
     return f"{text}\n{sample.faults:.0f} faults" if sample.is_faulting else text
 
 
-def _show(console: Console, name: str, example: ModuleType, table: Table, device: Device) -> bool:
+def _source(example: ModuleType) -> str:
+    """Each example has its operator first, and then its reference."""
+    text = inspect.getsource(example)
+    return re.split(r"\n(?:def )?reference\b", text[text.index("@om.") :])[0].rstrip()
+
+
+def _verdict(example: ModuleType, result: Any, expected: Any) -> tuple[bool, str]:
+    """An example says how its result may differ from NumPy's. By default it may not."""
+    if bound := getattr(example, "RELATIVE_ERROR", 0):
+        error = np.max(np.abs(result - expected)) / np.max(np.abs(expected))
+        return bool(error <= bound), f"error {error:.0e}" if error else "equal"
+    differing = float(np.mean(result != expected))
+    is_right = differing <= getattr(example, "SHARE_THAT_MAY_DIFFER", 0)
+    return is_right, f"{1 - differing:.1%} equal" if differing else "equal"
+
+
+def _show(console: Console, name: str, table: Table, device: Device) -> bool:
+    example = importlib.import_module(f"{__package__}.examples.{name}")
     operator = getattr(example, name)
     console.rule(name)
-    console.print(
-        Syntax(inspect.getsource(operator).rstrip(), "python", background_color="default")
-    )
-    with console.status(f"Compiling {name}"):
-        arguments = placed = example.large_arguments()
-        if device.gpu:  # so that no copy is timed
-            placed = tuple(tensor(a, device.name) if np.ndim(a) else a for a in arguments)
-            operator = partial(operator, stream=Stream(device.name))
-        explanation = getattr(example, name).explain(*arguments, device=device.name)
-        np.asarray(operator(*placed))
-    console.print(f"\n{explanation}\n", style="dim")
+    console.print(f"{example.__doc__}\n")
+    console.print(Syntax(_source(example), "python", background_color="default", word_wrap=True))
+    arguments = placed = example.large_arguments()
+    console.print(f"\n{operator.explain(*arguments, device=device.name)}\n", style="dim")
+    if device.gpu:  # so that no copy is timed
+        placed = tuple(tensor(a, device.name) if np.ndim(a) else a for a in arguments)
+        operator = partial(operator, stream=Stream(device.name))
+    np.asarray(operator(*placed))
     example.main()
     with console.status(f"Timing {name}"):
         result, ours = _timed(operator, placed)
     with console.status("Timing NumPy"):
         expected, theirs = _timed(example.reference, arguments)
-    differing = float(np.mean(np.asarray(result) != expected))
-    is_right = differing <= getattr(example, "SHARE_THAT_MAY_DIFFER", 0)
-    verdict = f"{1 - differing:.1%} equal" if differing else "equal"
-    size = " x ".join(map(str, result.shape))
+    is_right, verdict = _verdict(example, np.asarray(result), expected)
     times = _milliseconds(ours), _milliseconds(theirs), f"{theirs.seconds / ours.seconds:.1f}x"
-    table.add_row(name, size, verdict if is_right else f"WRONG: {verdict}", *times)
+    table.add_row(name, _EXAMPLES[name], verdict if is_right else f"WRONG: {verdict}", *times)
     return is_right
 
 
@@ -84,16 +104,13 @@ def run_demo(device_name: str) -> bool:
     threads = settings.thread_count()
     cpu = f"{driver.host_target().simd}, {threads} {'thread' if threads == 1 else 'threads'}"
     title = f"{device.gpu.description if device.gpu else cpu}, bounds checks on"
-    caption = (
-        "NumPy runs on the CPU, on one thread but for its BLAS. Both sides reuse freed memory."
-    )
-    table = Table("operator", "size", "result", title=title, caption=caption)
-    for heading in ("Opsmith", "NumPy", "speed-up"):
-        table.add_column(heading, justify="right")
-    modules = {
-        name: importlib.import_module(f"{__package__}.examples.{name}") for name in _EXAMPLES
-    }
-    verdicts = [_show(console, name, example, table, device) for name, example in modules.items()]
+    caption = "NumPy uses one thread, except in its BLAS. Both sides reuse freed memory."
+    table = Table(title=title, caption=caption, box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in "Example", "Kind", "Against NumPy":
+        table.add_column(heading, overflow="fold")
+    for heading in "Opsmith", "NumPy", "Speed-up":
+        table.add_column(heading, justify="right", overflow="fold")
+    verdicts = [_show(console, name, table, device) for name in _EXAMPLES]
     console.print()
     console.print(table)
     return all(verdicts)

@@ -13,7 +13,7 @@ from functools import cache as memoised
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import _native
+from .. import _native, progress
 from ..backends.cpu.linker import Image, link
 from ..backends.cpu.target import TARGETS, Target
 from ..backends.gpu.target import Gpu
@@ -93,7 +93,8 @@ def cached(key: str, name: str, compile: Callable[[], bytes]) -> bytes:
         data = _recent.pop(key, None) or supplied.get(key) or cache.read(key)
         action = "found in the cache" if data else "compiled"
         if data is None:
-            data = compile()
+            with progress.shown(f"compiling {name}"):
+                data = compile()
             cache.write(key, data)
     for entries in (_recent, *_recordings):
         entries[key] = data
@@ -133,6 +134,7 @@ def find_in_place_pairs(program: Program, target: Target | Gpu) -> list[tuple[in
 def transform(program: Program, passes: list[Pass]) -> None:
     from ..passes import run_passes
 
+    progress.step(f"optimising {program.name}")
     for name in run_passes(program, passes):
         if settings.debug_level():
             verify_after(name, program)
@@ -160,5 +162,6 @@ def _compile(program: Program, target: Target) -> Compiled:
 
     in_place = find_in_place_pairs(program, target)
     stages, emitted = lower(program, target)
+    progress.step(f"generating machine code for {program.name}")
     image = link(translate(emitted.text, target, "object"))
     return Compiled(image, len(stages.workspaces), stages.planned_scalars, in_place)

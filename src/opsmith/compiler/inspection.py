@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from .. import progress
 from ..backends.gpu.target import Gpu
 from ..forks import COMPILER_LOCK
 from ..frontend.races import find_races
@@ -36,7 +37,7 @@ def source(program: Program, stage: str, target: Gpu | None) -> str:
 
 def _lowered(program: Program, target: Gpu | None) -> tuple[Any, str]:
     """The code, and what it is for."""
-    with COMPILER_LOCK:
+    with progress.shown(f"compiling {program.name}"), COMPILER_LOCK:
         if target:
             dialect = {"cuda": "CUDA", "opencl": "OpenCL"}[target.dialect]
             return gpu.lower(program, target)[1], dialect

@@ -19,6 +19,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import progress
 from ..compiler import cache as disk_cache
 from ..runtime import cuda
 from .toolchain import BuildError, compiler, nvcc, read_dependencies, run_commands
@@ -155,9 +156,10 @@ class _Build:
         for leftover in self.folder.glob("scratch-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            if stale:
-                self._compile(stale)
-            return self._link(linking)
+            with progress.shown(f"building {recipe.name}"):
+                if stale:
+                    self._compile(stale)
+                return self._link(linking)
         except BuildError as error:
             raise BuildError(f"cannot build {recipe.name}:\n{error}") from None
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .. import progress
 from ..backends.cpu.objects import FORMAT, ExportedKernel, ExportedOperator, object_file
 from ..backends.cpu.target import TARGETS, Target
 from ..compiler import driver
@@ -32,6 +33,7 @@ _DOT_OF_BYTES = re.compile(r"@llvm\.[\w.]+(vpdpbusd|[su]dot)\.")
 _C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
+@progress.shown("exporting")
 def export(
     source: str, wanted: list[str], folder: Path, name: str | None, cpu: str | None, shared: bool
 ) -> list[Path]:

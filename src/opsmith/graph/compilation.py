@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .. import _native
+from .. import _native, progress
 from ..compiler.driver import host_processor
 from ..forks import COMPILER_LOCK
 from ..frontend.definition import NO_DEFAULT
@@ -68,6 +68,7 @@ class Compiler:
                     ) from None
                 self.needed |= more
 
+    @progress.shown("compiling a graph")
     def compile(self, values: Mapping[Any, Any], layouts: Layouts) -> Compiled:
         inference, inputs, outputs = self.typed(values, layouts)
         written = list(inference.calls)

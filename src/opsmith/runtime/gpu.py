@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .. import _native
+from .. import _native, progress
 from ..backends.gpu.target import Gpu
 from ..compiler.gpu import GpuCode
 from .mailbox import Mailbox
@@ -36,5 +36,6 @@ class GpuDevice(ABC):
 
     def kernels(self, code: GpuCode) -> list[int]:
         if code.kernels and code.text not in self._loaded:
-            self._loaded.setdefault(code.text, self._load(code))
+            with progress.shown(f"compiling for {self.description}"):
+                self._loaded.setdefault(code.text, self._load(code))
         return self._loaded[code.text][0] if code.kernels else []

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
+from .. import _native, progress
 from ..compiler import inspection, settings
 from ..forks import COMPILER_LOCK
 from ..frontend import pickling
@@ -119,10 +119,11 @@ class PythonOperator(Operator):
             return result
         settings.thread_count()  # a bad setting is an error, not a silent default
         consts = [value for p, value in zip(parameters, values, strict=True) if p.kind == "const"]
-        specialisation = self._specialise(arguments)
-        if not self._definition.derivation:
-            warn_of_races(specialisation.program)
-        variant = CompiledVariant(specialisation, consts, device=device)
+        with progress.shown(f"compiling {self.name}"):
+            specialisation = self._specialise(arguments)
+            if not self._definition.derivation:
+                warn_of_races(specialisation.program)
+            variant = CompiledVariant(specialisation, consts, device=device)
         self._variants[:] = filter(CompiledVariant.is_current, self._variants[: MAX_VARIANTS - 1])
         return self._run(values, outs, device.native, stream, variant, mode, [])
 
