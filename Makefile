@@ -196,6 +196,11 @@ test-wheel: wheel-$(lastword $(PYTHONS))
 	build/newest/bin/pip --disable-pip-version-check install -q --no-compile pytest pytest-timeout pytest-xdist
 	build/newest/bin/pytest $(PYTEST_FLAGS) $(CORE_TESTS)
 
+# The manual as a site, in build/site. A broken link is an error.
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	echo "To read it, run: python3 -m http.server --bind 127.0.0.1 --directory build/site"
+
 clean:
 	rm -rf .venv build
 

@@ -5,24 +5,23 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.pages import PAGES, ROOT, blocks
 from support.programs import need
 
 import opsmith as om
 from opsmith import distributed, library
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"```(python|console|cpp|c)\n(.*?)```\n(?:```text\n(.*?)```)?", re.DOTALL)
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=name_of)
 def test_examples_print_what_the_page_says(page, tmp_path, run):
     if "$ opsmith simulate" in page.read_text():
         need("llvm-mca")
     program, expected = ["import subprocess"], ""
-    for language, text, output in BLOCK.findall(page.read_text()):
+    for language, text, output in blocks(page):
         if named := re.match(r"(?:#|//) ([\w/]+\.\w+)\n", text):
             (tmp_path / named[1]).parent.mkdir(exist_ok=True)
             (tmp_path / named[1]).write_text(text)
@@ -42,7 +41,7 @@ def test_examples_print_what_the_page_says(page, tmp_path, run):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):

@@ -48,6 +48,6 @@ def test_nothing_asks_an_index_for_our_name():
         r"""(?i)(?<![\w/])opsmith\[|\b(pip3?|pipx|uv|conda|poetry) (\w+ )?(install|add)"""
         r"""( +-\S+)* +['"]?opsmith\b(?!/)"""
     )
-    patterns = "README.md", "docs/*.md", "src/**/*.py", "examples/**/*.py", "benchmarks/*.py"
+    patterns = "README.md", "docs/**/*.md", "src/**/*.py", "examples/**/*.py", "benchmarks/*.py"
     paths = [path for pattern in patterns for path in ROOT.glob(pattern)]
     assert [path for path in paths if by_name.search(path.read_text("utf-8"))] == []

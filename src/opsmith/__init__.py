@@ -1,10 +1,11 @@
-"""Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.
+"""Write tensor operators as Python loops or NumPy, and get SIMD, multi-core and GPU speed.
 
-The public interface is what `__all__` lists here, and in `simd`, `library`, `ops`, `aclnn`,
-`mstx` and `testing`.
+The manual imports this package as `om`. The public interface is what `__all__` lists, here and in
+each module of the API reference.
 """
 
 from math import inf
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import aclnn, mstx, ops, simd, testing
 from .extensions.builder import CustomOpBuilder
@@ -15,10 +16,10 @@ from .graph.model import Model
 from .graph.package import load_package
 from .graph.session import InferenceSession
 from .graph.values import Value
-from .ir import types as _types
 from .language.arrays.scanning import scan
 from .language.dtypes import DTYPES as _DTYPES
-from .language.dtypes import DType, compute_dtype, finfo, iinfo, result_type
+from .language.dtypes import DType as _DType
+from .language.dtypes import compute_dtype, finfo, iinfo, result_type
 from .language.errors import CompileError, RaceError, RaceWarning
 from .language.kernels import barrier, block_dim, block_idx, grid_dim, shared, thread_idx
 from .language.loops import foreach, unroll
@@ -104,14 +105,28 @@ __version__ = "0.2.0"
 
 target: str  # "cpu" or "gpu", for the operator that is being compiled
 
-bool = _DTYPES[_types.BOOL]
-int8, int16 = _DTYPES[_types.I8], _DTYPES[_types.I16]
-int32, int64 = _DTYPES[_types.I32], _DTYPES[_types.I64]
-uint8, uint16 = _DTYPES[_types.U8], _DTYPES[_types.U16]
-uint32, uint64 = _DTYPES[_types.U32], _DTYPES[_types.U64]
-float16, bfloat16 = _DTYPES[_types.F16], _DTYPES[_types.BF16]
-float32, float64 = _DTYPES[_types.F32], _DTYPES[_types.F64]
-complex64, complex128 = _DTYPES[_types.C64], _DTYPES[_types.C128]
+if TYPE_CHECKING:
+    # A dtype also casts numbers and annotates parameters, which a type checker allows only a class.
+    from builtins import bool
+    from builtins import complex as complex64
+    from builtins import complex as complex128
+    from builtins import float as bfloat16
+    from builtins import float as float16
+    from builtins import float as float32
+    from builtins import float as float64
+    from builtins import int as int8
+    from builtins import int as int16
+    from builtins import int as int32
+    from builtins import int as int64
+    from builtins import int as uint8
+    from builtins import int as uint16
+    from builtins import int as uint32
+    from builtins import int as uint64
+
+    DType: TypeAlias = _DType | Any  # so that those classes pass for dtypes
+else:
+    DType = _DType
+    globals().update({dtype.name: dtype for dtype in _DTYPES.values()})
 
 
 def __getattr__(name: str) -> str:

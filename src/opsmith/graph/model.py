@@ -60,6 +60,7 @@ class Model(Operator):
 
     @property
     def device(self) -> str:
+        """The name of the device on which it runs."""
         return self._compiler.device_name
 
     @property

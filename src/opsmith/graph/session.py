@@ -38,6 +38,7 @@ class InferenceSession:
 
     @property
     def device(self) -> str:
+        """The name of the device for which it compiles."""
         return self._device
 
     def __repr__(self) -> str:

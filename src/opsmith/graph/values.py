@@ -63,20 +63,24 @@ class Value(Placeholder):
 
     @property
     def type(self) -> TensorType:
+        """Its dtype and its shape, in which a symbolic size is a string."""
         if self._type is None:
             raise ValueError(f"the type of {self._label} is not known yet: {self._unknown_because}")
         return self._type
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self.type.dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The size of each axis."""
         return self.type.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def _call(self, operator: Operator, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -118,6 +122,7 @@ class Value(Placeholder):
         return _apply("stop_gradient", self)
 
     def conj(self) -> Value:
+        """Add a node for its complex conjugate."""
         return _apply("conjugate", self)  # type: ignore[no-any-return]
 
 

@@ -30,6 +30,7 @@ class DType:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """NumPy's dtype of the same name."""
         return numpy_dtype(self._type)
 
     @property

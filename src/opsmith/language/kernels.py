@@ -29,7 +29,7 @@ def limits_of(processor: Processor) -> Limits:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """`om.thread_idx` and its kin."""
+    """A thread's place in a kernel's launch, or a size of the launch, with `.x`, `.y` and `.z`."""
 
     name: str
 

@@ -1,4 +1,4 @@
-"""Common operators, written in the public language. docs/library.md describes each."""
+"""Common operators, which are written in the same language as yours."""
 
 from . import gradients  # noqa: F401 - importing it gives the operators their rules
 from .attention import attention

@@ -60,7 +60,7 @@ def _square_across(tile: Any, top: int, left: int) -> list[Any]:
 
 
 def _scores(queries: Sums, keys: Any) -> Sums:
-    sums = [[om.float32(0)] * 4] * (_TILE // 8)
+    sums: Sums = [[om.float32(0)] * 4] * (_TILE // 8)
     for step, left in enumerate(queries):
         squares = [_square_across(keys, top, step * _SQUARE) for top in range(0, _TILE, _SQUARE)]
         rights = [square[k : k + 2] for square in squares for k in (0, 2)]

@@ -172,8 +172,9 @@ def op(
 def op(
     function: Any = None, /, *, name: str | None = None, strict: bool = False, checked: bool = True
 ) -> Any:
-    """Make a function an operator.
+    """Compile a function of tensors, which is written as loops, into an operator.
 
+    The first call with each kind of argument compiles it. `name` replaces the function's name.
     `strict` forbids fusing a multiplication into an addition. `checked=False` drops bounds checks.
     """
     return _decorator(False, function, name, strict, checked)
@@ -188,5 +189,8 @@ def jit(
 def jit(
     function: Any = None, /, *, name: str | None = None, strict: bool = False, checked: bool = True
 ) -> Any:
-    """Make a NumPy function an operator that gives what the function gives, with op's options."""
+    """Compile a function that is written for NumPy. The operator gives what the function gives.
+
+    The options are those of `om.op`.
+    """
     return _decorator(True, function, name, strict, checked)

@@ -68,6 +68,7 @@ class Operator(_native.Dispatcher):
 
     __module__ = "opsmith"
     __qualname__: str
+    __wrapped__: Callable[..., Any]  # the undecorated function, if it was written in Python
     _home = ""  # the file that defines it
     _is_listed = False
     _gradient_rule: Callable[..., Any] | None = None
@@ -85,6 +86,7 @@ class Operator(_native.Dispatcher):
 
     @property
     def name(self) -> str:
+        """The name by which graphs, profiles and error messages know it."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -26,6 +26,7 @@ class Stream(_native.Stream):
 
     @property
     def device(self) -> str:
+        """The name of the device on which its launches run."""
         return self._device.name
 
     def synchronize(self) -> None:

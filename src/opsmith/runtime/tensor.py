@@ -46,22 +46,27 @@ class StoredTensor(Tensor):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return self._storage.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return DTYPES[TYPES[self._storage.dtype]]
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it."""
         return self._device.name
 
     @property

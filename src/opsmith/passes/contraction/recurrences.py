@@ -110,8 +110,10 @@ def _updates(loop: Statement, yielded: list[Expr]) -> list[Update]:
             updates.append(Update(state, start, *_unguarded(value, state), result, None))
         return updates
     assert isinstance(loop, nodes.Foreach)
-    if loop.finds_position or ("prod", 2) in loop.combiners:
-        raise Obstacle("its reduction finds a position, or multiplies complex numbers")
+    if loop.finds_position:
+        raise Obstacle("its reduction finds a position")
+    if ("prod", 2) in loop.combiners:
+        raise Obstacle("its reduction multiplies complex numbers")
     names = [name for name, parts in loop.combiners for _ in range(parts)]
     ir.pool().location = loop.location
     for name, value, result in zip(names, yielded, loop.results, strict=True):
