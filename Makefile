@@ -180,6 +180,10 @@ build/python%/installed: pyproject.toml
 	build/python$*/bin/python -m pip install -q --no-compile --root-user-action=ignore $$($(REQUIREMENTS) build)
 	touch $@
 
+# These depend most on Python's version: they cover its syntax, its frames and its C interface.
+CORE_TESTS := $(addprefix tests/,frontend runtime/test_calling.py runtime/test_processes.py \
+  gradients/test_interface.py graph/test_building.py arrays/test_lists.py)
+
 # Installs the wheel for the newest Python where no compiler can be found, and runs its demo and the
 # core tests. It also checks that the source distribution has every source.
 test-wheel: NEWEST = $(lastword $(PYTHONS))
@@ -193,8 +197,13 @@ test-wheel: wheel-$(lastword $(PYTHONS))
 	  opsmith demo > "$(CURDIR)/build/newest/demo.txt"
 	tail -n 14 build/newest/demo.txt
 	build/newest/bin/python examples/aclnn/run.py
-	build/newest/bin/pip --disable-pip-version-check install -q --no-compile pytest pytest-timeout pytest-xdist
+	build/newest/bin/pip --disable-pip-version-check install -q --no-compile ipython pytest pytest-timeout pytest-xdist
 	build/newest/bin/pytest $(PYTEST_FLAGS) $(CORE_TESTS)
+	$(PYTHON) tests/support/pages.py build/newest/tutorials
+	cd build/newest/tutorials && "$(CURDIR)/$(BIN)/mypy" --config-file= --python-executable ../bin/python \
+	  --check-untyped-defs --ignore-missing-imports .
+	cd build/newest/tutorials && echo '{"reportMissingImports": false}' > pyrightconfig.json \
+	  && PYRIGHT_PYTHON_IGNORE_WARNINGS=1 "$(CURDIR)/$(BIN)/pyright" --pythonpath ../bin/python
 
 # The manual as a site, in build/site. A broken link is an error.
 docs: .venv/installed-docs

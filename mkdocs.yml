@@ -18,6 +18,7 @@ theme:
       scheme: slate
 
 markdown_extensions:
+  - md_in_html
   - pymdownx.superfences
   - toc:
       permalink: true

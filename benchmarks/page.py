@@ -13,6 +13,7 @@ Row = Sequence[str]
 
 GEOMETRIC_MEAN, MEDIAN = "**geometric mean**", "**median**"
 _LEAST_SHARE_OF_PEAK = 0.6
+_MOST_ROWS_SHOWN = 12
 
 
 def duration(seconds: float) -> str:
@@ -44,23 +45,41 @@ def marked(text: str, *, is_missed: bool) -> str:
     return f"{text}, **missed**" if is_missed else text
 
 
+def _lines(headings: str, rows: Iterable[Row]) -> Iterator[str]:
+    columns = headings.count("|") + 1
+    yield f"| {headings} |"
+    yield "|---" * columns + "|"
+    for row in rows:
+        yield f"| {' | '.join([*row, *[''] * (columns - len(row))])} |"
+
+
+def format_table(headings: str, rows: Iterable[Row]) -> str:
+    return "\n".join(_lines(headings, rows))
+
+
 def table(headings: str, rows: Iterable[Row]) -> str:
     """Prints each row as it is measured, and gives the whole table."""
-    columns = headings.count("|") + 1
-    lines = [f"| {headings} |", "|---" * columns + "|"]
-    print(lines[0])
-    for row in rows:
-        lines.append(f"| {' | '.join([*row, *[''] * (columns - len(row))])} |")
-        print(lines[-1], flush=True)
+    lines = []
+    for line in _lines(headings, rows):
+        print(line, flush=True)
+        lines.append(line)
     return "\n".join(lines)
 
 
-def _ratio(ratio: float) -> str:
-    return f"{ratio:.3g}" if ratio < 0.1 else f"{ratio:.2f}"
+def folded(text: str) -> str:
+    """Hides a long table until the reader opens it."""
+    rows = text.count("\n") - 1
+    if rows <= _MOST_ROWS_SHOWN:
+        return text
+    return f'<details markdown="1"><summary>All {rows} rows</summary>\n\n{text}\n\n</details>'
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.2g}" if ratio < 0.1 else f"{ratio:.2f}"
 
 
 def _verdict(ratio: float, target: float) -> Row:
-    return _ratio(ratio), marked(f"{target:.3g}", is_missed=ratio > target)
+    return format_ratio(ratio), marked(f"{target:.3g}", is_missed=ratio > target)
 
 
 def comparisons(found: Iterable[Comparison], *notes: str, mean_target: float | None = None) -> str:
@@ -74,7 +93,7 @@ def comparisons(found: Iterable[Comparison], *notes: str, mean_target: float | N
             yield row.title, *times, *_verdict(row.ratio, row.target), *row.notes
         if mean_target:
             yield GEOMETRIC_MEAN, "", "", *_verdict(statistics.geometric_mean(ratios), mean_target)
-            yield MEDIAN, "", "", _ratio(statistics.median(ratios))
+            yield MEDIAN, "", "", format_ratio(statistics.median(ratios))
 
     return table(" | ".join(["Work", "Opsmith", "Peer", "Ratio", "Target", *notes]), rows())
 

@@ -12,8 +12,8 @@ from benchmarks import environment
 
 ROOT = Path(__file__).parent.parent
 
-# These compare steady speeds, so every side gets warm memory. The README's come first, and the last
-# leaves a false GPU in its process.
+# These compare steady speeds, so every side gets warm memory. The last leaves
+# a false GPU in its process.
 WARM_TABLES = (
     "machine peers products tuned plain in-cache in-memory call fusion encoder chains "
     "loops shapes layers resnet accumulations science learning learning-compiled spellings "

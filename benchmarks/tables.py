@@ -36,8 +36,9 @@ from benchmarks import (
     speed,
     spellings,
 )
+from benchmarks.headlines import headline_table
 from benchmarks.learning import cases as learning
-from benchmarks.page import comparisons, table, with_section
+from benchmarks.page import comparisons, folded, table, with_section
 from benchmarks.science import cases as science
 from benchmarks.slow import known, unseen
 from benchmarks.slow.judging import judged
@@ -130,11 +131,12 @@ def main(docs: Path, names: list[str]) -> None:
             failed.append(name)
             continue
         if name != "machine":
-            content += f"\n\n<sub>{machine.date_and_cpu()}.</sub>"
+            content = f"{folded(content)}\n\n<sub>{machine.date_and_cpu()}.</sub>"
         page.write_text(with_section(page.read_text(), name, content))
         print(f"Made {name} in {time.monotonic() - started:.0f} s.\n", flush=True)
-        if name in plot.TABLES:
-            plot.draw(page.read_text(), docs / "speed.svg")
+    text = page.read_text()
+    page.write_text(with_section(text, "headlines", headline_table(text)))
+    plot.draw(text, docs / "speed.svg")
     if failed:
         sys.exit(f"These tables failed, and keep their old figures: {' '.join(failed)}")
 

@@ -1,6 +1,6 @@
 """The manual's pages and their examples.
 
-`python -m support.pages FOLDER` writes the tutorials' Python there, for a type checker.
+`python tests/support/pages.py FOLDER` writes the tutorials' Python there, for a type checker.
 """
 
 import re

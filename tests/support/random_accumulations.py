@@ -25,6 +25,7 @@ from support.random_contractions import PLAIN, _nest, _widened
 
 _SIZES = [0, 1, 2, 3, 7, 16, 17, 33, 70, 131]
 _MOST_ITERATIONS, _MOST_INTERPRETED = 3000, 150
+_MOST_INTERPRETED_ELEMENTS = 3000  # The interpreters fill a result one element at a time.
 _FLOATS = ["float32", "float32", "float64", "float16", "complex64"]
 _INTEGERS = ["int32", "int64", "uint32", "int16", "uint8"]
 
@@ -49,7 +50,7 @@ class RandomAccumulation:
         self.parameters = {axis.upper(): size for axis, size in self.sizes.items()}
         fixed = [axis for axis in self.axes if choose.random() < 0.25]
         self.head = [f"assert {axis.upper()} == {self.sizes[axis]}" for axis in fixed]
-        self.results, self.tail = [], []
+        self.results, self.tail, self.elements = [], [], 0
         body = []
         for number in range(choose.choice([1, 1, 1, 2, 3])):
             body += choose.choice([self._into_a_tensor] * 3 + [self._into_a_name])(f"y{number}")
@@ -142,6 +143,7 @@ class RandomAccumulation:
         (dtype, op), choose = self._kind(), self.random
         indices = [self._index() for _ in range(choose.choice([0, 1, 1, 1, 2]))]
         shape = tuple(min(size, 400) for _, size in indices)
+        self.elements += np.prod(shape)
         self.head.append(f"{name} = om.full({shape}, {choose.choice([1, 3])}, om.{dtype})")
         self.results.append(name)
 
@@ -214,7 +216,7 @@ def check(seed, folder, device="cpu"):
         stack.enter_context(compiling_for(_target(case.random)))
         if device != "cpu":
             stack.enter_context(gpus.calling_on(device, True, True))
-        elif case.iterations <= _MOST_INTERPRETED:
+        elif case.iterations <= _MOST_INTERPRETED and case.elements <= _MOST_INTERPRETED_ELEMENTS:
             compare(lambda *given: operator._call(given, {}, True))
             check_each_pass(operator, arguments, compare)
         compare(operator)

@@ -94,11 +94,24 @@ def test_an_aligned_copy(load):
 def test_every_table_has_its_place_and_replaces_only_itself(load):
     page, run = load("page"), load("run")
     text = (ROOT / "docs/performance.md").read_text()
-    names = [*run.WARM_TABLES, *run.COLD_TABLES]
+    names = [*run.WARM_TABLES, *run.COLD_TABLES, "npbench", "headlines"]
     assert text.count("<!-- end -->") == len(names)
     for name in names:
         text = page.with_section(text, name, page.table("Work", [[name]]))
     assert all(page.read_table(text, name) == [{"Work": name}] for name in names)
+
+
+def test_the_headlines_agree_with_the_detail(load):
+    text = (ROOT / "docs/performance.md").read_text()
+    assert load("headlines").headline_table(text) in text
+
+
+def test_a_headline_counts_its_losses_and_leaves_summaries_out(load, monkeypatch):
+    page, headlines = load("page"), load("headlines")
+    rows = [["a", "0.125"], ["b", "2.00"], [page.GEOMETRIC_MEAN, "9"]] * 7
+    text = f"<!-- own -->\n{page.folded(page.format_table('Work | Ratio', rows))}\n<!-- end -->"
+    monkeypatch.setattr(headlines, "HEADLINES", [headlines.Headline("w", "p", "s", ("own",))])
+    assert headlines.headline_table(text).endswith("| **0.50** | 0.12 | 2.00 | 7 of 14 |")
 
 
 def test_an_unknown_table_is_refused_before_any_runs():
