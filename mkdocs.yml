@@ -17,6 +17,12 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
+
+plugins:
+  - search:
+      separator: '[\s\-.,()=]+'
+
 markdown_extensions:
   - md_in_html
   - pymdownx.superfences

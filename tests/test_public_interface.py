@@ -7,10 +7,13 @@ import importlib
 import inspect
 import re
 import subprocess
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import typer
+from support.headers import cpp_lines
 
 import opsmith as om
 from opsmith import cli
@@ -55,6 +58,15 @@ def python_lines():
                             yield from signature_lines(f"{full}.{member}", method)
 
 
+def mindspore_lines():
+    """MindSpore is in an environment of its own, and this needs only a signature."""
+    with mock.patch.dict(sys.modules, mindspore=mock.MagicMock(Tensor=object)):
+        module = importlib.import_module("opsmith.mindspore")
+    for name in module.__all__:
+        yield f"opsmith.mindspore.{name}"
+        yield from signature_lines(f"opsmith.mindspore.{name}", getattr(module, name))
+
+
 def command_lines(command, name="opsmith"):
     yield f"$ {name}"
     for parameter in command.params:
@@ -88,7 +100,7 @@ def c_lines():
 
 def interface():
     commands = *command_lines(typer.main.get_command(cli.app)), *profiler_lines()
-    return {*python_lines(), *commands, *c_lines()}
+    return {*python_lines(), *mindspore_lines(), *commands, *c_lines(), *cpp_lines()}
 
 
 def test_nothing_was_changed_or_removed():
