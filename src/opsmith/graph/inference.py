@@ -34,10 +34,12 @@ class RecordedGraph:
 
     @property
     def name(self) -> str:
+        """The name that it was given."""
         return self._name
 
     @property
     def inputs(self) -> tuple[Value, ...]:
+        """A value for each of its input types."""
         return self._inputs
 
     def _start(self, processors: list[Any], values: Mapping[Any, Any]) -> Inference:
