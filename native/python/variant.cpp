@@ -24,7 +24,10 @@ bool is_same_const(PyObject *a, PyObject *b) {
     PyObject **x = PySequence_Fast_ITEMS(a), **y = PySequence_Fast_ITEMS(b);
     return std::equal(x, x + PyTuple_GET_SIZE(a), y, y + PyTuple_GET_SIZE(b), is_same_const);
   }
-  if (!nb::handle(a).equal(nb::handle(b))) return false;
+  if (PyObject_RichCompareBool(a, b, Py_EQ) != 1) {
+    PyErr_Clear();  // Comparing fails for a record that holds an array, which compiling refuses.
+    return false;
+  }
   return PyLong_Check(a) || PyUnicode_Check(a) || nb::repr(a).equal(nb::repr(b));
 }
 

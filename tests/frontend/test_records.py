@@ -1,5 +1,7 @@
-"""Named tuples keep their own meanings."""
+"""Named tuples and frozen dataclasses keep their own meanings."""
 
+import types
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -67,3 +69,105 @@ def test_a_records_own_operators_are_used(everywhere, function):
 def test_what_would_lose_its_meaning_is_refused(function, message):
     with pytest.raises(om.CompileError, match=message):
         mapped(function, om.int64, X)
+
+
+EDGES, SETTINGS, CONFIG = np.array([0.0, 1.0]), {"length": 1.0}, types.ModuleType("config")
+CONFIG.length = 1.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    n: int
+    TABLE = [1.0]  # noqa: RUF012
+
+    @property
+    def from_array(self):
+        return float(EDGES[-1]) / self.n
+
+    @property
+    def from_dict(self):
+        return sum(SETTINGS[key] for key in ["length"]) / self.n
+
+    @property
+    def from_module(self):
+        return CONFIG.length / self.n
+
+    @property
+    def from_class(self):
+        return self.TABLE[0] / self.n
+
+    @property
+    def from_method(self):
+        return self.length() / self.n
+
+    def length(self):
+        return SETTINGS["length"]
+
+    def __mul__(self, factor):
+        return self.length() * factor
+
+    @property
+    def centres(self):
+        return np.arange(self.n) + EDGES[-1]
+
+    @om.jit
+    def scaled(self, x):
+        return x * self.n
+
+
+@pytest.mark.parametrize("decorator", [om.op, om.jit])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda grid: grid.from_array,
+        lambda grid: grid.from_dict,
+        lambda grid: grid.from_module,
+        lambda grid: grid.from_class,
+        lambda grid: grid.from_method,
+        lambda grid: grid * 0.25,
+    ],
+)
+def test_a_record_sees_changes_to_what_its_code_reads(decorator, read):
+    @decorator
+    def operator(x, grid):
+        return x * read(grid)
+
+    for length in 8.0, 2.0, 1.0:
+        EDGES[-1] = SETTINGS["length"] = CONFIG.length = Grid.TABLE[0] = length
+        assert operator(np.ones(1), Grid(4)) == length / 4
+
+
+class Cells(NamedTuple):
+    n: int
+    widths: np.ndarray
+
+    @property
+    def volumes(self):
+        return np.sqrt(self.widths) * np.arange(self.n)
+
+
+def test_a_property_may_give_an_array(everywhere):
+    @om.jit
+    def total(grid, cells):
+        return grid.centres + cells.volumes
+
+    given = Grid(3), Cells(3, np.array([1.0, 4, 9]))
+    np.testing.assert_array_equal(total(*given), total.__wrapped__(*given))
+
+
+def test_a_decorated_method_binds_and_another_operator_does_not():
+    class Holder:
+        double = om.jit(lambda x: 2 * x)
+
+    assert Grid(3).scaled(X).tolist() == Grid.scaled(Grid(3), X).tolist() == [0, 3, 6, 9]
+    assert om.jit(lambda grid, x: grid.scaled(x))(Grid(3), X).tolist() == [0, 3, 6, 9]
+    assert Holder().double(X).tolist() == [0, 2, 4, 6]
+    with pytest.raises(TypeError, match="decorate it in its class"):
+        om.jit(Grid(3).length)
+
+
+def test_a_field_that_can_change_is_named():
+    scaled = om.jit(lambda grid, x: x * grid.n)
+    scaled(Grid(2), X)
+    with pytest.raises(om.CompileError, match=r"(?s)`grid.n` is a ndarray.*in a NamedTuple"):
+        scaled(Grid(np.ones(4)), X)

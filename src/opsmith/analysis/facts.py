@@ -31,7 +31,8 @@ def _factors(count: Expr, is_factor: bool = False) -> Iterator[Expr]:
     if count.op == "mul":
         yield from (factor for arg in count.args for factor in _factors(arg, is_factor=True))
     elif is_factor:
-        yield from [count] * (count.lo == 0)
+        if count.lo == 0:
+            yield count
     elif count.op in ("min", "max") and count.args[1].is_const:
         if count.op == "min" or count.args[1].equals(0):
             yield from _factors(count.args[0])

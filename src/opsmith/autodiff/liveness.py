@@ -34,7 +34,8 @@ class _Needs(Slice):
         is_needed = super().is_needed(statement, parent, unfinished)
         is_needed |= self.owners.get(statement) in self.live
         if isinstance(statement, nodes.Load | Input | Output):
-            self.read.update([statement.buffer] * is_needed)
+            if is_needed:
+                self.read.add(statement.buffer)
         elif isinstance(statement, nodes.Allocate | nodes.Access):
             is_needed |= statement.buffer in self.read
         return is_needed

@@ -58,7 +58,8 @@ class Replay(Copier):
         for tape in tapes.all:
             if tape.level == level:
                 self._starting[tape.start].append(tape)
-                self._filled[tape.place.statement] += [tape] * bool(tape.slab)
+                if tape.slab:
+                    self._filled[tape.place.statement].append(tape)
 
     def inside(self, statement: Statement, level: int) -> Replay:
         """One for a body of the statement."""

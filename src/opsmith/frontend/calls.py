@@ -19,9 +19,9 @@ from ..language.errors import Mistake
 from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
 from .annotations import signature_of
-from .capture import Guard, frozen, is_numba_function
+from .capture import Guard, array_property, frozen, is_numba_function
 from .definition import Definition, definition_of
-from .expressions import natively, refuse_inverting_bool, sequence
+from .expressions import attribute_of, natively, refuse_inverting_bool, sequence
 from .generators import Generator, reduce_generator
 from .homes import memories_in
 from .iterators import Either, Lazy, OneShot, items, taken
@@ -61,7 +61,15 @@ def _call(t: Translator, node: ast.Call) -> Any:
     return _apply(t, node, function, args, keywords)
 
 
-def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywords: Values) -> Any:
+@handles(ast.Attribute)
+def _attribute(t: Translator, node: ast.Attribute) -> Any:
+    holder = t.evaluate(node.value)
+    if t.tracer.follows_numpy and (getter := array_property(holder, node.attr)):
+        return _apply(t, node, getter, [holder], {})
+    return attribute_of(t, holder, node)
+
+
+def _apply(t: Translator, node: ast.expr, function: Any, args: list[Any], keywords: Values) -> Any:
     reduction = builtin.reduction_for(function)
     if reduction and len(args) == 1 and isinstance(args[0], OneShot):
         args = [args[0].take()]
@@ -121,7 +129,7 @@ def _apply(t: Translator, node: ast.Call, function: Any, args: list[Any], keywor
     return _call_builtin(t, function, args, keywords)
 
 
-def _callable_natively(t: Translator, node: ast.Call, value: Any) -> Any:
+def _callable_natively(t: Translator, node: ast.expr, value: Any) -> Any:
     """A function that is handed to one of the language's is inlined when that calls it."""
     if meanings.is_function(value):
         return lambda *args, **keywords: _apply(t, node, value, list(args), keywords)
@@ -133,13 +141,15 @@ def _uncallable(function: Any) -> Mistake:
     if not callable(function) or name is None:
         return Mistake(f"{describe(function)} cannot be called", "Index a tensor with [...].")
     remedy = "The language reference lists what can. Any plain Python function of yours works."
-    if name in getattr(sys.modules["opsmith"], "__all__", ()):
+    if function in (set, frozenset):
+        remedy = "Use `x in array`, np.isin or np.unique."
+    elif name in getattr(sys.modules["opsmith"], "__all__", ()):
         remedy = f"Use om.{name}."
-    return Mistake(f"{name} cannot be called on a kernel's values", remedy)
+    return Mistake(f"{name} cannot be called on an operator's values", remedy)
 
 
 def _reduce(
-    t: Translator, node: ast.Call, function: Any, generator: Generator, keywords: Values
+    t: Translator, node: ast.expr, function: Any, generator: Generator, keywords: Values
 ) -> Any:
     if keywords:
         raise Mistake("a reduction takes no keywords", "Test for the empty case before it.")
@@ -188,7 +198,7 @@ def _pulled(iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 def _call_operator(
-    t: Translator, node: ast.Call, definition: Definition, args: list[Any], keywords: Values
+    t: Translator, node: ast.expr, definition: Definition, args: list[Any], keywords: Values
 ) -> Any:
     tracer = t.tracer
     if tracer.loop_depth:
@@ -212,7 +222,7 @@ def _call_operator(
 
 
 def _call_by_signature(
-    t: Translator, node: ast.Call, definition: Definition, args: list[Any], keywords: Values
+    t: Translator, node: ast.expr, definition: Definition, args: list[Any], keywords: Values
 ) -> Any:
     args = list(map(spelled_out, args))
     if definition.infers:
@@ -290,7 +300,7 @@ def _define(t: Translator, node: FunctionNode) -> Closure:
     closure = Closure(frame.function, replace(frame.source, node=node), defaults, frame)
     if isinstance(node, ast.FunctionDef):
         if node.decorator_list:
-            raise Mistake("a function inside a kernel cannot be decorated", "Define it outside.")
+            raise Mistake("a function inside an operator cannot be decorated", "Define it outside.")
         t.bind(node.name, closure)
     return closure
 
@@ -321,7 +331,7 @@ def inline(t: Translator, closure: Closure, values: Values, step: Any) -> Values
     name = getattr(node, "name", "<lambda>")
     identity = closure.parent or closure.function
     if any(c.source.node is node and (c.parent or c.function) is identity for c in t.calls):
-        raise Mistake(f"{name} calls itself, and kernels cannot recurse", "Use a loop.")
+        raise Mistake(f"{name} calls itself, and operators cannot recurse", "Use a loop.")
     if len(t.calls) > MAX_CALL_DEPTH:
         raise Mistake(f"calls nest or recurse more than {MAX_CALL_DEPTH} deep", "Use a loop.")
     body = [] if isinstance(node, ast.Lambda) else node.body

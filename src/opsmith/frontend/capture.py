@@ -7,9 +7,12 @@ import difflib
 import enum
 import functools
 import inspect
+import itertools
+import pickle
 import sys
 from collections.abc import Iterable
-from types import CellType, EllipsisType, FunctionType, ModuleType, NoneType
+from contextlib import suppress
+from types import CellType, CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -92,14 +95,34 @@ def is_immutable(value: Any) -> bool:
 
 
 def frozen(value: Any, name: str) -> Any:
-    if not is_immutable(value):
-        raise Mistake(
-            f"`{name}` is {describe(value)} that can change, and a kernel cannot capture that",
-            "For random numbers, use om.random_bits(seed, counter)."
-            if "random" in type(getattr(value, "__self__", value)).__module__
-            else "Pass it as a parameter, or make it a number, a tuple or a frozen dataclass.",
-        )
-    return value
+    if is_immutable(value):
+        return value
+    remedy = "Pass its numbers and arrays as parameters, one by one or in a NamedTuple."
+    if "random" in type(getattr(value, "__self__", value)).__module__:
+        remedy = "For random numbers, use om.random_bits(seed, counter)."
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            frozen(getattr(value, field.name, None), f"{name}.{field.name}")
+        remedy = "Make it a NamedTuple, or a frozen dataclass."
+    cause = f"`{name}` is {describe(value)} that can change, and an operator cannot capture that"
+    raise Mistake(cause, remedy)
+
+
+class Snapshot:
+    """Tells whether a value that can change, such as a dict or an array, still has its contents."""
+
+    def __init__(self, value: Any) -> None:
+        self._value, self._contents = value, pickle.dumps(value)
+
+    @property
+    def is_current(self) -> bool:
+        return pickle.dumps(self._value) == self._contents
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """The globals and the attributes that it names, also in its comprehensions and lambdas."""
+    nested = (_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    return set(code.co_names).union(*nested)
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
@@ -116,11 +139,25 @@ def _is_written_in(owner: type, method: Any) -> bool:
     )
 
 
+def array_property(holder: Any, name: str) -> FunctionType | None:
+    """The getter of a record's property, if it uses NumPy and so must be compiled like a method."""
+    member = inspect.getattr_static(type(holder), name, None) if _is_any_record(holder) else None
+    if not (isinstance(member, property) and isinstance(getter := member.fget, FunctionType)):
+        return None
+    named = [getter.__globals__.get(own) for own in _names_in(getter.__code__)]
+    return getter if any(x is np or isinstance(x, np.ndarray) for x in named) else None
+
+
+def _is_any_record(value: Any) -> bool:
+    return is_record(value) or dataclasses.is_dataclass(value)
+
+
 class Captures:
     def __init__(self, pinned: Pinned) -> None:
         self._pinned = pinned
         self.passed: dict[tuple[int, str], Any] | None = None  # captures that are arguments
         self._guards: dict[tuple[int, str], Guard] = {}
+        self._watched: dict[tuple[int, type], Any] = {}
 
     @property
     def guards(self) -> list[Guard]:
@@ -191,7 +228,7 @@ class Captures:
 
     def record(self, value: Any) -> None:
         """Python itself runs a record's properties and operators, so guard all that they name."""
-        if not (is_record(value) or dataclasses.is_dataclass(value)):
+        if not _is_any_record(value):
             return
         owner = value if isinstance(value, type) else type(value)
         for base in owner.__mro__ if not owner.__module__.startswith("opsmith.") else ():
@@ -199,18 +236,38 @@ class Captures:
                 method = member.fget if isinstance(member, property) else member
                 if _is_written_in(base, method) and (name[:2] == "__" or method is not member):
                     self._member(owner, name)
-                    self._all_that_it_names(method)
+                    self._watch(method, owner)
 
-    def _all_that_it_names(self, function: Any) -> None:
-        if (id(function), "__code__") in self._guards:
+    def _watch(self, value: Any, owner: type) -> None:
+        """Guards all that Python may read through a value, while it runs a method of `owner`."""
+        if (id(value), owner) in self._watched:
             return
+        self._watched[id(value), owner] = value
+        if isinstance(value, property | staticmethod | classmethod):
+            self._watch(value.fget if isinstance(value, property) else value.__func__, owner)
+        elif isinstance(value, FunctionType):
+            if not (value.__module__ or "").startswith("opsmith."):
+                for named in self._named_by(value, owner):
+                    self._watch(named, owner)
+        elif not is_immutable(value):
+            with suppress(Exception):  # What cannot be pickled is no data, but a file or a lock.
+                self.keep(Guard("attribute", Snapshot(value), "is_current", True))
+
+    def _named_by(self, function: FunctionType, owner: type) -> list[Any]:
+        """Its defaults, cells and globals, and what its names mean in those modules and classes."""
         self.function(function)
-        code, module = function.__code__, function.__globals__
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        names, module = sorted(_names_in(function.__code__)), function.__globals__
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         values = [self.keep(Guard("cell", cell, name, cell.cell_contents)) for name, cell in cells]
-        values += [
-            self.keep(Guard("item", module, n, module[n])) for n in code.co_names if n in module
-        ]
-        for value in values:
-            if isinstance(value, FunctionType):
-                self._all_that_it_names(value)
+        values += [self.keep(Guard("item", module, n, module[n])) for n in names if n in module]
+        for holder, name in itertools.product([owner, *values], names):
+            if isinstance(holder, type) and any(name in vars(base) for base in holder.__mro__):
+                self._member(holder, name)
+                values.append(inspect.getattr_static(holder, name))
+            elif isinstance(holder, ModuleType) and name in vars(holder) and _is_users(holder):
+                values.append(self.keep(Guard("item", vars(holder), name, vars(holder)[name])))
+        return [*values, *(function.__defaults__ or ())]
+
+
+def _is_users(module: ModuleType) -> bool:
+    return module.__name__.partition(".")[0] not in {*sys.stdlib_module_names, "numpy", "opsmith"}

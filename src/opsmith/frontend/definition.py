@@ -155,7 +155,8 @@ class Definition:
 
 def definition_of(value: Any) -> Definition | None:
     found = getattr(value, "_definition", None)
-    return found if isinstance(found, Definition) else None
+    # A bound method passes its function's attributes on, but it takes one argument fewer.
+    return found if isinstance(found, Definition) and not inspect.ismethod(value) else None
 
 
 def _check_declaration(

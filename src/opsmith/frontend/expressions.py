@@ -291,9 +291,7 @@ def _equal(a: Any, b: Any) -> Expr:
     return truth(a == b)
 
 
-@handles(ast.Attribute)
-def _attribute(t: Translator, node: ast.Attribute) -> Any:
-    holder = t.evaluate(node.value)
+def attribute_of(t: Translator, holder: Any, node: ast.Attribute) -> Any:
     if (
         is_number(holder)
         and follows_numpy()
@@ -310,7 +308,7 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
     if node.attr not in allowed:
         listed = f"It has only .{', .'.join(allowed)}." if allowed else "It cannot be changed."
         raise Mistake(
-            f"{describe(holder)} has no attribute `{node.attr}` in a kernel",
+            f"{describe(holder)} has no attribute `{node.attr}` in an operator",
             suggestion(node.attr, allowed, listed),
         )
     return getattr(holder, node.attr)

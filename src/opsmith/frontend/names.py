@@ -34,7 +34,7 @@ def _import_from(t: Translator, node: ast.ImportFrom) -> None:
 def _delete(t: Translator, node: ast.Delete) -> None:
     for target in node.targets:
         if not isinstance(target, ast.Name):
-            raise Mistake("del takes only names in a kernel", "Take the slice that should stay.")
+            raise Mistake("del takes only names in an operator", "Take the slice that should stay.")
         t.read(target.id)
         t.bind(target.id, Unavailable(Mistake(f"`{target.id}` was deleted", "Assign it again.")))
 

@@ -124,7 +124,7 @@ def _find(code: CodeType, file: str, text: str, is_trusted: bool) -> Source | No
         nearest = sorted(twins, key=lambda twin: abs(twin.co_firstlineno - code.co_firstlineno))[:1]
         found = [node for twin in nearest for node in _functions(text) if _matches(node, twin)]
     if found and isinstance(found[-1], ast.AsyncFunctionDef):
-        raise Mistake("kernels cannot be async", "Use a plain def.")
+        raise Mistake("operators cannot be async", "Use a plain def.")
     return Source(file, text.split("\n"), found[-1]) if found else None
 
 

@@ -162,7 +162,9 @@ def _with(t: Translator, node: ast.With) -> None:
         is_quiet = all(isinstance(x, ast.Constant) and x.value in ("ignore", "warn") for x in modes)
         if not (isinstance(call, ast.Call) and is_quiet and t.evaluate(call.func) is np.errstate):
             t.point_at(node)
-            raise Mistake("with is not part of the kernel language", "Use it around the call.")
+            raise Mistake(
+                "with is not part of the language of operators", "Use it around the call."
+            )
     t.execute(node.body)
 
 
@@ -221,7 +223,7 @@ def _raise(t: Translator, node: ast.Raise) -> None:
     is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
     if not is_exception or node.cause or (call and call.keywords):
         raise Mistake(
-            "a kernel raises an exception class, with positional arguments if any",
+            "an operator raises an exception class, with positional arguments if any",
             'Write, for example: raise ValueError(f"bad size {n}").',
         )
     args = tuple(sequence(t, call.args)) if call else ()

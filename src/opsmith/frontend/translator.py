@@ -136,7 +136,7 @@ class Translator:
         handler = _handlers.get(type(node))
         if handler is None:
             what, remedy = _OUTSIDE.get(type(node), (type(node).__name__, "Write it another way."))
-            raise Mistake(f"{what} is not part of the kernel language", remedy)
+            raise Mistake(f"{what} is not part of the language of operators", remedy)
         value = handler(self, node)
         self.captures.record(value)
         self.pool.location = outer
@@ -204,7 +204,10 @@ class Translator:
             if name in frame.values:
                 return available(frame.values[name])
             if name in frame.local_names:
-                raise Mistake(f"`{name}` is read before it is assigned", "Assign it first.")
+                raise Mistake(
+                    f"`{name}` is read before it is assigned",
+                    "Assign it first. If an earlier iteration does, assign it before the loop too.",
+                )
             seen += frame.values
             frame = frame.parent
         return self.captures.name(self.frame.function, name, seen)
@@ -291,7 +294,7 @@ def assignable(value: Any) -> View:
         raise value.needs_array()
     if not isinstance(value, View):
         raise Mistake(
-            f"the items of {describe(value)} cannot be assigned in a kernel",
+            f"the items of {describe(value)} cannot be assigned in an operator",
             "Bind the name to a new one, as in a = [v + 1 for v in a], or use om.local.",
         )
     return value

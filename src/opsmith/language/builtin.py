@@ -92,7 +92,7 @@ def _enumerate(sequence: Any, start: Any = 0) -> Any:
 
 def _round(x: Any, digits: Any = None) -> Any:
     if digits is not None:
-        raise Mistake("round takes no digits in a kernel", "Scale it: round(x * 100) / 100.")
+        raise Mistake("round takes no digits in an operator", "Scale it: round(x * 100) / 100.")
     return _whole(maths.round)(x)
 
 

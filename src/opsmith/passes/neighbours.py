@@ -97,7 +97,7 @@ def _merged(first: Statement, second: nodes.Foreach) -> nodes.Foreach | None:
     body = [s for s in substituted(first.bodies[0], {}) + later if not isinstance(s, nodes.Yield)]
     both = replace(
         first,
-        bodies=[body + [nodes.Yield(terms)] * bool(terms)],
+        bodies=[[*body, nodes.Yield(terms)] if terms else list(body)],
         combiners=first.combiners + second.combiners,
         results=first.results + second.results,
     )

@@ -81,7 +81,7 @@ def _without_swaps(loop: nodes.For, cycle: list[State]) -> Body:
         body = duplicated(specialised(loop.bodies[0], state))
         _give_own_scratch(body)
         if body and isinstance(end := body[-1], nodes.Yield):
-            body[-1:] = [nodes.Exit([end.args[k] for k in kept], target=step)] * bool(kept)
+            body[-1:] = [nodes.Exit([end.args[k] for k in kept], target=step)] if kept else []
         return body
 
     versions = version(cycle[-1])

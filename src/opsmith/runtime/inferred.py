@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, overload
 
 import numpy as np
@@ -154,6 +154,8 @@ def _decorator(follows_numpy: bool, function: Any, name: Any, strict: bool, chec
             jit if follows_numpy else op, name=name, strict=strict, checked=checked
         )
     function = getattr(function, "py_func", function) if follows_numpy else function
+    if isinstance(function, MethodType):
+        raise TypeError(f"{label} cannot take a bound method; decorate it in its class instead")
     if not isinstance(function, FunctionType):
         raise TypeError(f"{label} takes a Python function, got {function!r}")
     options = name or function.__name__, bool(strict), bool(checked)

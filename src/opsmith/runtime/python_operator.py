@@ -6,6 +6,7 @@ import functools
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,12 @@ class PythonOperator(Operator):
             arguments.operands.mark_written()
             return arguments.deliver(self._interpret(arguments))
         return super()._call(args, keywords, interpreted)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """It binds as a method only if it was written as one, with a plain `self` first."""
+        first = next(iter(self._definition.signature.parameters.values()), None)
+        is_method = first and first.name == "self" and first.annotation is first.empty
+        return MethodType(self, instance) if is_method and instance is not None else self
 
     def _separate(self, given: operands.Operands) -> None:
         if self._definition.follows_numpy:

@@ -110,7 +110,8 @@ class Function:
 
     def slot(self, type: str, alignment: int = 0) -> str:
         name = f"%s{next(self._numbers)}"
-        self._slots.append(f"  {name} = alloca {type}" + f", align {alignment}" * bool(alignment))
+        aligned = f", align {alignment}" if alignment else ""
+        self._slots.append(f"  {name} = alloca {type}{aligned}")
         return name
 
     def words(self, values: list[str]) -> str:

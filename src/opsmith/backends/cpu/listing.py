@@ -103,7 +103,8 @@ def read_listing(assembly: str, target: Target) -> Listing:
         elif code.startswith(".") or code.endswith(":"):
             listing._lines += [text] * (not code.startswith((".cfi", ".file")))
         elif code:
-            blocks += [Block(function, "")] * has_jumped
+            if has_jumped:
+                blocks.append(Block(function, ""))
             code = re.sub(r"\s+", " ", code)
             is_spill = comment.endswith(("Spill", "Reload"))
             listing._lines.append(len(listing.instructions))

@@ -31,11 +31,8 @@ def vector_of(element: str, lanes: int) -> str:
 def mangled(type: str) -> str:
     """A type as it appears in the name of an intrinsic."""
     count, _, element = type.strip("<>").rpartition(" x ")
-    return (
-        "v" * bool(count)
-        + count
-        + {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
-    )
+    element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+    return f"v{count}{element}" if count else element
 
 
 def literal(value: Any, type: Type) -> str:

@@ -143,7 +143,8 @@ class Host:
             return
         counts = [math.prod(statement.args, start=ir.const(1)), ir.const(0)]
         counts = statement.values if isinstance(statement, nodes.Grow) else counts
-        self.reserved += [buffer] * (buffer not in self.reserved)
+        if buffer not in self.reserved:
+            self.reserved.append(buffer)
         step = self.step("reserve", *(self.value(n * buffer.type.size) for n in counts))
         self.launches.append((step, [buffer]))
 

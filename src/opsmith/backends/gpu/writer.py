@@ -195,7 +195,8 @@ class Writer:
         declarations, shared_bytes = self._shared_declarations()
         self.unit.shared_bytes.append(shared_bytes)
         top = [*(f"OPEN{buffer}" for buffer in buffers), *declarations, *self._top]
-        top += [f"if ({' | '.join(failed)}) return;"] * bool(failed)
+        if failed:
+            top.append(f"if ({' | '.join(failed)}) return;")
         # Told that one block at a time will do, ptxas uses more registers before it spills.
         bounds = f"{threads}, 1" if self.is_manual and self.target.dialect == "cuda" else threads
         lines = [f"KERNEL({bounds}) {name}({', '.join(parameters)}) {{", *(f"  {t}" for t in top)]

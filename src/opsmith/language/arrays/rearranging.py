@@ -132,7 +132,7 @@ for _rank in (1, 2, 3):
 def memory_steps(array: View) -> list[Expr] | None:
     """How far each axis moves in memory, in elements, if that is known."""
     memory, *others = array.memories
-    if array.base is not None or any(each.strides for each in others + [memory] * bool(others)):
+    if array.base is not None or (others and any(each.strides for each in array.memories)):
         return None
     given = [x if isinstance(x, Expr) else ir.const(x) for x in memory.strides or ()]
     strides = given or row_major_strides(array.frame)

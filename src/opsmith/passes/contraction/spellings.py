@@ -140,9 +140,3 @@ def contractions(
                 yield place, found
         except Obstacle as obstacle:
             yield place, obstacle
-
-
-def is_planned(place: walks.Place) -> bool:
-    """Whether one workspace, made at the top level, can serve every run of the nest."""
-    earlier = place.path[0].body[: place.path[0].body.index(place.path[0].statement)]
-    return not any(map(walks.is_foreach, place.enclosing)) and not any(map(walks.escapes, earlier))

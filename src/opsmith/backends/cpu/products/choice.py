@@ -5,14 +5,14 @@ from __future__ import annotations
 from ....analysis.facts import Facts
 from ....ir import builder, nodes, walks
 from ....ir import expr as ir
-from ....ir.builder import when
 from ....ir.expr import Expr
 from ....ir.nodes import Program
 from ....ir.rewriter import substituted
 from ....passes.contraction.constants import panel_axis
 from ....passes.contraction.flat import Axes, Flat, is_adjacent_along_depth
+from ....passes.contraction.placement import Placement
 from ....passes.contraction.recognition import Contraction, count_of
-from ....passes.contraction.spellings import contractions, is_planned, respell
+from ....passes.contraction.spellings import contractions, respell
 from ....tuning import Products
 from ..target import Target
 from .tasks import Product
@@ -37,31 +37,19 @@ def _replace(
     loop = place.statement
     assert isinstance(loop, nodes.Foreach)
     ir.pool().location = loop.location
-    is_unordered = all(update.combiner for update in contraction.updates)
-    suits = contraction.requirement & _suits(contraction, target.tuning.products)
-    # Plan sizes the workspace for partial results, so it must know whether the product will run.
-    can_split = is_unordered and not suits.depends & ~program.parameters and is_planned(place)
-    if is_unordered and not can_split:
-        suits &= count_of(contraction.depth) <= target.tuning.products.longest_piece
-    if suits.equals(False):
+    tuning = target.tuning.products
+    placement = Placement.of(program, place, contraction, _suits(contraction, tuning), tuning)
+    if placement.suits.equals(False):
         reason = "its fixed sizes are too small or too thin"
         if contraction.requirement.equals(False):
             reason = "a check needs both operands, or its range is a narrow band"
         program.notes.append((loop.location, f"foreach is no contraction, as {reason}"))
         return
-    product = Product(contraction, target, can_split)
-    body, before = product.loops(), list[nodes.Statement]()
-    if product.partials:
-        before = product.partials.allocate(suits)
-        body += when(product.pieces > 1, [product.partials.merge()])
+    product = Product(contraction, target, placement.can_split)
+    placement.add(product.loops(), product.partials, product.pieces)
     program.notes.append((loop.location, _description(contraction, product)))
     if _is_of_dots(contraction):
         _put_the_shorter_inside(loop, product.axes)
-    loop.is_alternative = True
-    position = place.body.index(loop)
-    place.body[position : position + 1] = when(suits, body, [loop])
-    first = position if place.parent is None else program.body.index(place.path[0].statement)
-    program.body[first:first] = before
 
 
 def _is_of_dots(contraction: Contraction) -> bool:

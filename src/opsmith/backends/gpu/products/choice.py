@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ....analysis.facts import Facts
-from ....ir import builder, nodes, walks
 from ....ir import expr as ir
+from ....ir import nodes, walks
 from ....ir.expr import Expr
 from ....ir.nodes import Program
+from ....passes.contraction.placement import Placement
 from ....passes.contraction.recognition import Contraction, count_of
-from ....passes.contraction.spellings import contractions, is_planned, respell
+from ....passes.contraction.spellings import contractions, respell
 from ..target import Gpu
 from .ordinary import OrdinaryTiles
 from .tensor_cores import TensorCoreTiles, narrow_operands
@@ -31,35 +32,22 @@ def make_products(program: Program, target: Gpu) -> None:
 
 
 def _replace(program: Program, place: walks.Place, contraction: Contraction, target: Gpu) -> None:
-    loop, tuning = place.statement, target.tuning.products
-    assert isinstance(loop, nodes.Foreach)
-    suits = contraction.requirement & _suits(contraction, target)
-    is_unordered = all(update.combiner for update in contraction.updates)
-    can_split = is_unordered and not suits.depends & ~program.parameters and is_planned(place)
-    if is_unordered and not can_split:
-        suits &= count_of(contraction.depth) <= tuning.longest_piece
+    tuning = target.tuning.products
+    placement = Placement.of(program, place, contraction, _suits(contraction, target), tuning)
     narrow = target.processor.has_tensor_cores and narrow_operands(contraction)
     tiles: Tiles
     if narrow:
-        tiles = TensorCoreTiles(contraction, target, can_split, narrow)
+        tiles = TensorCoreTiles(contraction, target, placement.can_split, narrow)
     else:
-        tiles = OrdinaryTiles(contraction, target, can_split)
-    suits &= tiles.blocks <= target.limits.grid[0]
-    if suits.equals(False):
+        tiles = OrdinaryTiles(contraction, target, placement.can_split)
+    placement.suits &= tiles.blocks <= target.limits.grid[0]
+    if placement.suits.equals(False):
         return
-    body, before = [tiles.launch()], list[nodes.Statement]()
-    if tiles.partials:
-        before = tiles.partials.allocate(suits)
-        body += builder.when(tiles.pieces > 1, [tiles.partials.merge()])
+    placement.add([tiles.launch()], tiles.partials, tiles.pieces)
     how = "on tensor cores" if narrow else "in shared memory"
     tile = f"in tiles of {tiles.width} x {tiles.width} {how}"
-    tile += "" if suits.equals(True) else ", if it is large enough"
-    program.notes.append((loop.location, f"{contraction.description}, {tile}"))
-    loop.is_alternative = True
-    position = place.body.index(loop)
-    place.body[position : position + 1] = builder.when(suits, body, [loop])
-    first = position if place.parent is None else program.body.index(place.path[0].statement)
-    program.body[first:first] = before
+    tile += "" if placement.suits.equals(True) else ", if it is large enough"
+    program.notes.append((place.statement.location, f"{contraction.description}, {tile}"))
 
 
 def _suits(contraction: Contraction, target: Gpu) -> Expr:
