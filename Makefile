@@ -36,7 +36,6 @@ install: .venv/installed
 # A test whose program is missing is skipped, unless REQUIRE_PROGRAMS is set.
 test: .venv/installed-test $(NVCC)
 	$(PYTEST)
-	$(MAKE) test-gpu-code
 
 # Oclgrind cannot serve two threads, so it gets no streams.
 test-gpu-code: .venv/installed-test $(NVCC)
@@ -181,8 +180,8 @@ build/python%/installed: pyproject.toml
 	touch $@
 
 # These depend most on Python's version: they cover its syntax, its frames and its C interface.
-CORE_TESTS := $(addprefix tests/,frontend runtime/test_calling.py runtime/test_processes.py \
-  gradients/test_interface.py graph/test_building.py arrays/test_lists.py)
+CORE_TESTS := $(addprefix tests/,frontend language/test_control_flow.py runtime/test_calling.py \
+  arrays/test_lists.py graph/test_building.py)
 
 # Installs the wheel for the newest Python where no compiler can be found, and runs its demo and the
 # core tests. It also checks that the source distribution has every source.

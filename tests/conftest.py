@@ -17,6 +17,14 @@ import opsmith as om
 pytest_plugins = ["support.programs", "support.time_limits"]
 
 
+def _shared_folder(factory, name):
+    """All of pytest's workers get the same folder, so that each source is compiled once."""
+    base = factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _clean_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -24,7 +32,7 @@ def _clean_settings(tmp_path_factory):
             name for name in os.environ if name.startswith(("OPSMITH_", "ASCEND_", "OMP_"))
         ]:
             patch.delenv(name)
-        patch.setenv("OPSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OPSMITH_CACHE_DIR", str(_shared_folder(tmp_path_factory, "cache")))
         patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         yield
 
@@ -125,11 +133,7 @@ def everywhere(request, portable, monkeypatch):
 
 @pytest.fixture(scope="session")
 def builds(tmp_path_factory):
-    """A folder that all of pytest's workers share, so that each source is compiled once."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "builds"
-    folder.mkdir(exist_ok=True)
-    return folder
+    return _shared_folder(tmp_path_factory, "builds")
 
 
 @pytest.fixture(scope="session")

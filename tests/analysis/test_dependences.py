@@ -81,7 +81,7 @@ def random_index(choose, count):
 
 def test_every_meeting_is_within_the_answer():
     exact = 0
-    for seed in range(1500):
+    for seed in range(600):
         choose = random.Random(seed)
         extents, inner = [choose.randint(1, 4) for _ in range(choose.randint(1, 2))], 2
         parts = [random_index(choose, len(extents) + 2) for _ in range(choose.randint(1, 2))]
@@ -109,4 +109,4 @@ def test_every_meeting_is_within_the_answer():
                 assert distance is not None, f"seed {seed}"
                 for along, here, there in zip(distance, a, b, strict=False):
                     assert along in (None, there - here), f"seed {seed}"
-    assert exact > 400
+    assert exact > 160

@@ -37,6 +37,7 @@ def assert_lean(output):
     assert output.cubin.startswith(b"\x7fELF") and set(spills) == {"0"}, output.log
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_library_compiles_without_spills_or_float64(name):
     args = realised(list(RECORDS[name].samples[0]), om.float32, np.random.default_rng(0))

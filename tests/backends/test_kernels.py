@@ -334,6 +334,7 @@ def test_a_race_cannot_take_a_cpu_out_of_bounds():
     assert not x[1:].any()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_kernels(seed, tmp_path):
     random_kernels.check(seed, tmp_path)

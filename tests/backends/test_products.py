@@ -493,6 +493,7 @@ def test_packed_digits_are_summed_without_gathers(per_byte, group):
         dequantised(packed, scales[:, :2], x)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("first", range(0, 24, 6))
 def test_random_contractions_match_numpy(first, tmp_path):
     outcomes = [random_contractions.check(seed, tmp_path) for seed in range(first, first + 6)]

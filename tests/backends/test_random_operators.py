@@ -5,7 +5,7 @@ from support.fuzzing import against_python, misbehaving, plain, workers
 
 
 @pytest.mark.parametrize("first", range(0, 50, 5))
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_compiled_code_matches_the_interpreter(first, tmp_path, monkeypatch, device, portable):
     monkeypatch.setenv("OPSMITH_DEBUG", "1")  # verifies the IR after each pass
     outcomes = [fuzz.check(seed, tmp_path, device) for seed in range(first, first + 5)]

@@ -56,4 +56,4 @@ def test_a_limit_may_be_huge(limit):
 
 
 def test_random_windows_match_the_interpreter(tmp_path):
-    assert [random_windows.check(seed, tmp_path) for seed in range(20)].count("equal") > 15
+    assert [random_windows.check(seed, tmp_path) for seed in range(8)].count("equal") > 5

@@ -23,7 +23,7 @@ X, ROW = np.float32(ours.X), np.float32(ours.ROW)
 assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", ours.CALLS)
 def test_the_librarys_derivatives(name):
     operator, *args = ours.CALLS[name]

@@ -47,7 +47,7 @@ def assert_same_with_gradients(ours, theirs, *tensors):
     torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", ours.CALLS)
 def test_the_librarys_first_and_second_derivatives(name):
     operator, *args = ours.CALLS[name]

@@ -253,6 +253,7 @@ def test_check_op_finds_a_wrong_rule():
         check()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_operators(seed, tmp_path):
     assert random_gradients.check(seed, tmp_path) == "equal"

@@ -285,6 +285,7 @@ def test_other_strides(stride, pad):
     assert_derivatives(convolution, *CASES["convolution"][1][:3], stride, pad)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", ["cross_entropy", "local_state", "swapped", "stencil", "jumps"])
 def test_through_opencl(name):
     assert_derivatives(CASES[name][0], *CASES[name][1], device="opencl")

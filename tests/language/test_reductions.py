@@ -9,7 +9,7 @@ NAMES = ["sum", "prod", "min", "max", "argmin", "argmax", "any", "all"]
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint32", "bool"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_reductions_match_numpy_along_both_axes(everywhere, name, dtype):
     random = np.random.default_rng(0)
     for shape in [(1, 1), (3, 7), (9, 33), (35, 5)]:

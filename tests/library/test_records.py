@@ -46,14 +46,14 @@ def test_samples(name):
 
 
 @pytest.mark.parametrize("name", RECORDS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_dtypes(name):
     for dtype in RECORDS[name].dtypes:
         compare(name, arguments_of(RECORDS[name].samples[0], dtype))
 
 
 @pytest.mark.parametrize("name", RECORDS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_awkward_strides_shapes_and_values(name):
     record = RECORDS[name]
     arguments = arguments_of(record.samples[0], om.float64)

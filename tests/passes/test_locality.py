@@ -129,6 +129,7 @@ def test_a_merged_sum_down_long_columns_does_not_drift():
     np.testing.assert_allclose(columns, out.astype(float).sum(0), rtol=2e-7)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "kind", [nests.time_steps, nests.elimination, nests.neighbours, nests.rows_then_columns]
 )

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 
 from ..language.arrays.grids import GRIDS
-from ..language.builtin import is_record
+from ..language.builtin import is_compile_time, is_record
 from ..language.dtypes import DType
 from ..language.errors import Mistake, Retry
 from ..language.kernels import Coordinates
@@ -140,12 +140,13 @@ def _is_written_in(owner: type, method: Any) -> bool:
 
 
 def array_property(holder: Any, name: str) -> FunctionType | None:
-    """The getter of a record's property, if it uses NumPy and so must be compiled like a method."""
+    """The getter of a record's property, if it may use arrays and so is compiled like a method."""
     member = inspect.getattr_static(type(holder), name, None) if _is_any_record(holder) else None
     if not (isinstance(member, property) and isinstance(getter := member.fget, FunctionType)):
         return None
     named = [getter.__globals__.get(own) for own in _names_in(getter.__code__)]
-    return getter if any(x is np or isinstance(x, np.ndarray) for x in named) else None
+    uses_numpy = any(x is np or isinstance(x, np.ndarray) for x in named)
+    return getter if uses_numpy or not is_compile_time(holder) else None
 
 
 def _is_any_record(value: Any) -> bool:
