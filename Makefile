@@ -156,16 +156,16 @@ test-aarch64: .venv/installed-test build/aarch64/run_image build/aarch64/libopsm
 wheels: $(addprefix wheel-,$(PYTHONS))
 
 # No system of that age has a recent C++ library, so each of our libraries has a private copy.
-wheel-%: export CXX = $(CURDIR)/build/toolchain/bin/$(MACHINE)-conda-linux-gnu-g++
-wheel-%: export LDFLAGS = -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections
+MANYLINUX := CXX="$(CURDIR)/build/toolchain/bin/$(MACHINE)-conda-linux-gnu-g++" \
+  LDFLAGS='-static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections'
 wheel-%: build/python%/installed build/toolchain/installed .venv/installed-wheels
 	echo "Building the wheel for Python $*."
 	rm -rf build/unrepaired/$*
-	PATH="$(CURDIR)/$(BIN):$$PATH" flock build/toolchain build/python$*/bin/python -m pip wheel -q --no-deps \
-	  --no-build-isolation -Cbuild-dir=build/manylinux -w build/unrepaired/$* .
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(MANYLINUX) flock build/toolchain \
+	  build/python$*/bin/python -m pip wheel -q --no-deps --no-build-isolation -Cbuild-dir=build/manylinux -w build/unrepaired/$* .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/auditwheel repair --only-plat \
-	  --plat manylinux_2_17_$(MACHINE) -w dist build/unrepaired/$*/*.whl 2> build/auditwheel.log \
-	  || { cat build/auditwheel.log; false; }
+	  --plat manylinux_2_17_$(MACHINE) -w dist build/unrepaired/$*/*.whl 2> build/unrepaired/$*/log \
+	  || { cat build/unrepaired/$*/log; false; }
 
 # The compiler's specs would write this folder into each library's search path.
 build/toolchain/installed:

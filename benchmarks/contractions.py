@@ -81,8 +81,8 @@ def _row(
         expected = torch.as_tensor(peer()).to_dense().double().numpy()
         assert np.abs(found - expected).max() <= error * np.abs(expected).max(), title
     own, theirs, name = against_fastest(ours, peers)
-    shares = (roofline.share_of_peak(flops, sample.seconds) for sample in (own, theirs))
-    cells = tuple(peak_cell(share) if flops else "" for share in shares)
+    shares = [roofline.share_of_peak(flops, sample.seconds) for sample in (own, theirs)]
+    cells = (peak_cell(shares[0]), peak_cell(shares[1], is_peer=True)) if flops else ("", "")
     return Comparison(f"{title} ({name})", own, theirs, target, cells)
 
 

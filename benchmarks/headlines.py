@@ -32,9 +32,11 @@ HEADLINES = [
     Headline("Plain loops", "plain Numba", "plain-loops", ("plain",)),
     Headline("Plain loops", "hand-tuned Numba or Halide", "plain-loops", ("tuned",)),
     Headline("Scientific loops", "an expert's Numba or SciPy", "everyday-loops", ("science",)),
-    Headline("Learning operators", "eager PyTorch", "everyday-loops", ("learning",)),
-    Headline("Learning operators", "torch.compile", "everyday-loops", ("learning-compiled",)),
-    Headline("The library", "eager PyTorch", "the-library", ("in-cache", "in-memory")),
+    Headline("ML operators", "eager PyTorch", "everyday-loops", ("learning",)),
+    Headline(
+        "ML operators, hand gradients", "torch.compile", "everyday-loops", ("learning-compiled",)
+    ),
+    Headline("Ready-made operators", "eager PyTorch", "the-library", ("in-cache", "in-memory")),
     Headline("Matrix products", "OpenBLAS, MKL or oneDNN", _PRODUCTS, ("shapes",)),
     Headline("Convolutions", "PyTorch", _PRODUCTS, ("layers",)),
     Headline("A whole ResNet-18", "ONNX Runtime", _PRODUCTS, ("resnet",)),
@@ -47,10 +49,9 @@ def headline_table(page: str) -> str:
     rows = []
     for headline in HEADLINES:
         ratios = headline.ratios(page)
-        mean, *extremes = map(
-            format_ratio, (statistics.geometric_mean(ratios), min(ratios), max(ratios))
-        )
+        summaries = statistics.geometric_mean, statistics.median, min, max
+        mean, *others = (format_ratio(summary(ratios)) for summary in summaries)
         losses = f"{sum(ratio > 1 for ratio in ratios)} of {len(ratios)}"
         work = f"[{headline.work}](#{headline.section})"
-        rows.append([work, headline.peer, f"**{mean}**", *extremes, losses])
-    return format_table("Work | Against | Mean ratio | Best | Worst | Cases lost", rows)
+        rows.append([work, headline.peer, f"**{mean}**", *others, losses])
+    return format_table("Work | Against | Mean ratio | Median | Best | Worst | Cases lost", rows)

@@ -68,10 +68,9 @@ def table(headings: str, rows: Iterable[Row]) -> str:
 
 def folded(text: str) -> str:
     """Hides a long table until the reader opens it."""
-    rows = text.count("\n") - 1
-    if rows <= _MOST_ROWS_SHOWN:
+    if text.count("\n") - 1 <= _MOST_ROWS_SHOWN:
         return text
-    return f'<details markdown="1"><summary>All {rows} rows</summary>\n\n{text}\n\n</details>'
+    return f'<details markdown="1"><summary>The whole table</summary>\n\n{text}\n\n</details>'
 
 
 def format_ratio(ratio: float) -> str:

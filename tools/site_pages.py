@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 _IMPORTED = "", ".library", ".simd", ".ops", ".testing", ".aclnn", ".mstx"
 # These import a framework, so their source is read instead.
 _READ = ".torch", ".jax", ".mindspore", ".distributed"
+# Users receive these, or annotate with them.
+_NEVER_CALLED = "CacheInfo DType Model MutableTensor Operator Tensor Timing Value".split()
 # These values cannot have docstrings of their own.
 _DESCRIBED_HERE = {
     "Const": "The annotation of a compile-time parameter, as in `om.Const[int]`.",
@@ -54,7 +56,7 @@ def _entry(level: int, name: str, call: str, docstring: str | None) -> str:
 
 
 def _read(module: Any) -> Iterator[str]:
-    yield _entry(1, module.path, "", module.docstring.value)
+    yield _entry(1, module.path, f"import {module.path}", module.docstring.value)
     for name in module.exports:
         function = module[name]
         call = function.signature(name=f"{module.path}.{name}")
@@ -63,7 +65,10 @@ def _read(module: Any) -> Iterator[str]:
 
 def _imported(path: str) -> Iterator[str]:
     module, prefix = importlib.import_module(path), path.replace("opsmith", "om")
-    yield _entry(1, path, "", inspect.getdoc(module))
+    usage = "import opsmith as om"
+    if path == "opsmith.library":  # It is imported only on demand.
+        prefix, usage = "library", "from opsmith import library"
+    yield _entry(1, path, usage, inspect.getdoc(module))
     constants = defaultdict(list)
     for name in sorted(module.__all__, key=str.lower):
         value = vars(module).get(name)
@@ -72,7 +77,8 @@ def _imported(path: str) -> Iterator[str]:
         if text := _DESCRIBED_HERE.get(name) if module is om else None:
             yield _entry(2, name, "", text)
         elif inspect.isclass(value) or value.__doc__ != type(value).__doc__:
-            yield _entry(2, name, _call(f"{prefix}.{name}", value), inspect.getdoc(value))
+            call = "" if name in _NEVER_CALLED else _call(f"{prefix}.{name}", value)
+            yield _entry(2, name, call, inspect.getdoc(value))
             yield from _members(name, StoredTensor if value is om.Tensor else value)
         else:
             constants[inspect.getdoc(value)].append(name)

@@ -129,10 +129,12 @@ else:
     globals().update({dtype.name: dtype for dtype in _DTYPES.values()})
 
 
-def __getattr__(name: str) -> str:
-    if name == "target":
-        return _target_kind()
-    raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker would accept any name.
+
+    def __getattr__(name: str) -> str:
+        if name == "target":
+            return _target_kind()
+        raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
 
 
 __all__ = [

@@ -77,7 +77,7 @@ def past_the_threshold():
 @pytest.mark.cpu
 def test_large_outputs_bypass_the_cache_at_any_alignment(level):
     x = past_the_threshold()
-    assert ("past the cache" in add_one.explain(x)) == level.is_x86
+    assert ("bypasses the cache" in add_one.explain(x)) == level.is_x86
     assert ("movntps" in add_one.source(x, stage="asm")) == level.is_x86
     for skip in (0, 1, 4):
         assert_equal(add_one(x[skip:], out=np.empty_like(x)[skip:]), x[skip:] + 1)

@@ -1,6 +1,9 @@
 """A long compilation shows a line on a terminal, and nothing anywhere else."""
 
 import io
+import os
+import re
+import select
 import threading
 
 import numpy as np
@@ -10,63 +13,81 @@ import opsmith as om
 from opsmith import progress
 from opsmith.compiler import driver
 
+DRAWN = re.compile(r"\x1b7\x1b\[\?7l(.*?)\x1b\[K\x1b\[\?7h\x1b8")
 
-class Terminal(io.StringIO):
+
+class Terminal:
     def __init__(self):
-        super().__init__()
-        self.was_written = threading.Event()
+        self.screen, descriptor = os.openpty()
+        self.stream, self.text = os.fdopen(descriptor, "w"), ""
 
-    def isatty(self):
-        return True
+    def wait_for(self, words):
+        while words not in self.text:
+            assert select.select([self.screen], [], [], 60)[0]
+            self.text += os.read(self.screen, 4096).decode()
 
-    def flush(self):
-        self.was_written.set()
+    def lines(self):
+        """Each state of the line so far."""
+        print("the end", file=self.stream, flush=True)
+        self.wait_for("the end")
+        assert DRAWN.sub("", self.text).strip() == "the end"
+        return DRAWN.findall(self.text)
 
 
-def use(monkeypatch, stream, quiet_seconds):
-    monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
-    return stream
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_TO_ERASE", 60)
+    terminal = Terminal()
+    with terminal.stream:
+        yield terminal
+    os.close(terminal.screen)
 
 
-def test_a_long_compilation_is_shown_and_then_erased(monkeypatch):
-    terminal, link = use(monkeypatch, Terminal(), 0), driver.link
+def test_a_long_compilation_is_shown_and_then_erased(terminal, monkeypatch, tmp_path):
+    link = driver.link
 
     def slow_link(code):
-        for _ in range(2):  # The first line may have been under way already.
-            terminal.was_written.clear()
-            assert terminal.was_written.wait(60)
+        terminal.wait_for("machine code")
         return link(code)
 
     @om.op
     def lengthy(x: om.Tensor):
-        return x * 20270101
+        return x * 3
 
+    monkeypatch.setenv("OPSMITH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("sys.stderr", terminal.stream)
     monkeypatch.setattr(driver, "link", slow_link)
-    assert lengthy(np.ones(1)) == 20270101
-    *_, last, erased, rest = terminal.getvalue().split("\r")
-    assert last.startswith("opsmith: compiling lengthy, ") and "machine code" in last
-    assert erased == " " * len(last) and not rest
+    assert lengthy(np.ones(1)) == 3
+    *_, last, erased = terminal.lines()
+    assert last.startswith("opsmith: compiling lengthy, ") and not erased
 
 
-def test_an_error_erases_the_line_too(monkeypatch):
-    terminal = use(monkeypatch, Terminal(), 0)
-    with pytest.raises(KeyboardInterrupt), progress.shown("a" * 1000):
-        assert terminal.was_written.wait(60)
+def test_an_error_erases_the_line_too(terminal, monkeypatch):
+    monkeypatch.setattr("sys.stderr", terminal.stream)
+    with pytest.raises(KeyboardInterrupt), progress.shown("working"):
+        terminal.wait_for("working")
         raise KeyboardInterrupt
-    first, *_, erased, _ = terminal.getvalue().split("\r")
-    assert len(first) < 1000 and erased.isspace()
+    assert terminal.lines()[-1] == ""
 
 
-@pytest.mark.parametrize(("stream", "seconds"), [(Terminal, 1000), (io.StringIO, 0)])
-def test_short_work_and_files_get_nothing(monkeypatch, stream, seconds):
-    written = use(monkeypatch, stream(), seconds)
+def test_short_work_shows_nothing(terminal, monkeypatch):
+    monkeypatch.setattr("sys.stderr", terminal.stream)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 1000)
     with progress.shown("compiling"), progress.shown("a part"):
-        threading.Event().wait(0.05)
-    assert not written.getvalue()
+        pass
+    assert terminal.lines() == []
 
 
-def test_a_program_may_have_no_stderr(monkeypatch):
-    use(monkeypatch, None, 0)
-    with progress.shown("compiling"):
-        assert "opsmith-progress" not in [thread.name for thread in threading.enumerate()]
+def test_only_a_capable_terminal_gets_a_thread(terminal, monkeypatch, tmp_path):
+    def has_thread(stream):
+        monkeypatch.setattr("sys.stderr", stream)
+        with progress.shown("compiling"):
+            return "opsmith-progress" in [thread.name for thread in threading.enumerate()]
+
+    with open(tmp_path / "log", "w") as file:
+        assert not any(map(has_thread, [None, io.StringIO(), file]))
+    assert has_thread(terminal.stream)
+    monkeypatch.setenv("TERM", "dumb")
+    assert not has_thread(terminal.stream)

@@ -171,3 +171,67 @@ def test_a_field_that_can_change_is_named():
     scaled(Grid(2), X)
     with pytest.raises(om.CompileError, match=r"(?s)`grid.n` is a ndarray.*in a NamedTuple"):
         scaled(Grid(np.ones(4)), X)
+
+
+heat = np.zeros(3)
+
+
+class Rod(NamedTuple):
+    heat: np.ndarray
+
+    @property
+    def total(self):
+        return self.heat[0] * CONFIG.length * SETTINGS["length"]
+
+    @property
+    def spacing(self):
+        return 1 / len(self.heat)
+
+
+@dataclass(frozen=True)
+class Mesh:
+    grid: Grid
+
+    @property
+    def spacing(self):
+        return self.grid.from_dict
+
+    @property
+    def weight(self):
+        return np.polynomial.legendre.leggauss(self.grid.n)[1].sum().round() * om.simd.width(
+            om.float32
+        )
+
+    @classmethod
+    @om.jit
+    def doubled(cls, x):
+        return 2 * x
+
+
+def test_changes_are_seen_through_fields_and_run_time_records():
+    both = om.jit(lambda mesh, rod: mesh.spacing + rod.total + rod.spacing)
+    for length in 8.0, 2.0, 1.0:
+        SETTINGS["length"] = CONFIG.length = length
+        given = Mesh(Grid(4)), Rod(np.ones(2))
+        assert both(*given) == both.__wrapped__(*given)
+
+
+def test_a_pullback_refuses_data_that_a_property_no_longer_gives():
+    _, pullback = om.vjp(om.jit(lambda x, grid: x * grid.from_dict), np.ones(1), grid=Grid(1))
+    SETTINGS["length"] += 1
+    with pytest.raises(RuntimeError, match="has changed since"):
+        pullback(np.ones(1))
+
+
+def test_nothing_else_compiles_again(monkeypatch):
+    """A field has the name of a global, and a property can run only while tracing."""
+    operator = om.jit(lambda mesh, rod: mesh.weight * 0 + rod.total)
+    SETTINGS["length"] = CONFIG.length = 1.0
+    assert operator(Mesh(Grid(2)), Rod(heat)) == 0
+    monkeypatch.setattr("opsmith.runtime.python_operator.specialise", None)
+    heat[0], EDGES[0] = 5, EDGES[0] - 1
+    assert operator(Mesh(Grid(2)), Rod(heat)) == 5
+
+
+def test_an_operator_may_be_a_class_method():
+    assert Mesh.doubled(X).tolist() == [0, 2, 4, 6]

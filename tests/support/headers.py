@@ -77,10 +77,10 @@ def cpp_lines():
     plain = re.sub(r"(?m)^#.*|\btry (?=\{)|\} catch \(.*?\) \{", "", text)
     declarations = _members("", parse_string(plain).namespace)
     macros = set(re.findall(r"(?m)^#define (\w+(?:\(.*?\))?)", text))
-    gone = tuple(re.findall(r"(?m)^#undef (\w+)", text))
+    gone = re.findall(r"(?m)^#undef (\w+)", text)
     headers = (path.relative_to(INCLUDE) for path in INCLUDE.glob("*/*.h"))
     return [
         *("C++ " + re.sub(r"(\w+::)?detail::\w+", "_", line) for line in declarations),
-        *(f"C++ #define {macro}" for macro in macros if not macro.startswith(gone)),
+        *(f"C++ #define {macro}" for macro in macros if macro.partition("(")[0] not in gone),
         *(f"C++ #include <{path}>" for path in headers),
     ]

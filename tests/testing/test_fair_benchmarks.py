@@ -111,7 +111,7 @@ def test_a_headline_counts_its_losses_and_leaves_summaries_out(load, monkeypatch
     rows = [["a", "0.125"], ["b", "2.00"], [page.GEOMETRIC_MEAN, "9"]] * 7
     text = f"<!-- own -->\n{page.folded(page.format_table('Work | Ratio', rows))}\n<!-- end -->"
     monkeypatch.setattr(headlines, "HEADLINES", [headlines.Headline("w", "p", "s", ("own",))])
-    assert headlines.headline_table(text).endswith("| **0.50** | 0.12 | 2.00 | 7 of 14 |")
+    assert headlines.headline_table(text).endswith("| **0.50** | 1.06 | 0.12 | 2.00 | 7 of 14 |")
 
 
 def test_an_unknown_table_is_refused_before_any_runs():

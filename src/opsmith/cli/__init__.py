@@ -21,6 +21,7 @@ from ..runtime.installed import INCLUDE
 from ..runtime.os_text import from_os
 from . import profiling
 from .demo import run_demo
+from .wrapping import wrapped
 
 app = typer.Typer(
     help="Write tensor operators as plain Python loops, and run them at SIMD, multi-core speed.",
@@ -81,7 +82,7 @@ def info() -> None:
         "memory": f"up to {_native.MAX_RETAINED_BYTES >> 20} MiB of freed results are reused",
     }
     for name, value in rows.items():
-        print(f"{name:9} {value}")
+        print(wrapped(f"{name:9} {value}", indent=10))
 
 
 @app.command()

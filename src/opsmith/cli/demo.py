@@ -22,6 +22,7 @@ from ..runtime.devices import Device, find_device
 from ..runtime.stream import Stream
 from ..runtime.tensor import tensor
 from ..runtime.timing import Sample, median_sample, take_sample
+from .wrapping import wrapped
 
 _EXAMPLES = {
     "add_one": "loop",
@@ -80,7 +81,9 @@ def _show(console: Console, name: str, table: Table, device: Device) -> bool:
     console.print(f"{example.__doc__}\n")
     console.print(Syntax(_source(example), "python", background_color="default", word_wrap=True))
     arguments = placed = example.large_arguments()
-    console.print(f"\n{operator.explain(*arguments, device=device.name)}\n", style="dim")
+    lines = operator.explain(*arguments, device=device.name).splitlines()
+    explanation = "\n".join(wrapped(line, indent=8, width=console.width) for line in lines)
+    console.print(f"\n{explanation}\n", style="dim")
     if device.gpu:  # so that no copy is timed
         placed = tuple(tensor(a, device.name) if np.ndim(a) else a for a in arguments)
         operator = partial(operator, stream=Stream(device.name))

@@ -12,6 +12,8 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from ..ir import nodes, walks
 from ..language import builtin
 from ..language.arrays import meanings
@@ -19,7 +21,7 @@ from ..language.errors import Mistake
 from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
 from .annotations import signature_of
-from .capture import Guard, array_property, frozen, is_numba_function
+from .capture import Guard, frozen, is_numba_function
 from .definition import Definition, definition_of
 from .expressions import attribute_of, natively, refuse_inverting_bool, sequence
 from .generators import Generator, reduce_generator
@@ -30,6 +32,7 @@ from .kernels import Configured, Kernel
 from .lists import changes
 from .nesting import bound_arguments, call_operator
 from .recorder import Junction
+from .records import getter_of, uses_numpy
 from .source import FunctionNode, assigned_names, site, source_of
 from .translator import Closure, Frame, Translator, available, handles, leaves_of, named
 
@@ -64,9 +67,23 @@ def _call(t: Translator, node: ast.Call) -> Any:
 @handles(ast.Attribute)
 def _attribute(t: Translator, node: ast.Attribute) -> Any:
     holder = t.evaluate(node.value)
-    if t.tracer.follows_numpy and (getter := array_property(holder, node.attr)):
-        return _apply(t, node, getter, [holder], {})
-    return attribute_of(t, holder, node)
+    getter = getter_of(holder, node.attr)
+    if getter is None:
+        return attribute_of(t, holder, node)
+    # Python runs a property if it can. Under om.jit, one that needs arrays is compiled instead.
+    can_compile = t.tracer.follows_numpy
+    if not (can_compile and uses_numpy(getter) and not builtin.is_compile_time(holder)):
+        try:
+            value = attribute_of(t, holder, node)
+        except Mistake:
+            if not can_compile:
+                raise
+        else:
+            if not (can_compile and isinstance(value, np.ndarray)):
+                t.records.read(holder, node.attr, getter, value)
+                return value
+    t.captures.member(type(holder), node.attr)
+    return _apply(t, node, getter, [holder], {})
 
 
 def _apply(t: Translator, node: ast.expr, function: Any, args: list[Any], keywords: Values) -> Any:

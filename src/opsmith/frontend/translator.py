@@ -25,6 +25,7 @@ from .capture import Captures, Pinned
 from .iterators import items
 from .joins import Unavailable, Values, number_types
 from .recorder import Junction
+from .records import Records
 from .source import Site, Source, read_names, site
 from .tracer import UNNAMED, Tracer
 
@@ -39,7 +40,7 @@ _OUTSIDE = {
     ast.Match: ("match", "Use if and elif."),
     ast.Yield: ("yield", "Return a tuple, or write to a tensor."),
     ast.YieldFrom: ("yield", "Return a tuple, or write to a tensor."),
-    **dict.fromkeys([ast.Dict, ast.DictComp], ("a dict", "Use a tuple, or om.local.")),
+    **dict.fromkeys([ast.Dict, ast.DictComp], ("a dict", "Use a tuple or a NamedTuple.")),
     **dict.fromkeys([ast.Set, ast.SetComp], ("a set", "Use a tuple.")),
 }
 
@@ -122,6 +123,7 @@ class Translator:
         self.captures = Captures(pinned)
         self.hints = Hints()
         self.frame: Frame
+        self.records = Records(self.captures)
         self.path: Site = ()
         self.calls: list[Closure] = []
         self.unrollable = 0  # the counters of enclosing loops whose ranges are short and constant
@@ -138,7 +140,7 @@ class Translator:
             what, remedy = _OUTSIDE.get(type(node), (type(node).__name__, "Write it another way."))
             raise Mistake(f"{what} is not part of the language of operators", remedy)
         value = handler(self, node)
-        self.captures.record(value)
+        self.records.meet(value)
         self.pool.location = outer
         return value
 

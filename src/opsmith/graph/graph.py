@@ -199,7 +199,8 @@ def custom(
 ) -> Sequence[Value]:
     """Add a node by an operator's name, and give its results.
 
-    `values` go to its parameters in order, passing over those that are `Const` or in `consts`.
+    `values` fill the operator's parameters in order. They skip any parameter that is annotated
+    `om.Const`, and any that `consts` names.
     """
     if not isinstance(name, str | Operator):
         raise TypeError(f"om.ops.custom: name must be text or an operator, got {shown(name)}")

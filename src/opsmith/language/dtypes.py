@@ -145,7 +145,7 @@ class IntegerInfo(NamedTuple):
 
 
 def finfo(dtype: Any) -> FloatInfo:
-    """The limits of a floating-point dtype, as weak numbers."""
+    """The limits of a floating-point dtype, as Python floats."""
     type = element_type(dtype).component
     if not type.is_float:
         raise Mistake(f"om.finfo takes a floating-point dtype, not {type}", "Use om.iinfo.")
@@ -155,7 +155,7 @@ def finfo(dtype: Any) -> FloatInfo:
 
 
 def iinfo(dtype: Any) -> IntegerInfo:
-    """The limits of an integer dtype, as weak numbers."""
+    """The limits of an integer dtype, as Python ints."""
     type = element_type(dtype)
     if not type.is_int:
         raise Mistake(f"om.iinfo takes an integer dtype, not {type}", "For floats, use om.finfo.")

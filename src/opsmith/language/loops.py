@@ -183,7 +183,10 @@ def foreach(extent: Any, /, *others: Any) -> Any:
 
 
 def unroll(*bounds: Any) -> tuple[int, ...]:
-    """`range`, or the range that it is given, as compile-time integers: a loop is written out."""
+    """Like `range`, but a loop over it is unrolled, so its index is known at compile time.
+
+    It takes the arguments of `range`, or one range.
+    """
     steps = as_range(bounds[0]) if len(bounds) == 1 else None
     steps = Range.of(*bounds) if steps is None else steps
     count, start, step = (

@@ -219,6 +219,16 @@ def machine() -> Machine[Any]:
     return _thread.machine
 
 
+@contextmanager
+def no_machine() -> Iterator[None]:
+    """Runs Python as it would run outside any operator."""
+    outer, _thread.machine = _thread.machine, None
+    try:
+        yield
+    finally:
+        _thread.machine = outer
+
+
 def follows_numpy() -> bool:
     return bool(_thread.machine and _thread.machine.follows_numpy)
 

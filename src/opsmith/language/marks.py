@@ -22,7 +22,7 @@ def _checked(id: Any) -> int:
 
 
 def trace_start(id: int) -> None:
-    """Start a range of lines, which `opsmith simulate` shows on a lane of its own."""
+    """Start a range of lines, which `opsmith simulate` shows on its own row of the timeline."""
     machine().start_range(_checked(id))
 
 

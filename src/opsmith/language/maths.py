@@ -189,7 +189,10 @@ def ceildiv(a: Any, b: Any) -> Any:
 
 
 def bitcast(x: Any, dtype: Any) -> Any:
-    """The bits of x, read as a dtype of the same size. An integer's low bits give narrow ones."""
+    """The bits of x, read as a dtype of the same size.
+
+    If the dtype is narrower than an integer x, the result is made from the low bits of x.
+    """
     value, to = as_number(x), element_type(dtype)
     bits = value.expr
     if value.type.is_int and to.bits >= 8 and (value.weak or to.bits < 32) and to.bits <= 64:

@@ -186,9 +186,7 @@ def type_of(value: Any) -> NumberType:
     if not is_number(value):
         remedy = "Use an element of a tensor, a scalar parameter or a literal."
         if hasattr(value, "shape"):
-            remedy = (
-                "Kernels compute on elements: index it fully, in a loop over om.foreach(x.shape)."
-            )
+            remedy = "Give it an index for each of its axes, in a loop over om.foreach(x.shape)."
         elif hasattr(value, "lanes"):
             remedy = "Write it with om.simd.store, or combine its lanes with om.simd.sum."
         raise Mistake(f"expected a number, but this is {describe(value)}", remedy)

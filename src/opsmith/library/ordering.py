@@ -41,8 +41,9 @@ def sort(x: om.Tensor, dim: om.Const[int] = -1, descending: om.Const[bool] = Fal
 
 @om.op
 def nms(boxes: om.Tensor, scores: om.Tensor, threshold: float) -> Any:
-    """The positions of the boxes that no better one which is kept overlaps, best first.
+    """Non-maximum suppression: the positions of the boxes that are kept, best first.
 
+    A box is dropped if it overlaps a kept box with a higher score.
     A box is (x1, y1, x2, y2). Two overlap if intersection over union exceeds `threshold`.
     """
     require_kind("nms", boxes.dtype, "f")

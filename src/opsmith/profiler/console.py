@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -63,7 +64,7 @@ def _wrapped(text: str, indent: int) -> list[str]:
     margin = " " * indent
     return textwrap.wrap(
         text,
-        100,
+        min(shutil.get_terminal_size((100, 0)).columns, 100),
         initial_indent=margin,
         subsequent_indent=margin,
         break_long_words=False,

@@ -76,7 +76,7 @@ def verdict(a: Document, b: Document) -> str:
     if ranges[0] is None or ranges[1] is None:
         return f"cannot tell a change from noise, with so few timed runs: B is {change}"
     if ranges[0][0] <= ranges[1][1] and ranges[1][0] <= ranges[0][1]:
-        return f"no change: {ratio - 1:+.0%} is within the noise, as the timed runs overlap"
+        return f"cannot tell: {ratio - 1:+.0%} is within the noise, as the timed runs overlap"
     if _does_the_same(a, b):
         return f"no change: {ratio - 1:+.0%} is noise from the machine, as both did the same work"
     return f"{'slower' if ratio > 1 else 'faster'}: B is {change}"
@@ -88,7 +88,7 @@ def _change(ratio: float) -> str:
 
 def _side_by_side(a: Document, b: Document) -> Iterator[str]:
     def row(label: str, first: object, second: object, change: str = "") -> str:
-        return f"  {label:28} {first!s:>30} {second!s:>30}  {change}".rstrip()
+        return f"  {label:28} {first!s:>18} {second!s:>18}  {change}".rstrip()
 
     yield row("", "A", "B")
     for label, name in ("Operator", "name"), ("Processor", "processor"), ("Target", "target"):

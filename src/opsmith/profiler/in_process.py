@@ -22,7 +22,11 @@ def _attach(folder: Path) -> Attachment:
 
 
 class profile:  # noqa: N801 - it is used as a function is
-    """Collects the launches in a `with` block. The keywords are `opsmith profile`'s flags."""
+    """Profiles the operators that run inside a `with` block. Print it afterwards for the advice.
+
+    Each keyword is a flag of `opsmith profile`, with underscores for its hyphens. For example,
+    `kernel_name="soft"` chooses operators by a prefix, and `launch_count=10` takes ten launches.
+    """
 
     __module__ = "opsmith"
 

@@ -272,7 +272,10 @@ _copy._is_listed = False
 def vjp(
     op: Operator, /, *args: Any, **keywords: Any
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """The result of `op`, and a function from its cotangents to a gradient for each of `args`."""
+    """The result of `op`, and a function that runs the backward pass.
+
+    That function takes the gradient of each result, and gives the gradient of each of `args`.
+    """
     placement = _placed(keywords, op)
     pullback = _with_call("om.vjp", op, args, keywords, lambda call: Pullback(call, placement))
     return pullback.result, pullback

@@ -193,6 +193,7 @@ def jit(
 ) -> Any:
     """Compile a function that is written for NumPy. The operator gives what the function gives.
 
-    The options are those of `om.op`.
+    Unlike `om.op`, it follows NumPy's rules for dtypes and for negative indices, and it may return
+    numbers and nested tuples. The options are those of `om.op`.
     """
     return _decorator(True, function, name, strict, checked)

@@ -123,7 +123,7 @@ class Operator(_native.Dispatcher):
         return None
 
     def infer(self, /, *args: Any, **keywords: Any) -> list[TensorType]:
-        """The types of the outputs, from the plan stage alone. Tensors may be `TensorType`s."""
+        """The types of the outputs, without computing them. Tensors may be `TensorType`s."""
         return self._outline(args, keywords).types
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:

@@ -94,10 +94,14 @@ class PythonOperator(Operator):
         return super()._call(args, keywords, interpreted)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        """It binds as a method only if it was written as one, with a plain `self` first."""
-        first = next(iter(self._definition.signature.parameters.values()), None)
-        is_method = first and first.name == "self" and first.annotation is first.empty
-        return MethodType(self, instance) if is_method and instance is not None else self
+        """It binds only if it was written as a method, with a plain `self` first."""
+        definition = self._definition
+        is_method = [p.name for p in definition.parameters[:1]] == ["self"]
+        is_method &= "self" in definition.inferred
+        # Up to Python 3.12, `classmethod` asks its function to bind the class.
+        if instance is not None and (is_method or instance is owner):
+            return MethodType(self, instance)
+        return self
 
     def _separate(self, given: operands.Operands) -> None:
         if self._definition.follows_numpy:

@@ -250,6 +250,6 @@ class Access(Moves):
         if is_worth_it.equals(False):
             return None
         mebibytes = tuning.streamed_bytes >> 20
-        self.e.note(f"writes {self.buffer.name} past the cache, from {mebibytes} MiB up")
+        self.e.note(f"bypasses the cache to write {self.buffer.name}, from {mebibytes} MiB up")
         low_bits = let(f"and i64 {let(f'ptrtoint ptr {pointer} to i64')}, 15")
         return let(f"and i1 {self.values.scalar(is_worth_it)}, {let(f'icmp eq i64 {low_bits}, 0')}")
