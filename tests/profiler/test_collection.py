@@ -277,8 +277,11 @@ time.sleep(1000)"""
     command = [sys.executable, "-m", "opsmith", "profile", BASIC, *script(ADD_ONE + waiting)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:
-        for _ in range(presses):
-            process.stdout.readline()
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        if presses == 2:
+            # Two signals may merge. The profiler has seen the first once it has passed that on.
+            assert [process.stdout.readline() for _ in range(2)] == [b"again\n"] * 2
             os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == -signal.SIGINT
     assert (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -64,7 +65,7 @@ def _wrapped(text: str, indent: int) -> list[str]:
     margin = " " * indent
     return textwrap.wrap(
         text,
-        min(shutil.get_terminal_size((100, 0)).columns, 100),
+        min(shutil.get_terminal_size().columns, 100) if sys.stderr.isatty() else 100,
         initial_indent=margin,
         subsequent_indent=margin,
         break_long_words=False,

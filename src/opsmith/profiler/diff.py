@@ -88,7 +88,7 @@ def _change(ratio: float) -> str:
 
 def _side_by_side(a: Document, b: Document) -> Iterator[str]:
     def row(label: str, first: object, second: object, change: str = "") -> str:
-        return f"  {label:28} {first!s:>18} {second!s:>18}  {change}".rstrip()
+        return f"  {label:26} {first!s:>18}  {second!s:>18}  {change}".rstrip()
 
     yield row("", "A", "B")
     for label, name in ("Operator", "name"), ("Processor", "processor"), ("Target", "target"):
