@@ -16,7 +16,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 MACHINE := $(shell uname -m)
 CONDA_PLATFORM := linux-$(subst x86_,,$(MACHINE))
 CONDA := micromamba create -q -y --override-channels -c conda-forge -p
-PYTEST_FLAGS := -q -n auto --maxprocesses 4 $(if $(ALL),--all --timeout 3600)
+PYTEST_FLAGS := -q -n auto --maxprocesses 4 --dist worksteal $(if $(ALL),--all --timeout 3600)
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 REQUIREMENTS := $(PYTHON) tools/requirements.py
 NVCC := $(if $(shell command -v nvcc),,.venv/installed-nvcc)
@@ -26,7 +26,7 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 wheels test-wheel docs clean
+.PHONY: demo install test test-docs test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 wheels test-wheel docs clean
 
 demo: install
 	$(BIN)/opsmith demo
@@ -35,7 +35,10 @@ install: .venv/installed
 
 # A test whose program is missing is skipped, unless REQUIRE_PROGRAMS is set.
 test: .venv/installed-test $(NVCC)
-	$(PYTEST)
+	$(PYTEST) --ignore tests/test_docs.py
+
+test-docs: .venv/installed-test
+	$(PYTEST) tests/test_docs.py
 
 # Oclgrind cannot serve two threads, so it gets no streams.
 test-gpu-code: .venv/installed-test $(NVCC)

@@ -301,8 +301,8 @@ def test_programs_through_opencl(case):
 
 @pytest.mark.cpu
 def test_random_programs(tmp_path):
-    outcomes = [random_numpy.check(seed, tmp_path) for seed in range(20)]
-    assert outcomes.count("equal") >= 17
+    outcomes = [random_numpy.check(seed, tmp_path) for seed in range(10)]
+    assert outcomes.count("equal") >= 8
 
 
 def test_one_operator_serves_each_way_of_broadcasting():

@@ -78,7 +78,7 @@ def emulate(operator, values, outputs, cpu="aarch64"):
 
 
 @pytest.mark.parametrize("seed", range(200, 260))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_random_operators(seed, tmp_path):
     case = RandomOperator(seed)
     operator, values = fuzz.load(case, tmp_path, seed), case.arguments()

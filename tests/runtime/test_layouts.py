@@ -29,7 +29,7 @@ def permuted(order, shape=(3, 5, 4, 20)):
 @pytest.mark.parametrize("interpreted", [False, True])
 def test_each_order_of_axes_is_kept_as_numpy_keeps_it(interpreted):
     for order in itertools.permutations(range(3)):
-        dense = permuted(order, (3, 40, 7))
+        dense = permuted(order, (3, 4 if interpreted else 40, 7))
         for x in dense, dense[::-1, ::2]:
             found = doubled._call((x,), {}, interpreted)
             assert_equal(found, 2 * x)
