@@ -26,16 +26,21 @@ TESTED := $(RUNTIME) $(wildcard native/extensions/*.cpp native/acl_host/*.cpp na
 HEADERS := $(shell find native -name '*.h')
 NATIVE := $(TESTED) $(wildcard native/gpu/*.cpp native/frameworks/*.cpp native/profiler/*.cpp native/python/*.cpp) $(filter-out native/tests/%,$(HEADERS)) CMakeLists.txt
 
-.PHONY: demo install test test-docs test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 wheels test-wheel docs clean
+.PHONY: demo install test test-slow test-docs test-gpu-code test-mindspore test-floors test-slow-floors gpu-check gpu-wheels lint bench compare encoder fuzz npbench ulp sanitize test-aarch64 wheels test-wheel docs clean
 
 demo: install
 	$(BIN)/opsmith demo
 
 install: .venv/installed
 
+SLOW_TESTS := $(addprefix tests/,backends/test_gpu_code.py library/test_onnx.py profiler/test_distributed.py)
+
 # A test whose program is missing is skipped, unless REQUIRE_PROGRAMS is set.
 test: .venv/installed-test $(NVCC)
-	$(PYTEST) --ignore tests/test_docs.py
+	$(PYTEST) $(addprefix --ignore ,tests/test_docs.py $(SLOW_TESTS))
+
+test-slow: .venv/installed-test $(NVCC)
+	$(PYTEST) $(SLOW_TESTS)
 
 test-docs: .venv/installed-test
 	$(PYTEST) tests/test_docs.py

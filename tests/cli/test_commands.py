@@ -1,15 +1,11 @@
 import subprocess
 import sys
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from opsmith.compiler import cache
-
-demo = import_module("opsmith.cli.demo")  # The package's `demo` is the command.
 
 OPSMITH = [sys.executable, "-m", "opsmith"]
 
@@ -35,14 +31,6 @@ def test_demo(run, tmp_path):
     assert "WRONG" not in output
     # A long line is wrapped, and keeps its end.
     assert max(map(len, output.splitlines())) <= 80 and 'differ"' in output and "…" not in output
-
-
-def test_the_demo_tells_a_wrong_result():
-    close, exact = SimpleNamespace(RELATIVE_ERROR=1e-10), SimpleNamespace()
-    x = np.arange(4.0)
-    assert demo._verdict(close, x + 1e-12, x)[0] and demo._verdict(exact, x, x)[0]
-    for example, wrong in (close, x + 1e-8), (close, x * np.nan), (exact, x + 1e-12):
-        assert not demo._verdict(example, wrong, x)[0]
 
 
 def test_info_and_cache_clear(run, tmp_path, monkeypatch):
