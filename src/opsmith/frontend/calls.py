@@ -39,6 +39,7 @@ from .translator import Closure, Frame, Translator, available, handles, leaves_o
 MAX_CALL_DEPTH = 32
 
 _DEBUGGING = ("print", "breakpoint", "set_trace")
+_NEEDS_ARRAYS = object()
 
 
 def is_debugging(function: Any) -> bool:
@@ -70,20 +71,28 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
     getter = getter_of(holder, node.attr)
     if getter is None:
         return attribute_of(t, holder, node)
-    # Python runs a property if it can. Under om.jit, one that needs arrays is compiled instead.
-    can_compile = t.tracer.follows_numpy
-    if not (can_compile and uses_numpy(getter) and not builtin.is_compile_time(holder)):
-        try:
-            value = attribute_of(t, holder, node)
-        except Mistake:
-            if not can_compile:
-                raise
-        else:
-            if not (can_compile and isinstance(value, np.ndarray)):
-                t.records.read(holder, node.attr, getter, value)
-                return value
-    t.captures.member(type(holder), node.attr)
-    return _apply(t, node, getter, [holder], {})
+    if t.tracer.follows_numpy:
+        value = _property_without_arrays(t, holder, node, getter)
+    else:
+        value = attribute_of(t, holder, node)
+    if value is _NEEDS_ARRAYS:
+        t.captures.member(type(holder), node.attr)
+        return _apply(t, node, getter, [holder], {})
+    t.records.read(holder, node.attr, getter, value)
+    return value
+
+
+def _property_without_arrays(
+    t: Translator, holder: Any, node: ast.Attribute, getter: FunctionType
+) -> Any:
+    """Its value, if Python can run it. Under om.jit, any other is compiled like a method."""
+    if uses_numpy(getter) and not builtin.is_compile_time(holder):
+        return _NEEDS_ARRAYS
+    try:
+        value = attribute_of(t, holder, node)
+    except Mistake:
+        return _NEEDS_ARRAYS
+    return _NEEDS_ARRAYS if isinstance(value, np.ndarray) else value
 
 
 def _apply(t: Translator, node: ast.expr, function: Any, args: list[Any], keywords: Values) -> Any:

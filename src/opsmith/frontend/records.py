@@ -15,15 +15,16 @@ import io
 import operator
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..language.builtin import is_compile_time, is_record
-from ..language.machine import no_machine
+from ..language.machine import running_on
 from .capture import Captures, Guard, is_immutable
 
 _OPERATORS = {
@@ -31,10 +32,13 @@ _OPERATORS = {
 }
 
 
+def _class_of(value: Any) -> type:
+    return value if isinstance(value, type) else type(value)
+
+
 def _is_any_record(value: Any) -> bool:
-    owner = value if isinstance(value, type) else type(value)
-    is_ours = owner.__module__.startswith("opsmith.")
-    return (is_record(value) or dataclasses.is_dataclass(value)) and not is_ours
+    is_one = is_record(value) or dataclasses.is_dataclass(value)
+    return is_one and not _class_of(value).__module__.startswith("opsmith.")
 
 
 def getter_of(holder: Any, name: str) -> FunctionType | None:
@@ -61,24 +65,13 @@ def _globals_of(code: CodeType) -> list[str]:
     return sorted({step.argval for step in steps if step.opname == "LOAD_GLOBAL"})
 
 
-class _Reading:
-    """`current` stays the very same object for as long as a property gives an equal value."""
-
-    def __init__(self, record: Any, name: str) -> None:
-        self._record, self._name = record, name
-        self.first = self._text()
-
-    def _text(self) -> str:
-        try:
-            with no_machine():
-                return repr(getattr(self._record, self._name))
-        except Exception as error:
-            return repr(error)
-
-    @property
-    def current(self) -> str:
-        text = self._text()
-        return self.first if text == self.first else text
+def _reading(record: Any, name: str) -> str:
+    """What a property gives outside a trace, or the error that it raises."""
+    try:
+        with running_on(None):
+            return repr(getattr(record, name))
+    except Exception as error:
+        return repr(error)
 
 
 class _Contents(pickle.Pickler):
@@ -88,21 +81,22 @@ class _Contents(pickle.Pickler):
         return id(value) if isinstance(value, FunctionType | ModuleType) else None
 
 
-class _Snapshot:
-    """`current` stays the very same object for as long as a value keeps its contents."""
+def _digest(value: Any) -> str:
+    _Contents(file := io.BytesIO()).dump(value)
+    return hashlib.sha256(file.getbuffer()).hexdigest()
 
-    def __init__(self, value: Any) -> None:
-        self._value = value
-        self.first = self._digest()
 
-    def _digest(self) -> str:
-        _Contents(file := io.BytesIO()).dump(self._value)
-        return hashlib.sha256(file.getbuffer()).hexdigest()
+class _Watcher:
+    """`current` stays the very same object for as long as `describe` gives an equal text."""
+
+    def __init__(self, describe: Callable[..., str], *args: Any) -> None:
+        self._describe = partial(describe, *args)
+        self.first = self._describe()
 
     @property
     def current(self) -> str:
-        digest = self._digest()
-        return self.first if digest == self.first else digest
+        text = self._describe()
+        return self.first if text == self.first else text
 
 
 class Records:
@@ -115,13 +109,12 @@ class Records:
         self._seen[id(value), *how] = value
         return is_new
 
-    def _keep(self, watcher: _Reading | _Snapshot) -> None:
+    def _keep(self, watcher: _Watcher) -> None:
         self._captures.keep(Guard("attribute", watcher, "current", watcher.first))
 
     def meet(self, value: Any) -> None:
         """Guards the code that Python may run for a value, if that is a record or its class."""
-        owner = value if isinstance(value, type) else type(value)
-        if not _is_any_record(value) or not self._is_new(owner):
+        if not _is_any_record(value) or not self._is_new(owner := _class_of(value)):
             return
         for base in owner.__mro__:
             for name, member in vars(base).items():
@@ -134,7 +127,7 @@ class Records:
         """Guards the value that a property has given."""
         if not self._is_new(record, name):
             return
-        reading = _Reading(record, name) if is_compile_time(record) else None
+        reading = _Watcher(_reading, record, name) if is_compile_time(record) else None
         # It may give something else outside a trace, or a new function each time.
         if reading and reading.first == repr(value) and " at 0x" not in reading.first:
             self._keep(reading)
@@ -153,7 +146,7 @@ class Records:
                 self._watch(named, owner, with_contents)
         elif with_contents and not is_immutable(value):
             with suppress(pickle.PicklingError, TypeError, AttributeError):  # such as a lock
-                self._keep(_Snapshot(value))
+                self._keep(_Watcher(_digest, value))
 
     def _named_by(self, function: FunctionType, owner: type) -> list[Any]:
         """Its defaults, cells and globals, and the attributes that it names in those."""
@@ -174,7 +167,7 @@ class Records:
 
     def _attribute(self, holder: Any, name: str) -> Iterator[Any]:
         """Guards and gives an attribute of a user's module or class, if there is one."""
-        owner = holder if isinstance(holder, type) else type(holder)
+        owner = _class_of(holder)
         if isinstance(holder, ModuleType):
             if name in vars(holder) and _is_users(holder.__name__):
                 yield self._captures.keep(Guard("item", vars(holder), name, vars(holder)[name]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ..ir.expr import Expr
@@ -197,13 +197,8 @@ class Machine(ABC, Generic[View]):
     def note_rounding(self, result: Expr, text: str) -> None:
         """An implicit conversion gave `result`, and may have rounded."""
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        previous, _thread.machine = _thread.machine, self
-        try:
-            yield
-        finally:
-            _thread.machine = previous
+    def running(self) -> AbstractContextManager[None]:
+        return running_on(self)
 
 
 class _ThreadState(threading.local):
@@ -220,9 +215,9 @@ def machine() -> Machine[Any]:
 
 
 @contextmanager
-def no_machine() -> Iterator[None]:
-    """Runs Python as it would run outside any operator."""
-    outer, _thread.machine = _thread.machine, None
+def running_on(own: Machine[Any] | None) -> Iterator[None]:
+    """With None, Python runs as it would outside any operator."""
+    outer, _thread.machine = _thread.machine, own
     try:
         yield
     finally:
