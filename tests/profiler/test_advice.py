@@ -11,7 +11,7 @@ from support.profiles import figures, text_at
 
 import opsmith as om
 from opsmith import _native, library
-from opsmith.profiler.analysis import bounds, budget
+from opsmith.profiler.analysis import advice, bounds, budget
 from opsmith.profiler.analysis import launch as analysis
 from opsmith.profiler.analysis.causes import MOVING, Blame
 from opsmith.profiler.analysis.glossary import rows_of
@@ -117,7 +117,10 @@ def test_no_trial_changes_the_values_of_an_unchecked_operator(profiled):
     assert counts.sum(1).tolist() == [100_000, 0]
 
 
-def test_a_derivative_of_numpy_code_is_blamed_at_the_users_line(profiled):
+def test_a_derivative_of_numpy_code_is_blamed_at_the_users_line(profiled, monkeypatch):
+    # Writing the gradient takes most of the time, so the stride's share depends on the machine.
+    monkeypatch.setattr(advice, "_WORTH_SAYING", 0)
+
     @om.jit
     def energy(x):
         speeds = x[:, 0] * x[:, 0]
