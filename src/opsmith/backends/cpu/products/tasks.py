@@ -22,11 +22,12 @@ from .blocks import Limits, Sizes
 from .edges import Edges
 from .packing import Panels, Stretch, Strip
 from .strips import States
-from .tiles import Tile, TileOfWords, tile_shape
+from .tiles import Ahead, Tile, TileOfWords, tile_shape
 from .words import words_for
 
 _FEW_ROWS = 2  # of the tile for a strip that is not full
 _MORE_TASKS_IF_UNEVEN = 8
+_MANY_PANELS = 8  # So many use a strip for long enough that its cache misses hardly count.
 
 
 class Product:
@@ -160,14 +161,13 @@ class _Task:
             )
             return TileOfWords(*parts, words, strip.sums.load) if words else Tile(*parts)
 
-        ahead = (
-            None
-            if strip.is_packed
-            else partial(strip.prefetch, rows.start + shape.rows, shape.rows)
-        )
+        def ahead(is_last: Expr) -> Ahead | None:
+            """The next strip may share this one's cache sets, so at most one tile prefetches it."""
+            prefetch = partial(strip.prefetch, rows.start + shape.rows, shape.rows)
+            return None if strip.is_packed else Ahead(is_last & (whole < _MANY_PANELS), prefetch)
 
         def whole_panel(panel: Expr) -> Body:
-            body = (own := tile(panel, zero)).run(zero, shape, ahead)
+            body = (own := tile(panel, zero)).run(zero, shape, ahead(panel.eq(whole - 1)))
             if shape.rows > _FEW_ROWS and shape.rows % _FEW_ROWS == 0:
                 few, count = shape._replace(rows=_FEW_ROWS), pieces(rows.length, _FEW_ROWS)
                 short = repeat(count, lambda number: own.run(number * _FEW_ROWS, few))
@@ -179,7 +179,8 @@ class _Task:
             return when(self.product.edges.leave_some(rows, columns), body)
 
         def vector(number: Expr) -> Body:
-            return tile(whole, number * shape.lanes).run(zero, shape._replace(vectors=1), ahead)
+            own, is_only = tile(whole, number * shape.lanes), whole.eq(0) & number.eq(0)
+            return own.run(zero, shape._replace(vectors=1), ahead(is_only))
 
         whole, rest = self.pitch // shape.columns, self.pitch % shape.columns // shape.lanes
         body: Body = [repeat(whole, whole_panel)]

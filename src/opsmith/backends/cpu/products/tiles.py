@@ -56,6 +56,13 @@ def tile_shape(contraction: Contraction, words: Words | None, target: Target) ->
 Found = tuple[Body, list[Expr]]  # some values, after the statements that give them
 
 
+class Ahead(NamedTuple):
+    """What a tile prefetches at a step, if `is_wanted`."""
+
+    is_wanted: Expr
+    prefetch: Callable[[Expr], Body]
+
+
 @dataclass
 class Tile:
     contraction: Contraction
@@ -67,8 +74,8 @@ class Tile:
     is_first: Expr  # whether this is the first stretch
     edges: tuple[Expr, Expr] | None  # the rows and columns that are left, if it must stop at those
 
-    def run(self, top: Expr, shape: Shape, ahead: Callable[[Expr], Body] | None = None) -> Body:
-        """Updates the tile whose first row is `top`. `ahead` prefetches, given a step."""
+    def run(self, top: Expr, shape: Shape, ahead: Ahead | None = None) -> Body:
+        """Updates the tile whose first row is `top`."""
         rows = [top + row for row in range(shape.rows)]
         width = (
             builder.bounded(self.edges[1], shape.columns) if self.edges else ir.const(shape.columns)
@@ -76,7 +83,7 @@ class Tile:
         loop = builder.foreach([width], partial(self._column, rows, ahead))
         return [replace(loop, workers="lanes")]
 
-    def _column(self, rows: list[Expr], ahead: Callable[[Expr], Body] | None, column: Expr) -> Body:
+    def _column(self, rows: list[Expr], ahead: Ahead | None, column: Expr) -> Body:
         body, start = list[nodes.Statement](), list[Expr]()
         for row in rows:
             statements, values = self.start(row, column)
@@ -99,19 +106,16 @@ class Tile:
                 following += new
             return statements, following
 
-        def line(number: Expr, states: list[Expr]) -> Found:
-            assert ahead is not None
-            first, count = (
-                number * _STEPS_IN_A_LINE,
-                builder.piece(self.steps, _STEPS_IN_A_LINE, number),
-            )
-            loop = builder.fold(count, states, lambda k, own: step(first + k, own))
-            return [*ahead(first), loop], loop.results
-
         if ahead:
-            body.append(
-                loop := builder.fold(builder.pieces(self.steps, _STEPS_IN_A_LINE), start, line)
-            )
+            length = ir.select(ahead.is_wanted, _STEPS_IN_A_LINE, self.steps.hi)
+            lines = ir.select(ahead.is_wanted, builder.pieces(self.steps, _STEPS_IN_A_LINE), 1)
+
+            def line(number: Expr, states: list[Expr]) -> Found:
+                first, count = number * length, builder.piece(self.steps, length, number)
+                loop = builder.fold(count, states, lambda k, own: step(first + k, own))
+                return [*builder.when(ahead.is_wanted, ahead.prefetch(first)), loop], loop.results
+
+            body.append(loop := builder.fold(lines, start, line))
         else:
             body.append(loop := builder.fold(self.steps, start, step))
         for row, own in by_row(loop.results):
