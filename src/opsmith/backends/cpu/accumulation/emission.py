@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ....ir import expr as ir
 from ....ir import nodes, walks
+from ....ir.expr import Expr
 from ....ir.types import BOOL, I32
 from ....passes.accumulation.sites import are_alone, as_load_and_store, by_buffer, identities
 from ..across import across_lanes
@@ -70,23 +71,47 @@ class Queue:
 
     def append(self) -> None:
         """Takes the lanes that are on."""
-        e, f, many = self.e, self.e.f, self.e.values.many
+        e = self.e
         vectors = {word: e.values.vector(word) for word in self.arrays}
         for part in range(e.values.parts):
-            length, count = self.length.get(), str(many.lanes)
-            for word, array in self.arrays.items():
-                type, vector = many.type(word.type), vectors[word][part]
-                end = f.element(scalar_type(word.type), array, length)
-                if e.mask:
-                    # `vector.compress` would crash: LLVM splits it with a misaligned store.
-                    on = many.predicate_type, many.predicate(e.mask[part])
-                    name = f"llvm.masked.compressstore.{mangled(type)}"
-                    f.call("void", name, (type, vector), ("ptr", end), on)
-                else:
-                    f.do(f"store {type} {vector}, ptr {end}, align {word.type.size}")
-            if e.mask:
-                count = f.call("i64", "llvm.ctpop.i64", ("i64", e.values.lane_bits([e.mask[part]])))
-            self.length.set(f.let(f"add i64 {length}, {count}"))
+            own = {word: parts[part] for word, parts in vectors.items()}
+            if e.mask and not e.target.mask_registers:
+                self._append_lanes(own, e.mask[part])
+            else:
+                self._append_vectors(own, e.mask[part] if e.mask else None)
+
+    def _append_vectors(self, vectors: dict[Expr, str], mask: str | None) -> None:
+        f, many = self.e.f, self.e.values.many
+        length, count = self.length.get(), str(many.lanes)
+        for word, vector in vectors.items():
+            type = many.type(word.type)
+            end = f.element(scalar_type(word.type), self.arrays[word], length)
+            if mask:
+                # `vector.compress` would crash: LLVM splits it with a misaligned store.
+                on = many.predicate_type, many.predicate(mask)
+                name = f"llvm.masked.compressstore.{mangled(type)}"
+                f.call("void", name, (type, vector), ("ptr", end), on)
+            else:
+                f.do(f"store {type} {vector}, ptr {end}, align {word.type.size}")
+        if mask:
+            count = f.call("i64", "llvm.ctpop.i64", ("i64", self.e.values.lane_bits([mask])))
+        self.length.set(f.let(f"add i64 {length}, {count}"))
+
+    def _append_lanes(self, vectors: dict[Expr, str], mask: str) -> None:
+        """With no instruction to compress a vector, LLVM would branch on each lane.
+
+        This stores every lane instead, and lets the next overwrite one that is off.
+        """
+        f, many = self.e.f, self.e.values.many
+        length, bits = self.length.get(), self.e.values.lane_bits([mask])
+        for lane in range(many.lanes):
+            for word, vector in vectors.items():
+                value = f.let(f"extractelement {many.type(word.type)} {vector}, i64 {lane}")
+                end = f.element(type := scalar_type(word.type), self.arrays[word], length)
+                f.do(f"store {type} {value}, ptr {end}")
+            is_on = f.let(f"and i64 {f.let(f'lshr i64 {bits}, {lane}')}, 1")
+            length = f.let(f"add i64 {length}, {is_on}")
+        self.length.set(length)
 
     def drain(self) -> None:
         f, length = self.e.f, self.length.get()
