@@ -131,6 +131,15 @@ def test_float_to_integer_truncates_and_saturates(source, dtype):
     assert mapped(getattr(om, dtype), dtype, x).tolist() == expected
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_a_float_beyond_int32_converts_exactly_among_small_ones(source):
+    limits = np.array([2**31, -(2**31)], source)
+    large = [*limits, *np.nextafter(limits, 0), *np.nextafter(limits, 2 * limits), 2**53, -1e15]
+    x = np.linspace(-1000.5, 1000.5, 67 * len(large)).astype(source)
+    x[::67] = large
+    assert mapped(om.int64, om.int64, x).tolist() == [int(v) for v in x.tolist()]
+
+
 @pytest.mark.parametrize("source", INTEGERS)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "bool"])
 def test_casts_from_integers(source, dtype):

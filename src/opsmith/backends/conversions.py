@@ -34,7 +34,7 @@ def expand_cast(x: Expr, to: Type, target: Abilities) -> Expr | None:
     if to in (F16, BF16):
         return _narrow(x, to, target) if source is F32 else cast(_round_to_odd(cast(x, F64)), to)
     if source.is_float and to.is_int:
-        return _saturate(x, to)
+        return _saturate(x, to, target)
     if source is I64 and to.is_float and not target.converts_int64:
         if is_small(x):
             return cast(bitcast(x + _SHIFTER_BITS, F64) - _SHIFTER, to)
@@ -43,7 +43,10 @@ def expand_cast(x: Expr, to: Type, target: Abilities) -> Expr | None:
     return None
 
 
-def _saturate(x: Expr, to: Type) -> Expr:
+def _saturate(x: Expr, to: Type, target: Abilities) -> Expr:
+    if to is I64 and not target.converts_int64:  # Nearly all such numbers are indices.
+        usual = cast(opaque("truncate", I32, x), I64)
+        return opaque("library.fptosi.sat", I64, ~(abs(x) < 2.0**31), usual, x)
     if to.bits < 32:
         return cast(cast(x, I32).max(to.lowest).min(to.highest), to)
     inside = select(x > float(to.lowest), opaque("truncate", to, x), to.lowest)

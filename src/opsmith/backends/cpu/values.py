@@ -171,7 +171,7 @@ class Values:
         hard = [row[0] for row in rows]
         with self.f.when(self.any(hard) if instructions.lanes else hard[0], unlikely=True):
             for result, (is_hard, usual, *args) in zip(results, rows, strict=True):
-                exact = instructions.library_call(function, expr.type, args)
+                exact = instructions.library_call(function, expr.args[-1].type, expr.type, args)
                 result.set(instructions.select(is_hard, type, exact, usual))
         return [result.get() for result in results]
 
