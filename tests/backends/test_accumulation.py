@@ -258,6 +258,11 @@ def test_random_accumulations_match_numpy(first, tmp_path):
 
 
 @pytest.mark.cpu
+def test_a_load_that_is_hoisted_and_skipped_keeps_to_its_interval(tmp_path):
+    assert random_accumulations.check(300372, tmp_path) == "equal"
+
+
+@pytest.mark.cpu
 @pytest.mark.parametrize("shape", [(2, 1 << 20), (1 << 19, 4)])
 def test_long_float32_sums_beside_other_work_do_not_drift(shape):
     @om.op

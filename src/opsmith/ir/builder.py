@@ -56,13 +56,18 @@ def when(condition: Expr, body: Body, otherwise: Body | None = None) -> Body:
 
 
 def guarded(condition: Expr, body: Body) -> nodes.Block:
-    """A block that takes the body's place. Its results are zero unless the condition holds."""
+    """A block that takes the body's place. If it is skipped, its results are as near zero as their
+    intervals allow."""
     results = [result for statement in body for result in statement.results]
     block, copier = nodes.Block(results=results, location=body[0].location), Rewriter({})
     taken = [*copier.body(body), nodes.Exit(copier.exprs(results), target=block)]
-    skipped: Body = [nodes.Exit([ir.const(0, x.type) for x in results], target=block)]
+    skipped: Body = [nodes.Exit(list(map(_nearest_zero, results)), target=block)]
     block.bodies = [[nodes.If([condition], bodies=[taken, skipped], location=block.location)]]
     return block
+
+
+def _nearest_zero(leaf: Expr) -> Expr:
+    return ir.const(min(max(0, leaf.lo), leaf.hi) if leaf.type.is_int else 0, leaf.type)
 
 
 def block(body: Body, values: list[Expr], results: list[Expr]) -> nodes.Block:
