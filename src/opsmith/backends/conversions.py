@@ -44,9 +44,10 @@ def expand_cast(x: Expr, to: Type, target: Abilities) -> Expr | None:
 
 
 def _saturate(x: Expr, to: Type, target: Abilities) -> Expr:
-    if to is I64 and not target.converts_int64:  # Nearly all such numbers are indices.
-        usual = cast(opaque("truncate", I32, x), I64)
-        return opaque("library.fptosi.sat", I64, ~(abs(x) < 2.0**31), usual, x)
+    if to is I64 and not target.converts_int64:
+        # Its vectors convert only to int32. That nearly always suffices, as for an index.
+        usual = cast(select(x.ne(x), 0, opaque("truncate", I32, x)), I64)
+        return opaque("saturate", I64, abs(x) >= 2.0**31, usual, x)
     if to.bits < 32:
         return cast(cast(x, I32).max(to.lowest).min(to.highest), to)
     inside = select(x > float(to.lowest), opaque("truncate", to, x), to.lowest)

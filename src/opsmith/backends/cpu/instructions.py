@@ -220,21 +220,31 @@ done:
             exponent = self.intrinsic("smax", type, exponent, zero)
         return self.f.call(type, name, (type, base), (type, exponent))
 
-    def library_call(self, function: str, source: Type, to: Type, args: list[str]) -> str:
-        """LLVM's slow function on each lane, out of line so that its callers stay small."""
-        type, result = self.type(source), self.type(to)
-        suffix = ".".join(map(mangled, dict.fromkeys([result, type])))
-        name, parameters = f"slow.{function}.{suffix}", [f"{type} %{p}" for p in "xy"[: len(args)]]
+    def exactly(self, expr: Expr, args: list[str]) -> str:
+        """The slow form of an operation whose usual form fails for some hard values."""
+        if expr.op != "saturate":
+            return self._library_call(expr.op.removeprefix("library."), expr.type, args)
+        source, to = self.type(expr.args[-1].type), self.type(expr.type)
+        name = f"llvm.fptosi.sat.{mangled(to)}.{mangled(source)}"
+        return self.f.call(to, name, (source, args[0]))
+
+    def _library_call(self, function: str, source: Type, args: list[str]) -> str:
+        """The C library's function on each lane, out of line so that its callers stay small."""
+        type = self.type(source)
+        name, parameters = (
+            f"slow.{function}.{mangled(type)}",
+            [f"{type} %{p}" for p in "xy"[: len(args)]],
+        )
         work = f"frem {type} %x, %y"
         if function != "fmod":
-            intrinsic = f"llvm.{function}.{suffix}"
-            self.f.module.definitions[intrinsic] = f"declare {result} @{intrinsic}({type})"
-            work = f"call {result} @{intrinsic}({type} %x)"
+            intrinsic = f"llvm.{function}.{mangled(type)}"
+            self.f.module.definitions[intrinsic] = f"declare {type} @{intrinsic}({type})"
+            work = f"call {type} @{intrinsic}({type} %x)"
         self.f.module.definitions[name] = (
-            f"define internal {result} @{name}({', '.join(parameters)}) #0 {{\n"
-            f"  %result = {work}\n  ret {result} %result\n}}\n"
+            f"define internal {type} @{name}({', '.join(parameters)}) #0 {{\n"
+            f"  %result = {work}\n  ret {type} %result\n}}\n"
         )
-        return self.f.call(result, name, *((type, arg) for arg in args))
+        return self.f.call(type, name, *((type, arg) for arg in args))
 
     def _convert(self, op: str, value: str, source: Type, to: Type) -> str:
         let, old, new = self.f.let, self.type(source), self.type(to)

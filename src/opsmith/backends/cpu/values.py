@@ -157,21 +157,23 @@ class Values:
     def _emit(self, expr: Expr, args: list[Any], vector: bool) -> Value:
         instructions = self.many if vector else self.one
         rows = [list(row) for row in zip(*args, strict=True)] if vector else [args]
-        if expr.op.startswith("library."):
+        if expr.op == "saturate" and not vector:
+            results = [instructions.exactly(expr, args[2:])]
+        elif expr.op.startswith(("library.", "saturate")):
             results = self._unless_hard(expr, rows, instructions)
         else:
             results = [instructions.compute(expr, row) for row in rows]
         return results if vector else results[0]
 
     def _unless_hard(self, expr: Expr, rows: list[list[str]], instructions: Instructions) -> Parts:
-        type, function = instructions.type(expr.type), expr.op.removeprefix("library.")
+        type = instructions.type(expr.type)
         results = [Variable(self.f, type) for _ in rows]
         for result, (_, usual, *_) in zip(results, rows, strict=True):
             result.set(usual)
         hard = [row[0] for row in rows]
         with self.f.when(self.any(hard) if instructions.lanes else hard[0], unlikely=True):
             for result, (is_hard, usual, *args) in zip(results, rows, strict=True):
-                exact = instructions.library_call(function, expr.args[-1].type, expr.type, args)
+                exact = instructions.exactly(expr, args)
                 result.set(instructions.select(is_hard, type, exact, usual))
         return [result.get() for result in results]
 

@@ -27,7 +27,7 @@ from .words import words_for
 
 _FEW_ROWS = 2  # of the tile for a strip that is not full
 _MORE_TASKS_IF_UNEVEN = 8
-_MANY_PANELS = 8  # So many use a strip for long enough that its cache misses hardly count.
+_MANY_PANELS = 8  # With this many, a strip is reused so much that prefetching it does not pay.
 
 
 class Product:
@@ -161,10 +161,10 @@ class _Task:
             )
             return TileOfWords(*parts, words, strip.sums.load) if words else Tile(*parts)
 
-        def ahead(is_last: Expr) -> Ahead | None:
+        def ahead(is_chosen: Expr) -> Ahead | None:
             """The next strip may share this one's cache sets, so at most one tile prefetches it."""
             prefetch = partial(strip.prefetch, rows.start + shape.rows, shape.rows)
-            return None if strip.is_packed else Ahead(is_last & (whole < _MANY_PANELS), prefetch)
+            return None if strip.is_packed else Ahead(is_chosen & (whole < _MANY_PANELS), prefetch)
 
         def whole_panel(panel: Expr) -> Body:
             body = (own := tile(panel, zero)).run(zero, shape, ahead(panel.eq(whole - 1)))
@@ -179,8 +179,8 @@ class _Task:
             return when(self.product.edges.leave_some(rows, columns), body)
 
         def vector(number: Expr) -> Body:
-            own, is_only = tile(whole, number * shape.lanes), whole.eq(0) & number.eq(0)
-            return own.run(zero, shape._replace(vectors=1), ahead(is_only))
+            own, is_first_of_all = tile(whole, number * shape.lanes), whole.eq(0) & number.eq(0)
+            return own.run(zero, shape._replace(vectors=1), ahead(is_first_of_all))
 
         whole, rest = self.pitch // shape.columns, self.pitch % shape.columns // shape.lanes
         body: Body = [repeat(whole, whole_panel)]

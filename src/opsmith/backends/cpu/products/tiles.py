@@ -106,7 +106,7 @@ class Tile:
                 following += new
             return statements, following
 
-        if ahead:
+        if ahead:  # A tile that does not prefetch takes all its steps as one line.
             length = ir.select(ahead.is_wanted, _STEPS_IN_A_LINE, self.steps.hi)
             lines = ir.select(ahead.is_wanted, builder.pieces(self.steps, _STEPS_IN_A_LINE), 1)
 
