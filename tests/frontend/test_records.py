@@ -1,5 +1,7 @@
 """Named tuples and frozen dataclasses keep their own meanings."""
 
+import math
+import numbers
 import types
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,6 +52,7 @@ def grown(v):
         lambda v: Interval(1, v) != Interval(v, 9),
         grown,
         lambda v: (Point(v, 1) if v > 1 else Swapped(2, v))[0],
+        lambda v: isinstance(np.full(2, v), np.ndarray) + 2 * isinstance(v, np.ndarray),
         lambda v: isinstance(v, np.integer) + 2 * isinstance(range(v), range),
     ],
 )
@@ -235,3 +238,172 @@ def test_nothing_else_compiles_again(monkeypatch):
 
 def test_an_operator_may_be_a_class_method():
     assert Mesh.doubled(X).tolist() == [0, 2, 4, 6]
+
+
+def _is_scalar(value):
+    return isinstance(value, float)
+
+
+def _setting(name):
+    try:
+        return SETTINGS[name]
+    except KeyError:
+        return 1.0
+
+
+class Vec(NamedTuple):
+    x: float
+    y: float
+
+    @property
+    def norm(self):
+        return math.sqrt(self.x * self.x + self.y * self.y)
+
+    @property
+    def larger(self):
+        return self.x if self.x > self.y else self.y
+
+    @property
+    def by_type(self):
+        return self.x if isinstance(self.y, float) else -self.x
+
+    @property
+    def by_helper(self):
+        return self.x if _is_scalar(self.y) else -self.x
+
+    @property
+    def by_class(self):
+        return self.x if isinstance(self.y, numbers.Real) and np.isscalar(self.y) else -self.x
+
+    @property
+    def by_property(self):
+        return 2 * self.by_type
+
+    @property
+    def caught(self):
+        try:
+            return math.sqrt(self.x)
+        except Exception:
+            return 0.0
+
+    @property
+    def scaled_norm(self):
+        return math.sqrt(self.x) * _setting("length")
+
+    def __mul__(self, other):
+        if isinstance(other, float):
+            return Vec(self.x * other, self.y * other)
+        return Vec(self.x * other.x, 0.0) if isinstance(other, Vec) else NotImplemented
+
+    def __truediv__(self, other):
+        return self * (1.0 / other)
+
+    def __gt__(self, other):
+        match other:
+            case float():
+                return self.x > other
+        return False
+
+    __rmul__ = __mul__
+
+    def __neg__(self):
+        return self.caught
+
+    def __rsub__(self, other):
+        return Vec(other - self.x, self.y) if isinstance(other, float) else self
+
+    def __add__(self, other):
+        other = other if isinstance(other, Vec) else Vec(other, other)
+        return type(self)(self.x + other.x * SETTINGS["length"], self.y + other.y)
+
+    def __eq__(self, other):
+        return abs(self.x - other.x) < 1e-9
+
+    __hash__ = tuple.__hash__
+
+
+def _scaled_in_place(v, k):
+    v *= k
+    return v.y
+
+
+@pytest.mark.parametrize("decorator", [om.op, om.jit])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda v, k: v.norm + v.larger,
+        lambda v, k: v.by_type + v.by_helper + v.by_property,
+        lambda v, k: (v * k).y + (v * v).x + (k - v).x + (v + k).x,
+        lambda v, k: (v / k).x + (v > k) + v.by_class,
+        lambda v, k: v._replace(y=k).y,
+        _scaled_in_place,
+    ],
+)
+def test_a_records_code_takes_the_branches_that_python_takes(everywhere, decorator, read):
+    @decorator
+    def each(x, y):
+        out = np.empty_like(x)
+        for i in range(len(x)):
+            out[i] = read(Vec(x[i], y[i]), float(y[i]))
+        return out
+
+    x, y = np.array([3.0, 2.0]), np.array([4.0, -1.0])
+    expected = [read(Vec(a, b), b) for a, b in zip(x.tolist(), y.tolist(), strict=True)]
+    np.testing.assert_allclose(each(x, y), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("decorator", [om.op, om.jit])
+def test_a_property_cannot_catch_the_compilers_errors(decorator):
+    with pytest.raises(om.CompileError, match="try is not part of the language"):
+        decorator(lambda x: Vec(x[0], x[1]).caught)(np.ones(2))
+    with pytest.raises(om.CompileError, match="and catches that error"):
+        decorator(lambda x: -Vec(x[0], x[1]))(np.ones(2))
+
+
+def test_a_property_that_needs_its_fields_has_their_values_and_their_gradient():
+    norm, scaled = om.jit(lambda v: v.norm), om.jit(lambda v: v.scaled_norm)
+    SETTINGS["length"] = 2.0
+    assert [norm(Vec(3.0, 4.0)), scaled(Vec(4.0, 0.0)), scaled(Vec(9.0, 0.0))] == [5, 4, 6]
+    assert tuple(om.grad(norm)(Vec(3.0, 4.0))) == pytest.approx((0.6, 0.8))
+
+
+@pytest.mark.parametrize("decorator", [om.op, om.jit])
+def test_a_property_that_is_compiled_after_all_has_its_effects_once(everywhere, decorator):
+    class Counted(NamedTuple):
+        cells: np.ndarray
+
+        @property
+        def root(self):
+            self.cells[0] += 1
+            return math.sqrt(self.cells[1])
+
+    cells = np.array([0.0, 4.0])
+    assert decorator(lambda cells: Counted(cells).root)(cells) == 2 and cells[0] == 1
+
+
+def test_an_array_on_the_left_takes_a_record_for_a_sequence():
+    @om.jit
+    def scaled(x, v):
+        x *= v
+        return x * v
+
+    assert scaled(np.ones(2), Vec(3.0, 4.0)).tolist() == [9, 16]
+
+
+class Particles(NamedTuple):
+    places: np.ndarray
+    speeds: np.ndarray
+
+    def __len__(self):
+        return len(self.places)
+
+
+def test_a_record_may_define_its_length_and_its_equality():
+    @om.jit
+    def moved(particles, steps):
+        for _ in range(steps):
+            particles = Particles(particles.places + particles.speeds, particles.speeds)
+        return particles, Vec(1.0 * steps, 2.0)
+
+    particles, v = moved(Particles(np.zeros(5), np.ones(5)), 3)
+    assert particles.places.tolist() == [3] * 5 and tuple(v) == (3, 2)

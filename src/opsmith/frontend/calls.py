@@ -17,7 +17,7 @@ import numpy as np
 from ..ir import nodes, walks
 from ..language import builtin
 from ..language.arrays import meanings
-from ..language.errors import Mistake
+from ..language.errors import Mistake, NeedsConstant
 from ..language.number import Number, boolean, describe
 from ..language.reductions import Reduction
 from .annotations import signature_of
@@ -39,7 +39,7 @@ from .translator import Closure, Frame, Translator, available, handles, leaves_o
 MAX_CALL_DEPTH = 32
 
 _DEBUGGING = ("print", "breakpoint", "set_trace")
-_NEEDS_ARRAYS = object()
+_NEEDS_COMPILING = object()
 
 
 def is_debugging(function: Any) -> bool:
@@ -71,28 +71,31 @@ def _attribute(t: Translator, node: ast.Attribute) -> Any:
     getter = getter_of(holder, node.attr)
     if getter is None:
         return attribute_of(t, holder, node)
-    if t.tracer.follows_numpy:
-        value = _property_without_arrays(t, holder, node, getter)
-    else:
-        value = attribute_of(t, holder, node)
-    if value is _NEEDS_ARRAYS:
+    value = _property_in_python(t, holder, node, getter)
+    if value is _NEEDS_COMPILING:
         t.captures.member(type(holder), node.attr)
+        t.hints.properties.add((*t.path, site(node)))
         return _apply(t, node, getter, [holder], {})
     t.records.read(holder, node.attr, getter, value)
     return value
 
 
-def _property_without_arrays(
+def _property_in_python(
     t: Translator, holder: Any, node: ast.Attribute, getter: FunctionType
 ) -> Any:
-    """Its value, if Python can run it. Under om.jit, any other is compiled like a method."""
-    if uses_numpy(getter) and not builtin.is_compile_time(holder):
-        return _NEEDS_ARRAYS
+    """Its value, if Python can run it on placeholders. Any other is compiled like a method."""
+    follows_numpy, is_constant = t.tracer.follows_numpy, builtin.is_compile_time(holder)
+    if follows_numpy and uses_numpy(getter) and not is_constant:
+        return _NEEDS_COMPILING
     try:
-        value = attribute_of(t, holder, node)
-    except Mistake:
-        return _NEEDS_ARRAYS
-    return _NEEDS_ARRAYS if isinstance(value, np.ndarray) else value
+        with t.tracer.attempt(Mistake):
+            value = attribute_of(t, holder, node)
+    except Mistake as mistake:
+        needs_unrolling = isinstance(mistake, NeedsConstant) and mistake.depends & t.unrollable
+        if not follows_numpy and (is_constant or needs_unrolling):
+            raise
+        return _NEEDS_COMPILING
+    return _NEEDS_COMPILING if follows_numpy and isinstance(value, np.ndarray) else value
 
 
 def _apply(t: Translator, node: ast.expr, function: Any, args: list[Any], keywords: Values) -> Any:

@@ -33,6 +33,7 @@ from ..language.number import (
     truth,
     type_of,
 )
+from ..language.placeholders import refuse_hidden_mistakes
 from ..language.tensor import View
 from ..language.vector import Vector, has_vector
 from .capture import suggestion
@@ -74,12 +75,14 @@ _LONGEST_INTEGER = 4096  # bits
 def natively(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Run Python at compile time. Its errors are mistakes in the kernel."""
     try:
-        return function(*args, **keywords)
+        result = function(*args, **keywords)
     except (Mistake, Retry, Unreachable, RecursionError):
         raise
     except Exception as error:
         cause = f"this fails while compiling, with {type(error).__name__}: {error}"
         raise Mistake(cause, "Check the values and types that it is given.") from None
+    refuse_hidden_mistakes()
+    return result
 
 
 def defines(value: Any, method: str) -> bool:

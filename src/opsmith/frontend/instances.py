@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..language.sequences import of_class
 from .definition import NO_DEFAULT, Definition, Parameter
 
 
@@ -38,7 +39,7 @@ def _assembled(kind: Kind, values: Iterator[Any]) -> Any:
     if isinstance(kind, Parameter):
         return next(values)
     items = [_assembled(item, values) for item in kind.items]
-    return getattr(kind.sequence, "_make", kind.sequence)(items)
+    return of_class(kind.sequence, items)
 
 
 class Instance(Definition):

@@ -29,6 +29,7 @@ from ..language.number import (
     type_of,
     weak,
 )
+from ..language.sequences import count_of, of_class
 from ..language.tensor import View, size_exprs
 from ..language.vector import Vector, has_vector, in_each_lane
 
@@ -105,7 +106,7 @@ def _merge(values: Sequence[Any], label: str, column: Column, carried: bool) -> 
     for value in values:
         if isinstance(value, Selection) and any(other is not value for other in values):
             raise value.needs_array()
-    if all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
+    if all(isinstance(v, tuple | list) for v in values) and len(set(map(count_of, values))) == 1:
         items = [_merge(item, label, column, carried) for item in zip(*values, strict=True)]
         written = [value for value in values if isinstance(value, WrittenList)]
         for value in written:  # A change to one of them would not reach the merged list.
@@ -149,8 +150,7 @@ def _defines_operators(kind: type) -> bool:
 def same_sequence(model: Any, items: list[Any]) -> Any:
     if isinstance(model, WrittenList):
         return WrittenList(items, model.origin, None)
-    kind = list if isinstance(model, list) else type(model)
-    return getattr(kind, "_make", kind)(items)
+    return of_class(list if isinstance(model, list) else type(model), items)
 
 
 def _same_constant(a: Any, b: Any) -> bool:

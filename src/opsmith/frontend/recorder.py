@@ -144,13 +144,13 @@ class Recorder(Machine[View]):
         return ("within", id(iterated)) in self._known
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Undo what was emitted if a value turns out to be needed at compile time."""
+    def attempt(self, failure: type[Mistake] = NeedsConstant) -> Iterator[None]:
+        """Undoes what was emitted if it fails so, or must be traced again."""
         length, known, local_bytes = len(self.body), dict(self._known), self._local_bytes
         ranges, spent, steps = dict(self._open_ranges), self.spent, self._steps
         try:
             yield
-        except (NeedsConstant, Retry):
+        except (failure, Retry):
             del self.body[length:]
             self._known, self._local_bytes, self._open_ranges = known, local_bytes, ranges
             self.spent, self._steps = spent, steps

@@ -14,7 +14,6 @@ import inspect
 import io
 import operator
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -25,6 +24,7 @@ import numpy as np
 
 from ..language.builtin import is_compile_time, is_record
 from ..language.machine import running_on
+from ..language.placeholders import is_users
 from .capture import Captures, Guard, is_immutable
 
 _OPERATORS = {
@@ -142,7 +142,7 @@ class Records:
             function = value.fget if isinstance(value, property) else value.__func__
             self._watch(function, owner, with_contents)
         elif isinstance(value, FunctionType):
-            for named in self._named_by(value, owner) if _is_users(value.__module__) else ():
+            for named in self._named_by(value, owner) if is_users(value.__module__) else ():
                 self._watch(named, owner, with_contents)
         elif with_contents and not is_immutable(value):
             with suppress(pickle.PicklingError, TypeError, AttributeError):  # such as a lock
@@ -169,9 +169,9 @@ class Records:
         """Guards and gives an attribute of a user's module or class, if there is one."""
         owner = _class_of(holder)
         if isinstance(holder, ModuleType):
-            if name in vars(holder) and _is_users(holder.__name__):
+            if name in vars(holder) and is_users(holder.__name__):
                 yield self._captures.keep(Guard("item", vars(holder), name, vars(holder)[name]))
-        elif _is_users(owner.__module__) and any(name in vars(base) for base in owner.__mro__):
+        elif is_users(owner.__module__) and any(name in vars(base) for base in owner.__mro__):
             self._captures.member(owner, name)
             yield inspect.getattr_static(owner, name)
 
@@ -181,8 +181,3 @@ def _is_written_in(owner: type, method: Any) -> bool:
     return isinstance(method, FunctionType) and method.__code__.co_qualname.startswith(
         owner.__qualname__
     )
-
-
-def _is_users(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    return package not in sys.stdlib_module_names and package not in ("numpy", "opsmith")

@@ -67,7 +67,7 @@ class Form:
     def is_plain(self) -> bool:
         """Whether the outputs, or a tuple of them, are the result as they stand."""
         items = self.kinds if type(self.kinds) is tuple else [self.kinds]
-        return self.kinds is None or all(item == "tensor" for item in items)
+        return self.kinds is None or all(isinstance(x, str) and x == "tensor" for x in items)
 
     def restored(self, outputs: Sequence[Any]) -> Any:
         """On NumPy's arrays, a result that is a number becomes one. Other tensors keep rank 0."""

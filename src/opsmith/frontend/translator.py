@@ -111,6 +111,7 @@ class Hints:
 
     types: dict[Site, dict[str, Any]] = field(default_factory=dict)
     unrolled: set[Site] = field(default_factory=set)
+    properties: set[Site] = field(default_factory=set)  # those that were compiled like methods
     # The operation of each accumulation, by the file, line and column of its load and its store.
     accumulations: dict[tuple[str, int, int], str] = field(default_factory=dict)
 

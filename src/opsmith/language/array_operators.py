@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..ir.types import Type
 from .errors import Mistake
 from .loops import ListOfRows
 from .number import is_number
+from .placeholders import posing_as
 
 ARRAYS: dict[str, Callable[..., Any]] = {}  # `arrays` is written in terms of views, and fills this.
 
@@ -35,6 +38,7 @@ def _forms(ufunc: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable
 class ArrayOperators:
     type: Type
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+    __class__ = posing_as(lambda _: np.ndarray)
     __hash__ = object.__hash__
 
     @property

@@ -124,6 +124,8 @@ def _isinstance(value: Any, classes: Any) -> bool:
         value = (False, 0, 0.0, 0j)[value.type.kind]
     elif type(value) is Range:
         value = range(0)
+    elif isinstance(value, ArrayOperators) and issubclass(np.ndarray, classes):
+        return True
     return isinstance(value, classes)
 
 
@@ -221,6 +223,8 @@ def is_record(value: Any) -> bool:
 def is_intrinsic(function: Any) -> bool:
     """Whether `function` is one of the language's own, which run as they are."""
     module = getattr(function, "__module__", None) or ""
+    if module == "collections" and is_record(getattr(function, "__self__", None)):
+        return bool(function.__name__ == "_replace")
     return isinstance(function, DType) or module.startswith(__package__)
 
 

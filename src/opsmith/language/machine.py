@@ -54,6 +54,7 @@ class Machine(ABC, Generic[View]):
     differentiates = 0  # how many derivatives will be taken of what is traced
     prefers_loops = False  # whether `om.target` says "cpu" anyway, so that no kernel is chosen
     infers_constants = False  # whether a parameter becomes a constant wherever one is needed
+    placeholder_errors: tuple[Exception, ...] = ()  # from asking for a value that is not known yet
 
     @abstractmethod
     def check(self, holds: Expr, error: type[Exception], message: str, *details: Any) -> None:
@@ -222,6 +223,10 @@ def running_on(own: Machine[Any] | None) -> Iterator[None]:
         yield
     finally:
         _thread.machine = outer
+
+
+def running_machine() -> Machine[Any] | None:
+    return _thread.machine
 
 
 def follows_numpy() -> bool:

@@ -19,6 +19,7 @@ from ..ir.types import BF16, BOOL, C64, C128, F32, F64, I64, TYPES, U64, Kind, T
 from .errors import Mistake, NeedsConstant
 from .exact import holds_exactly
 from .machine import inferring_machine, note_rounding
+from .placeholders import noted, posing_as
 
 _BY_NAME = {type.name: type for type in TYPES}
 WEAK_TYPES = {Kind.BOOL: BOOL, Kind.INT: I64, Kind.FLOAT: F64, Kind.COMPLEX: C128}
@@ -52,6 +53,12 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _operator(name), _operator(name, swapped=True)
 
 
+def class_in_python(number: Number) -> type:
+    if number.is_python:
+        return (bool, int, float, complex)[number.type.kind]
+    return numpy_dtype(stored_type(number)).type
+
+
 class Number:
     """Every bool promotes as a weak one, but only some are Python's: the rest are NumPy's.
 
@@ -60,6 +67,7 @@ class Number:
 
     __slots__ = ("is_python", "narrow", "parts", "type", "weak")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+    __class__ = posing_as(class_in_python)
 
     def __init__(self, parts: Sequence[Expr], weak: bool = False) -> None:
         self.parts = tuple(parts)
@@ -93,7 +101,7 @@ class Number:
         if depends := ir.dependencies(self.parts):
             inferring = inferring_machine()
             if not inferring or depends & ~ir.dependencies(inferring.parameters):
-                raise NeedsConstant(what, depends)
+                raise noted(NeedsConstant(what, depends))
             values = list(map(inferring.static, self.parts))
         else:
             values = [part.value for part in self.parts]

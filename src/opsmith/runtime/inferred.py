@@ -14,6 +14,7 @@ from ..frontend.capture import Guard, NeedsCapture
 from ..frontend.definition import RESERVED, Definition, Parameter, inferred_parameter
 from ..frontend.instances import Group, Instance, Kind
 from ..frontend.specialise import NeedsMutable
+from ..language.sequences import count_of
 from ..language.tensor import Tensor
 from . import interop
 from .declaration import binding_error
@@ -124,7 +125,7 @@ class InferredOperator(PythonOperator):
     def _kind(self, name: str, value: Any, values: list[Any]) -> Kind:
         """It also adds the value, or the items in it, to `values`."""
         if isinstance(value, tuple | list):
-            if len(value) > MAX_ITEMS:
+            if count_of(value) > MAX_ITEMS:
                 problem = f"has over {MAX_ITEMS} items; make it an array with np.asarray"
                 raise TypeError(f"{self.name}: `{name}` {problem}")
             return Group(type(value), tuple(self._kind(name, item, values) for item in value))

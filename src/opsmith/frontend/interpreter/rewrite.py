@@ -12,15 +12,16 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from ..source import FunctionNode, assigned_names, site, source_of
+from ..source import FunctionNode, Site, assigned_names, site, source_of
 
 HOOKS = "_opsmith_"
 
 
-def with_hooks(function: FunctionType, hooks: object) -> FunctionType:
+def with_hooks(function: FunctionType, hooks: object, properties: frozenset[Site]) -> FunctionType:
+    """`properties` has the sites of those that the frontend has compiled like methods."""
     free = function.__code__.co_freevars
     source = source_of(function)
-    code = _rewritten(source.node, source.file, free)
+    code = _rewritten(source.node, source.file, free, properties)
     cells = dict(zip(free, function.__closure__ or (), strict=True)) | {HOOKS: CellType(hooks)}
     closure = tuple(cells[name] for name in code.co_freevars)
     hooked = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
@@ -29,8 +30,10 @@ def with_hooks(function: FunctionType, hooks: object) -> FunctionType:
 
 
 @lru_cache(maxsize=256)
-def _rewritten(node: FunctionNode, file: str, free: tuple[str, ...]) -> CodeType:
-    function = _Rewriter().visit(copy.deepcopy(node))
+def _rewritten(
+    node: FunctionNode, file: str, free: tuple[str, ...], properties: frozenset[Site]
+) -> CodeType:
+    function = _Rewriter(properties).visit(copy.deepcopy(node))
     function.decorator_list = []
     module: Any = ast.parse(f"def outer({', '.join((*free, HOOKS))}): pass")
     module.body[0].body = [ast.Expr(function) if isinstance(node, ast.Lambda) else function]
@@ -47,7 +50,8 @@ def _at(node: Any, made: Any) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self) -> None:
+    def __init__(self, properties: frozenset[Site]) -> None:
+        self.properties = properties
         self.loops: tuple[Any, ...] = ()  # the sites of the enclosing loops of this function
 
     def hook(self, name: str, node: Any, tag: str, *args: ast.expr) -> Any:
@@ -96,6 +100,13 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         node.func = self.hook("callee", node, "", node.func)
         return self.hook("convert", node, "value", node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.generic_visit(node)
+        if site(node) not in self.properties:
+            return node
+        value = self.hook("attribute", node, "", node.value, ast.Constant(node.attr))
+        return self.hook("convert", node, "value", value)
 
     def visit_Expr(self, node: ast.Expr) -> ast.Expr:
         """An unused result is not converted, so `breakpoint()` does not stop in a hook."""

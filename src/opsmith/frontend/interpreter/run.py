@@ -31,6 +31,7 @@ from ..expressions import check_item
 from ..joins import with_types
 from ..kernels import Configured
 from ..nesting import call_operator
+from ..records import getter_of
 from ..results import flattened
 from ..source import Site, source_of
 from ..specialise import Specialisation
@@ -191,6 +192,13 @@ class _Hooks(threading.local):
         key = self._key(place)
         return lambda *args, **keywords: self._call(key, function, args, keywords)
 
+    def attribute(self, place: Place, holder: Any, name: str) -> Any:
+        if (key := self._key(place)) in self.hints.properties and (
+            getter := getter_of(holder, name)
+        ):
+            return self._enter(key, getter, [holder], {})
+        return getattr(holder, name)
+
     def _call(self, key: Site, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         reduction = builtin.reduction_for(function)
         is_generator = len(args) == 1 and isinstance(args[0], _Terms)
@@ -242,7 +250,7 @@ class _Hooks(threading.local):
     def _hooked(self, function: FunctionType) -> FunctionType:
         source = source_of(function)
         self.machine.lines[source.file] = source.lines
-        return with_hooks(function, self)
+        return with_hooks(function, self, frozenset(key[-1] for key in self.hints.properties))
 
     def _enter(self, key: Site, function: FunctionType, args: Sequence[Any], keywords: Any) -> Any:
         if HOOKS not in function.__code__.co_freevars:

@@ -18,11 +18,11 @@ from ..dtypes import DType, element_type, find_dtype
 from ..errors import Mistake
 from ..loops import ListOfRows, Range, foreach
 from ..machine import follows_numpy, require
-from ..number import Number, are_python, is_number, truth, weak
+from ..number import Number, are_python, class_in_python, is_number, truth, weak
 from ..tensor import View
 from . import reducing
 from .broadcasting import mapped
-from .core import as_array, cast, common_type_of, dtype_of, operand, type_in
+from .core import as_array, cast, common_type_of, operand, type_in
 from .elementwise import rounded
 from .indexing import update_at
 from .kernels import KERNELS
@@ -178,8 +178,7 @@ def _of_list(function: Any, items: ListOfRows) -> Any:
 def _class_of(value: Any) -> Any:
     """The one that it would have in Python."""
     if isinstance(value, Number):
-        kind = (bool, int, float, complex)[value.type.kind]
-        return kind if value.is_python else dtype_of(value).type
+        return class_in_python(value)
     if isinstance(value, ArrayOperators):
         return np.ndarray
     return (
