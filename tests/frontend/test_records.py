@@ -52,7 +52,6 @@ def grown(v):
         lambda v: Interval(1, v) != Interval(v, 9),
         grown,
         lambda v: (Point(v, 1) if v > 1 else Swapped(2, v))[0],
-        lambda v: isinstance(np.full(2, v), np.ndarray) + 2 * isinstance(v, np.ndarray),
         lambda v: isinstance(v, np.integer) + 2 * isinstance(range(v), range),
     ],
 )
@@ -396,6 +395,16 @@ class Particles(NamedTuple):
 
     def __len__(self):
         return len(self.places)
+
+    @property
+    def has_arrays(self):
+        return isinstance(self.speeds, np.ndarray)
+
+
+@pytest.mark.parametrize("decorator", [om.op, om.jit])
+def test_a_tensor_is_an_ndarray_under_jit_alone_in_a_property_too(decorator):
+    both = decorator(lambda p: p.has_arrays + 2 * isinstance(p.speeds, np.ndarray))
+    assert both(Particles(X, X)) == (3 if decorator is om.jit else 0)
 
 
 def test_a_record_may_define_its_length_and_its_equality():

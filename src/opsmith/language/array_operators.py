@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.types import Type
 from .errors import Mistake
 from .loops import ListOfRows
+from .machine import follows_numpy
 from .number import is_number
 from .placeholders import posing_as
 
@@ -38,7 +39,7 @@ def _forms(ufunc: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable
 class ArrayOperators:
     type: Type
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
-    __class__ = posing_as(lambda _: np.ndarray)
+    __class__ = posing_as(lambda array: np.ndarray if follows_numpy() else type(array))
     __hash__ = object.__hash__
 
     @property

@@ -124,8 +124,6 @@ def _isinstance(value: Any, classes: Any) -> bool:
         value = (False, 0, 0.0, 0j)[value.type.kind]
     elif type(value) is Range:
         value = range(0)
-    elif isinstance(value, ArrayOperators) and issubclass(np.ndarray, classes):
-        return True
     return isinstance(value, classes)
 
 
