@@ -19,6 +19,7 @@ from ..errors import Mistake
 from ..loops import ListOfRows, Range, foreach
 from ..machine import follows_numpy, require
 from ..number import Number, are_python, class_in_python, is_number, truth, weak
+from ..sequences import count_of
 from ..tensor import View
 from . import reducing
 from .broadcasting import mapped
@@ -284,7 +285,7 @@ def _as_python(function: Any, *args: Any) -> Any:
 def _on_scalars(function: Any, args: list[Any]) -> Function | None:
     """Python's own functions, as they treat NumPy's scalars."""
     items = args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
-    if not items or not all(map(is_number, items)):
+    if not count_of(items) or not all(map(is_number, items)):
         return None
     if function in (min, max) and not builtin.is_compile_time(items):
         return lambda *_: reduce(partial(_extreme, function), items)
