@@ -75,10 +75,16 @@ class Queue:
         vectors = {word: e.values.vector(word) for word in self.arrays}
         for part in range(e.values.parts):
             own = {word: parts[part] for word, parts in vectors.items()}
-            if e.mask and not e.target.mask_registers:
-                self._append_lanes(own, e.mask[part])
-            else:
+            if not e.mask or e.target.mask_registers:
                 self._append_vectors(own, e.mask[part] if e.mask else None)
+                continue
+            is_full = e.values.all([e.mask[part]])
+            with e.f.when(is_full):
+                self._append_vectors(own, None)
+            with e.f.when(e.f.let(f"xor i1 {is_full}, true")):
+                # Branches do better if the queue is drained at once.
+                append = self._append_lanes if self.site in e.queues else self._append_vectors
+                append(own, e.mask[part])
 
     def _append_vectors(self, vectors: dict[Expr, str], mask: str | None) -> None:
         f, many = self.e.f, self.e.values.many
