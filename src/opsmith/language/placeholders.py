@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -11,6 +12,7 @@ from .errors import Mistake
 from .machine import running_machine
 
 
+@cache  # The tracer asks at each `isinstance` that a number or an array fails.
 def is_users(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     return package not in sys.stdlib_module_names and package not in ("numpy", "opsmith")
